@@ -1,0 +1,75 @@
+version: "2"
+run:
+  build-tags: [guest, e2e, failpoints]
+linters:
+  default: standard
+  enable: [bodyclose, containedctx, copyloopvar, depguard, errorlint, exhaustive, gocritic, nilerr, nilnil, noctx, nolintlint, revive, unconvert, usetesting]
+  settings:
+    exhaustive: {default-signifies-exhaustive: true}
+    errcheck:
+      exclude-functions: [golang.org/x/sys/unix.Close]
+    revive:
+      rules: [{name: exported}, {name: package-comments}, {name: context-as-argument}, {name: error-return}, {name: receiver-naming}, {name: unused-parameter}]
+    # Each package imports only from the groups below its own; see docs/design.md.
+    depguard:
+      rules:
+        linux:
+          list-mode: lax
+          files: ["**/internal/linux/**", "!$test"]
+          allow: [github.com/berth-storage/berth/internal/linux]
+          deny: &upward [{pkg: github.com/berth-storage/berth, desc: a package imports only from the groups below its own}]
+        vocabulary:
+          list-mode: lax
+          files: ["**/internal/volume/**", "**/internal/config/**", "!$test"]
+          allow: [github.com/berth-storage/berth/internal/volume]
+          deny: *upward
+        store:
+          list-mode: lax
+          files: ["**/internal/store/**", "!$test"]
+          allow: [github.com/berth-storage/berth/internal/linux, github.com/berth-storage/berth/internal/volume]
+          deny: *upward
+        driver:
+          list-mode: lax
+          files: ["**/internal/driver/**", "!**/drivertest/**", "!$test"]
+          allow:
+          - github.com/berth-storage/berth/internal/config
+          - github.com/berth-storage/berth/internal/driver
+          - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/volume
+          deny: *upward
+        engine:
+          list-mode: lax
+          files: ["**/internal/node/**", "**/internal/disks/**", "**/internal/manifest/**", "!$test"]
+          allow:
+          - github.com/berth-storage/berth/internal/config
+          - github.com/berth-storage/berth/internal/driver
+          - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/store
+          - github.com/berth-storage/berth/internal/volume
+          deny: *upward
+        decisions:
+          list-mode: strict
+          files: ["**/internal/attach/**", "!$test"]
+          allow: [container/heap, fmt, maps, slices, time]
+        cluster:
+          list-mode: lax
+          files: ["**/internal/kube/**", "!$test"]
+          deny:
+          - {pkg: github.com/berth-storage/berth/internal/cli, desc: the command line is above}
+          - {pkg: github.com/berth-storage/berth/internal/host, desc: the roles do not import one another}
+          - {pkg: github.com/berth-storage/berth/internal/flextool, desc: the roles do not import one another}
+        roles:
+          list-mode: lax
+          files: ["**/internal/host/**", "**/internal/flextool/**", "**/internal/metrics/**", "!$test"]
+          deny:
+          - {pkg: github.com/berth-storage/berth/internal/cli, desc: the command line is above}
+          - {pkg: github.com/berth-storage/berth/internal/host, desc: the roles do not import one another}
+          - {pkg: github.com/berth-storage/berth/internal/flextool, desc: the roles do not import one another}
+          - {pkg: github.com/berth-storage/berth/internal/kube, desc: the roles do not import one another}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports: {local-prefixes: [github.com/berth-storage/berth]}
+issues: {max-issues-per-linter: 0, max-same-issues: 0}
