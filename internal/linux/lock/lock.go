@@ -1,0 +1,77 @@
+// Package lock provides locks between processes, on files that exist only while
+// they are held. The kernel releases a lock when its holder dies.
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// ErrHeld means that somebody else has the lock.
+var ErrHeld = errors.New("another berth process is working on it")
+
+// A Lock is a held lock.
+type Lock struct{ file *flock.Flock }
+
+// Try takes the lock at path, or fails with ErrHeld.
+func Try(path string) (*Lock, error) {
+	for {
+		file := flock.New(path)
+		if got, err := file.TryLock(); err != nil {
+			return nil, err
+		} else if !got {
+			return nil, ErrHeld
+		}
+		// The last holder may have removed the file after we opened it.
+		held, err := file.Stat()
+		if err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+		if named, err := os.Stat(path); err == nil && os.SameFile(held, named) {
+			return &Lock{file}, nil
+		}
+		_ = file.Close()
+	}
+}
+
+// Wait takes the lock at path as soon as it is free.
+func Wait(ctx context.Context, path string) (*Lock, error) {
+	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		if l, err := Try(path); !errors.Is(err, ErrHeld) {
+			return l, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w: %w", ErrHeld, context.Cause(ctx))
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Held reports whether somebody has the lock at path. When in doubt, they do.
+func Held(path string) bool {
+	file := observer(path)
+	defer file.Close()
+	got, err := file.TryRLock()
+	return !got && !errors.Is(err, os.ErrNotExist)
+}
+
+// AwaitRelease blocks until nobody has the lock at path.
+func AwaitRelease(path string) {
+	file := observer(path)
+	_ = file.RLock()
+	_ = file.Close()
+}
+
+func observer(path string) *flock.Flock { return flock.New(path, flock.SetFlag(os.O_RDONLY)) }
+
+// Release gives the lock up.
+func (l *Lock) Release() {
+	_ = os.Remove(l.file.Path())
+	_ = l.file.Close()
+}

@@ -1,0 +1,152 @@
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/failpoint"
+)
+
+var asking singleflight.Group
+
+// A Tree is a mount that is attached nowhere yet. Closing it, or the death of
+// the process, undoes it unless it was attached.
+type Tree struct{ fd int }
+
+// Clone copies the mounts at and below path, taken relative to dirfd. An empty
+// path means dirfd itself.
+func Clone(dirfd int, path string) (*Tree, error) {
+	fd, err := unix.OpenTree(dirfd, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT)
+	if err != nil {
+		return nil, &fs.PathError{Op: "bind", Path: path, Err: err}
+	}
+	tree := &Tree{fd}
+	// As a peer of its source, the copy would pass its own unmounts back to the
+	// mounts below the source.
+	if err := tree.set(unix.MountAttr{Propagation: unix.MS_SLAVE}); err != nil {
+		tree.Close()
+		return nil, err
+	}
+	return tree, nil
+}
+
+// New mounts a filesystem. Options are as in fstab, one per element; the kernel
+// gets each by itself, so that no value can smuggle in another.
+func New(fsType, source string, options []string) (*Tree, error) {
+	config, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+	if errors.Is(err, unix.ENODEV) {
+		return nil, fmt.Errorf("this kernel has no %s support: %w", fsType, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("mount %s: %w", fsType, err)
+	}
+	defer unix.Close(config)
+
+	attrs := 0
+	for _, option := range append([]string{"source=" + source}, options...) {
+		if flag, ok := mountFlags[option]; ok {
+			attrs = attrs&^flag.clear | flag.set
+			if option != "ro" && option != "rw" { // the superblock needs those two as well
+				continue
+			}
+		}
+		if key, value, ok := strings.Cut(option, "="); ok {
+			err = unix.FsconfigSetString(config, key, strings.Trim(value, `"`))
+		} else {
+			err = unix.FsconfigSetFlag(config, key)
+		}
+		if err != nil {
+			// Not wrapped, so that nobody takes its errno for damage.
+			return nil, fmt.Errorf("%s does not take the mount option %q: %s", fsType, option, err.Error()+kernelWords(config))
+		}
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, kernelWords(config))
+	}
+	fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attrs)
+	if err != nil {
+		return nil, fmt.Errorf("mount %s as %s: %w", source, fsType, err)
+	}
+	return &Tree{fd}, nil
+}
+
+// mountFlags are the options that belong to a mount, not to its filesystem.
+var mountFlags = map[string]struct{ set, clear int }{
+	"defaults":    {},
+	"nofail":      {},
+	"_netdev":     {},
+	"ro":          {set: unix.MOUNT_ATTR_RDONLY},
+	"rw":          {clear: unix.MOUNT_ATTR_RDONLY},
+	"nosuid":      {set: unix.MOUNT_ATTR_NOSUID},
+	"suid":        {clear: unix.MOUNT_ATTR_NOSUID},
+	"nodev":       {set: unix.MOUNT_ATTR_NODEV},
+	"dev":         {clear: unix.MOUNT_ATTR_NODEV},
+	"noexec":      {set: unix.MOUNT_ATTR_NOEXEC},
+	"exec":        {clear: unix.MOUNT_ATTR_NOEXEC},
+	"nodiratime":  {set: unix.MOUNT_ATTR_NODIRATIME},
+	"diratime":    {clear: unix.MOUNT_ATTR_NODIRATIME},
+	"noatime":     {set: unix.MOUNT_ATTR_NOATIME, clear: unix.MOUNT_ATTR__ATIME},
+	"strictatime": {set: unix.MOUNT_ATTR_STRICTATIME, clear: unix.MOUNT_ATTR__ATIME},
+	"relatime":    {clear: unix.MOUNT_ATTR__ATIME},
+	"atime":       {clear: unix.MOUNT_ATTR__ATIME},
+}
+
+// SetFlags applies options to an existing mount. Only those that belong to a
+// mount, not to its filesystem, can be.
+func SetFlags(path string, options []string) error {
+	for _, option := range options {
+		flag, ok := mountFlags[option]
+		if !ok {
+			return fmt.Errorf("the mount option %q does not apply to a directory that is mounted already", option)
+		}
+		attr := unix.MountAttr{Attr_set: uint64(flag.set), Attr_clr: uint64(flag.clear)}
+		if err := unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, &attr); err != nil {
+			return fmt.Errorf("mount option %s: %w", option, err)
+		}
+	}
+	return nil
+}
+
+// kernelWords returns the filesystem's own explanation of a failure, if any.
+func kernelWords(config int) string {
+	buf := make([]byte, 512)
+	n, err := unix.Read(config, buf)
+	if err != nil || n < 3 {
+		return ""
+	}
+	return " (" + strings.TrimSpace(string(buf[2:n])) + ")" // after the severity letter
+}
+
+// Path names the tree's root for as long as the tree is open.
+func (t *Tree) Path() string { return fmt.Sprintf("/proc/self/fd/%d", t.fd) }
+
+// ReadOnly makes every mount of the tree read-only.
+func (t *Tree) ReadOnly() error { return t.set(unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}) }
+
+// Seal makes the tree's top mount read-only, and leaves those below as they are.
+func (t *Tree) Seal() error {
+	return unix.MountSetattr(t.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+func (t *Tree) set(attr unix.MountAttr) error {
+	if err := unix.MountSetattr(t.fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
+		return fmt.Errorf("mount_setattr: %w", err)
+	}
+	return nil
+}
+
+// Attach puts the tree at target. A final symlink in target is not followed.
+func (t *Tree) Attach(target string) error {
+	defer failpoint.Around()()
+	if err := unix.MoveMount(t.fd, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return &fs.PathError{Op: "mount on", Path: target, Err: err}
+	}
+	return nil
+}
+
+// Close releases the tree. An attached one stays mounted.
+func (t *Tree) Close() { _ = unix.Close(t.fd) }

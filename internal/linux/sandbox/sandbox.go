@@ -1,0 +1,138 @@
+// Package sandbox runs a command in a private mount namespace, with some mounts
+// added and others hidden. It creates nothing in the host's filesystems.
+package sandbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Spec describes the command and its view of the machine.
+type Spec struct {
+	Command []string
+	Mounts  []Mount
+	// Hide are directories whose mounts the command must not keep alive.
+	Hide []string
+	User *syscall.Credential
+}
+
+// A Mount shows Source, or SubPath within it, at Path.
+type Mount struct {
+	Source, SubPath, Path string
+	ReadOnly              bool
+	// Foreign marks a source in which no mount point may be created.
+	Foreign bool
+}
+
+// specVariable carries the Spec to the child, which is this same program.
+const specVariable = "_BERTH_SANDBOX"
+
+// The statuses that shells use for a command that could not be run.
+const (
+	statusSetup    = 125
+	statusNoExec   = 126
+	statusNotFound = 127
+)
+
+// Run runs the command on this process's standard streams, passes signals on to
+// it, and returns its status as a shell would. The command dies with the caller.
+func Run(spec Spec) (int, error) {
+	encoded, err := json.Marshal(spec)
+	if err != nil {
+		return 0, err
+	}
+	// The command goes as arguments, which unlike JSON may hold any bytes.
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: append([]string{os.Args[0]}, spec.Command...),
+		Env:   append(os.Environ(), specVariable+"="+string(encoded)),
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		SysProcAttr: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL},
+	}
+	signals := make(chan os.Signal, 16)
+	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
+		if s != unix.SIGHUP || !signal.Ignored(s) { // nohup is meant for the command too
+			signal.Notify(signals, s)
+		}
+	}
+	defer func() {
+		signal.Stop(signals)
+		close(signals)
+	}()
+	runtime.LockOSThread() // the death signal is tied to this thread
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return 0, fmt.Errorf("cannot make a mount namespace: %w", err)
+	}
+	go func() {
+		for s := range signals {
+			if fromTerminal := s == unix.SIGINT || s == unix.SIGQUIT; !fromTerminal || !inForeground() {
+				_ = cmd.Process.Signal(s)
+			}
+		}
+	}()
+	_ = cmd.Wait() // ProcessState tells all
+	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal()), nil
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+// inForeground reports whether the terminal sends its signals to the command itself.
+func inForeground() bool {
+	group, err := unix.IoctlGetInt(unix.Stdin, unix.TIOCGPGRP)
+	return err == nil && group == unix.Getpgrp()
+}
+
+// Main turns a process that Run started into the command, and returns in any
+// other. A program that calls Run must call it first.
+func Main() {
+	encoded, ok := os.LookupEnv(specVariable)
+	if !ok {
+		return
+	}
+	status, err := become(encoded)
+	fmt.Fprintln(os.Stderr, "berth:", err)
+	os.Exit(status)
+}
+
+func become(encoded string) (int, error) {
+	var spec Spec
+	if err := cmp.Or(json.Unmarshal([]byte(encoded), &spec), os.Unsetenv(specVariable)); err != nil {
+		return statusSetup, err
+	}
+	if err := arrange(spec); err != nil {
+		return statusSetup, err
+	}
+	runtime.LockOSThread()
+	if u := spec.User; u != nil {
+		groups := make([]int, len(u.Groups))
+		for i, group := range u.Groups {
+			groups[i] = int(group)
+		}
+		if err := cmp.Or(syscall.Setgroups(groups), syscall.Setgid(int(u.Gid)), syscall.Setuid(int(u.Uid))); err != nil {
+			return statusSetup, fmt.Errorf("become user %d: %w", u.Uid, err)
+		}
+	}
+	// Changing user clears the death signal, and only this thread survives exec.
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return statusSetup, err
+	}
+	path, err := exec.LookPath(os.Args[1])
+	if err == nil {
+		err = &fs.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, os.Args[1:], os.Environ())} //nolint:gosec // running it is the point
+	}
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return statusNotFound, err
+	}
+	return statusNoExec, err
+}

@@ -1,0 +1,228 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/mount"
+)
+
+// A view is the child's mount namespace while it is being arranged.
+type view struct {
+	// writable has, for each directory that something was mounted on, whether
+	// mount points may be created in it.
+	writable map[string]bool
+	shadows  []*mount.Tree
+}
+
+func arrange(spec Spec) error {
+	// Nothing done here reaches the host, and no later volume arrives here.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make the mount namespace private: %w", err)
+	}
+	workDir, _ := os.Getwd() // a deleted one is kept as it is
+	slices.SortStableFunc(spec.Mounts, func(a, b Mount) int { return cmp.Compare(len(a.Path), len(b.Path)) })
+	trees := make([]*mount.Tree, len(spec.Mounts))
+	for i, m := range spec.Mounts {
+		var err error
+		if trees[i], err = m.clone(); err != nil {
+			return fmt.Errorf("%s: %w", m.Path, err)
+		}
+	}
+	for _, dir := range spec.Hide {
+		if err := mount.DropBelow(dir); err != nil {
+			return err
+		}
+	}
+	here, err := unix.Open(".", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	v := view{writable: map[string]bool{}}
+	for i, m := range spec.Mounts {
+		if err := v.place(trees[i], m); err != nil {
+			return fmt.Errorf("%s: %w", m.Path, err)
+		}
+	}
+	for _, shadow := range v.shadows {
+		if err := shadow.Seal(); err != nil {
+			return err
+		}
+	}
+	if os.Chdir(workDir) != nil { // a volume covers it
+		return unix.Fchdir(here)
+	}
+	return nil
+}
+
+func (m Mount) clone() (tree *mount.Tree, err error) {
+	if sub := filepath.Clean(m.SubPath); sub == "." {
+		tree, err = mount.Clone(unix.AT_FDCWD, m.Source)
+	} else if tree, err = cloneBelow(m.Source, sub); err != nil {
+		err = fmt.Errorf("subPath %q: %w", m.SubPath, err)
+	}
+	if err == nil && m.ReadOnly {
+		err = tree.ReadOnly()
+	}
+	return tree, err
+}
+
+// cloneBelow clones a path within dir, which it cannot leave. Missing
+// directories are made, with dir's own mode.
+func cloneBelow(dir, sub string) (*mount.Tree, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	top, err := root.Stat(".")
+	if err != nil {
+		return nil, err
+	}
+	if _, err := root.Stat(sub); errors.Is(err, fs.ErrNotExist) {
+		defer unix.Umask(unix.Umask(0))
+		if err := root.MkdirAll(sub, top.Mode().Perm()); err != nil {
+			return nil, err
+		}
+	}
+	base, err := root.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer base.Close()
+	fd, err := unix.Openat2(int(base.Fd()), sub, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS})
+	if errors.Is(err, unix.EXDEV) {
+		return nil, errors.New("a symlink on the way leads out of the volume")
+	} else if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	return mount.Clone(fd, "")
+}
+
+// place attaches a tree at the mount's path, and makes that path if it is missing.
+func (v *view) place(tree *mount.Tree, m Mount) error {
+	defer tree.Close()
+	source, err := os.Stat(tree.Path())
+	if err != nil {
+		return err
+	}
+	parent, missing := m.Path, ""
+	for ; !exists(parent); parent = filepath.Dir(parent) {
+		missing = filepath.Join(filepath.Base(parent), missing)
+	}
+	if parent, err = filepath.EvalSymlinks(parent); err != nil {
+		return err
+	}
+	target := filepath.Join(parent, missing)
+	if missing != "" {
+		if err := v.makePoint(parent, missing, source.IsDir()); err != nil {
+			return err
+		}
+	} else if existing, err := os.Stat(target); err != nil || existing.IsDir() != source.IsDir() {
+		return cmp.Or(err, errors.New("a directory can be mounted only on a directory, and a file only on a file"))
+	}
+	v.writable[target] = !m.ReadOnly && !m.Foreign
+	return tree.Attach(target)
+}
+
+func (v *view) makePoint(parent, missing string, dir bool) error {
+	if !v.mayCreateIn(parent) {
+		if err := v.shadow(parent); err != nil {
+			return fmt.Errorf("shadow %s: %w", parent, err)
+		}
+	}
+	root, err := os.OpenRoot(parent)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	defer unix.Umask(unix.Umask(0o022))
+	if err := root.MkdirAll(filepath.Dir(missing), 0o755); err != nil {
+		return err
+	}
+	if dir {
+		return root.Mkdir(missing, 0o755)
+	}
+	return root.WriteFile(missing, nil, 0o600)
+}
+
+// mayCreateIn reports whether dir lies in a shadow or in a writable volume.
+func (v *view) mayCreateIn(dir string) bool {
+	for {
+		if writable, ours := v.writable[dir]; ours {
+			return writable
+		}
+		if mounted, err := mount.Is(dir); err != nil || mounted || dir == "/" {
+			return false
+		}
+		dir = filepath.Dir(dir)
+	}
+}
+
+// shadow covers dir with a tmpfs that shows all of dir's entries.
+func (v *view) shadow(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	var st unix.Stat_t
+	entries, err := dir.ReadDir(-1)
+	if err := cmp.Or(err, unix.Fstat(int(dir.Fd()), &st)); err != nil {
+		return err
+	}
+	cover, err := mount.New("tmpfs", "berth", []string{fmt.Sprintf("mode=%o", st.Mode&0o7777), fmt.Sprint("uid=", st.Uid), fmt.Sprint("gid=", st.Gid)})
+	if err != nil {
+		return err
+	}
+	v.shadows, v.writable[path] = append(v.shadows, cover), true
+	if err := cover.Attach(path); err != nil {
+		return err
+	}
+	// The open directory still leads to what is covered.
+	for _, entry := range entries {
+		if err := copyEntry(dir, entry, filepath.Join(cover.Path(), entry.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if path == "/" { // a process keeps its root, whatever is mounted on it
+		return unix.Chroot(cover.Path())
+	}
+	return nil
+}
+
+func copyEntry(dir *os.File, entry fs.DirEntry, to string) error {
+	if entry.Type() == fs.ModeSymlink {
+		buf := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(int(dir.Fd()), entry.Name(), buf)
+		if err != nil {
+			return err
+		}
+		return os.Symlink(string(buf[:n]), to)
+	}
+	if entry.Name() == "ptmx" && dir.Name() == "/dev" { // it finds pts only by its own place
+		return cmp.Or(unix.Mknod(to, unix.S_IFCHR, int(unix.Mkdev(5, 2))), os.Chmod(to, 0o666))
+	}
+	tree, err := mount.Clone(int(dir.Fd()), entry.Name())
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	if err := mount.MakePoint(to, entry.IsDir()); err != nil {
+		return err
+	}
+	return tree.Attach(to)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

@@ -1,0 +1,101 @@
+// Package tool runs the few system programs that Berth needs: mkfs, fsck, blkid
+// and resize2fs. Arguments go to them as they are, never through a shell.
+package tool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/failpoint"
+)
+
+var packages = map[string]string{
+	"mkfs.ext2": "e2fsprogs", "mkfs.ext3": "e2fsprogs", "mkfs.ext4": "e2fsprogs", "e2fsck": "e2fsprogs",
+	"resize2fs": "e2fsprogs", "mkfs.xfs": "xfsprogs", "mkfs.btrfs": "btrfs-progs", "blkid": "util-linux",
+}
+
+// Names lists the programs that Berth may run.
+func Names() []string { return slices.Sorted(maps.Keys(packages)) }
+
+// Find looks for a program on PATH, then where distributions keep root's tools.
+func Find(name string) (string, error) {
+	for _, candidate := range []string{name, "/usr/sbin/" + name, "/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	if pkg, ok := packages[name]; ok {
+		return "", fmt.Errorf("%s is not installed; install the package %s", name, pkg)
+	}
+	return "", fmt.Errorf("%s is not installed", name)
+}
+
+// Run runs a program that is safe to interrupt, and returns its output. The
+// program ends with the context or with Berth, so that it cannot outlive the
+// lock under which it was started.
+func Run(ctx context.Context, name string, args ...string) (string, error) {
+	// The death signal is tied to the thread that starts the program.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return run(ctx, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, name, args)
+}
+
+// Finish runs a program that rewrites a filesystem in place. Neither a deadline,
+// nor Ctrl-C, nor Berth's death interrupts it.
+func Finish(ctx context.Context, name string, args ...string) (string, error) {
+	return run(context.WithoutCancel(ctx), &syscall.SysProcAttr{Setsid: true}, name, args)
+}
+
+func run(ctx context.Context, attr *syscall.SysProcAttr, name string, args []string) (string, error) {
+	defer failpoint.Around()()
+	path, err := Find(name)
+	if err != nil {
+		return "", err
+	}
+	// A file, unlike a pipe, can still be written to when Berth is gone.
+	log, err := memoryFile(name)
+	if err != nil {
+		return "", err
+	}
+	defer log.Close()
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.SysProcAttr, cmd.Stdout, cmd.Stderr = attr, log, log
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	err = cmd.Run()
+	buf := make([]byte, 8<<10)
+	n, _ := log.ReadAt(buf, 0)
+	output := strings.TrimSpace(string(buf[:n]))
+	if err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		return output, fmt.Errorf("%s: %w: %s", name, err, strings.Join(strings.Fields(output), " "))
+	}
+	return output, nil
+}
+
+// ExitCode returns the status of the program whose failure err reports, or -1.
+func ExitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}
+
+func memoryFile(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}

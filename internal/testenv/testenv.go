@@ -1,0 +1,193 @@
+// Package testenv gives tests real mounts and devices that the machine never
+// sees, and fails a test that leaves any behind.
+package testenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/linux/tool"
+)
+
+const inside = "_BERTH_TEST_NAMESPACE"
+
+// Isolate starts the test binary again in a private mount namespace, and exits
+// with its status. It returns in that copy, and where no namespace can be made.
+func Isolate() {
+	if os.Getenv(inside) != "" {
+		return
+	}
+	cmd := exec.CommandContext(context.Background(), "/proc/self/exe")
+	cmd.Args, cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Args, os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), inside+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	if cmd.Start() == nil {
+		_ = cmd.Wait()
+		os.Exit(cmd.ProcessState.ExitCode())
+	}
+}
+
+// Skipper is the part of a test that Missing needs.
+type Skipper interface {
+	Skip(args ...any)
+	Fatal(args ...any)
+}
+
+// Missing skips a test for want of something, or fails it under CI=true.
+func Missing(t Skipper, want error) {
+	switch {
+	case want == nil:
+	case os.Getenv("CI") == "true":
+		t.Fatal(want)
+	default:
+		t.Skip(want)
+	}
+}
+
+// Need skips a test that cannot have private mounts, loop devices and the tools.
+func Need(t Skipper, tools ...string) {
+	if os.Getenv(inside) == "" {
+		Missing(t, errors.New("needs root, for a private mount namespace; run `make test`"))
+	}
+	Missing(t, loop.Available())
+	for _, name := range tools {
+		_, err := tool.Find(name)
+		Missing(t, err)
+	}
+}
+
+// Must stops the test at an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Dir returns a directory for mounts and images. The test fails if it ends with
+// any mount or loop device there.
+func Dir(t testing.TB, tools ...string) string {
+	t.Helper()
+	Need(t, tools...)
+	dir, err := os.MkdirTemp("", "berth-test-") //nolint:usetesting // a test's name would overflow socket paths
+	Must(t, err)
+	Must(t, os.Chmod(dir, 0o755))
+	t.Cleanup(func() {
+		if left := Leftovers(dir); len(left) > 0 {
+			t.Errorf("left behind: %q", left)
+		}
+		Reboot(dir)
+		Must(t, os.RemoveAll(dir))
+	})
+	return dir
+}
+
+// Leftovers lists the mounts at or below dir, and the loop devices of files there.
+func Leftovers(dir string) (left []string) {
+	for range 100 { // the kernel frees a device shortly after its last close
+		left, _ = mount.Under(dir)
+		for device, file := range loopsUnder(dir) {
+			left = append(left, device+" on "+file)
+		}
+		if len(left) == 0 {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return left
+}
+
+func loopsUnder(dir string) map[string]string {
+	loops := map[string]string{}
+	links, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
+	for _, link := range links {
+		if file, _ := os.ReadFile(link); strings.HasPrefix(string(file), dir+"/") {
+			loops["/dev/"+strings.Split(link, "/")[3]] = strings.TrimSpace(string(file))
+		}
+	}
+	return loops
+}
+
+// Reboot does to a directory what a reboot would: its mounts and loop devices go.
+func Reboot(dir string) {
+	loops := loopsUnder(dir)
+	_ = mount.DropBelow(dir)
+	for device, file := range loops {
+		if f, err := os.Open(device); err == nil {
+			if now, _ := os.ReadFile("/sys/block/" + filepath.Base(device) + "/loop/backing_file"); strings.HasPrefix(string(now), dir+"/") || string(now) == "/"+filepath.Base(file)+"\n" {
+				_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
+			}
+			_ = f.Close()
+		}
+		_ = loop.Release(file, device)
+	}
+}
+
+// Disk makes a blank drive of the test's own, from the file at path.
+func Disk(t testing.TB, path string, size int64) (device string) {
+	t.Helper()
+	Must(t, os.WriteFile(path, nil, 0o600))
+	Must(t, os.Truncate(path, size))
+	d, err := loop.Open(path, "", loop.Options{})
+	Must(t, err)
+	d.Close()
+	t.Cleanup(func() { Must(t, loop.Release(path, d.Path())) })
+	return d.Path()
+}
+
+// Filesystem mounts a new filesystem of the test's own at dir.
+func Filesystem(t testing.TB, dir string, fsType filesystem.Type, size int64) (device string) {
+	t.Helper()
+	device = Disk(t, dir+".disk", size)
+	Must(t, filesystem.Format(t.Context(), fsType, device))
+	Must(t, os.MkdirAll(dir, 0o755))
+	Must(t, unix.Mount(device, dir, string(fsType), 0, ""))
+	t.Cleanup(func() { Must(t, mount.Unmount(dir)) })
+	return device
+}
+
+// Fill writes to a new file, as an unprivileged user, until there is no space.
+func Fill(t testing.TB, dir string) (bytes int64) {
+	t.Helper()
+	handle, err := os.Open(dir) // that user cannot get there by path
+	Must(t, err)
+	defer handle.Close()
+	dd := exec.CommandContext(t.Context(), "dd", "if=/dev/zero", "of=/proc/self/fd/3/fill", "bs=256K", "conv=fsync")
+	dd.Env, dd.ExtraFiles, dd.Dir = []string{"LC_ALL=C"}, []*os.File{handle}, "/"
+	dd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 4242, Gid: 4242}}
+	if out, _ := dd.CombinedOutput(); !strings.Contains(string(out), "No space left on device") && !strings.Contains(string(out), "quota exceeded") || strings.Contains(string(out), "Input/output error") {
+		t.Fatalf("the writer did not end for want of space: %s", out)
+	}
+	file, err := os.Open(filepath.Join(dir, "fill"))
+	Must(t, err)
+	defer file.Close()
+	Must(t, file.Sync())
+	info, err := file.Stat()
+	Must(t, err)
+	return info.Size()
+}
+
+// Script installs a shell script as a FlexVolume driver, and returns its path.
+func Script(t testing.TB, pluginDir, name, body string) string {
+	t.Helper()
+	path := filepath.Join(pluginDir, strings.ReplaceAll(name, "/", "~"), filepath.Base(name))
+	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	// A fork while the file is open for writing would make it "text file busy".
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	Must(t, os.WriteFile(path, fmt.Appendf(nil, "#!/bin/sh\n%s\n", body), 0o755)) //nolint:gosec // it is a program
+	return path
+}
