@@ -1,0 +1,228 @@
+// Package config holds the settings of one node: its flags, and the optional
+// file that names its pools, the directories to discover and wipe commands.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// The defaults of the flags.
+const (
+	DefaultRoot          = "/var/lib/berth"
+	DefaultPluginDir     = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"
+	DefaultCollectDir    = "/var/log-collection"
+	DefaultDriverTimeout = 2 * time.Minute
+
+	// DefaultPool is the pool of volumes that name none.
+	DefaultPool = "default"
+)
+
+// Config is all of a node's settings.
+type Config struct {
+	Root          string
+	PluginDir     string
+	CollectDir    string
+	NodeName      string
+	NodeLabels    map[string]string
+	DriverTimeout time.Duration
+	Path          string // of the file; by default config.yaml in Root
+	File
+}
+
+// File is the content of the configuration file.
+type File struct {
+	Pools        []Pool                         `json:"pools,omitempty"`
+	Discovery    []Discovery                    `json:"discovery,omitempty"`
+	WipeCommands map[volume.WipeMethod][]string `json:"wipeCommands,omitempty"`
+	Inline       Inline                         `json:"inline,omitzero"`
+}
+
+// Inline limits the volumes that a cluster's pod authors write themselves.
+type Inline struct {
+	// Drivers is nil if the operator has not chosen.
+	Drivers []string `json:"drivers"`
+	MaxSize Size     `json:"maxSize,omitempty"`
+}
+
+// DefaultInlineSize is Inline.MaxSize where that is not set.
+const DefaultInlineSize = Size(16 * volume.GiB)
+
+// A Pool is a directory that holds bounded volumes.
+type Pool struct {
+	Name     string `json:"name"`
+	Path     string `json:"path,omitempty"`
+	KeepFree Size   `json:"keepFree,omitempty"`
+}
+
+// A Discovery is a directory whose entries are offered as local volumes.
+type Discovery struct {
+	Path          string                               `json:"path"`
+	Class         string                               `json:"class"`
+	Directories   bool                                 `json:"directories,omitempty"` // plain ones too
+	VolumeMode    corev1.PersistentVolumeMode          `json:"volumeMode,omitempty"`  // of devices
+	FSType        string                               `json:"fsType,omitempty"`
+	Wipe          volume.WipeMethod                    `json:"wipe,omitempty"`
+	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
+}
+
+// Size is a number of bytes, written as a quantity.
+type Size int64
+
+// MarshalJSON writes a quantity.
+func (s Size) MarshalJSON() ([]byte, error) { return volume.Quantity(int64(s)).MarshalJSON() }
+
+// UnmarshalJSON reads a quantity.
+func (s *Size) UnmarshalJSON(data []byte) error {
+	q, err := volume.ParseQuantity(strings.Trim(string(data), `"`))
+	*s = Size(q.Value())
+	return err
+}
+
+// Load completes a Config whose flags are set, and reads its file.
+func (c *Config) Load() error {
+	for _, path := range []*string{&c.Root, &c.PluginDir, &c.CollectDir} {
+		if *path == "" {
+			return errors.New("--root, --plugin-dir and --collect-dir cannot be empty")
+		}
+		resolved, err := Resolve(*path)
+		if err != nil {
+			return err
+		}
+		*path = resolved
+	}
+	if c.DriverTimeout <= 0 {
+		return errors.New("--driver-timeout must be more than 0")
+	}
+	if c.NodeName == "" {
+		name, err := os.Hostname()
+		if err != nil {
+			return err
+		}
+		c.NodeName = strings.ToLower(name)
+	}
+	data, err := os.ReadFile(c.FilePath())
+	if err != nil && (c.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
+		return err
+	}
+	c.File = File{}
+	if err := cmp.Or(yaml.UnmarshalStrict(data, &c.File), c.checkPools(), c.checkDiscovery()); err != nil {
+		return fmt.Errorf("%s: %w", c.FilePath(), err)
+	}
+	return nil
+}
+
+// FilePath returns where the configuration file is, or would be.
+func (c *Config) FilePath() string { return cmp.Or(c.Path, filepath.Join(c.Root, "config.yaml")) }
+
+// Resolve makes a path absolute and free of symlinks, as far as it exists.
+func Resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		resolved, err = Resolve(filepath.Dir(path))
+		resolved = filepath.Join(resolved, filepath.Base(path))
+	}
+	return resolved, err
+}
+
+// Target resolves the path of a mount point, without looking at the point itself.
+func Target(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		return "", volume.Errorf(volume.ErrInvalid, "%q is not an absolute path", path)
+	}
+	parent, err := Resolve(filepath.Dir(filepath.Clean(path)))
+	return filepath.Join(parent, filepath.Base(path)), err
+}
+
+func (c *Config) checkPools() error {
+	if !slices.ContainsFunc(c.Pools, func(p Pool) bool { return p.Name == DefaultPool }) {
+		c.Pools = append(c.Pools, Pool{Name: DefaultPool})
+	}
+	for i := range c.Pools {
+		p := &c.Pools[i]
+		if p.Name == DefaultPool && p.Path == "" {
+			p.Path = filepath.Join(c.Root, "pools", DefaultPool)
+		}
+		p.Path = filepath.Clean(p.Path)
+		switch {
+		case len(validation.IsDNS1123Label(p.Name)) > 0:
+			return fmt.Errorf("pools[%d].name: %q must be lower-case letters, digits and dashes", i, p.Name)
+		case !filepath.IsAbs(p.Path):
+			return fmt.Errorf("pools[%d].path: must be an absolute path", i)
+		case slices.ContainsFunc(c.Pools[:i], func(q Pool) bool { return q.Name == p.Name || q.Path == p.Path }):
+			return fmt.Errorf("pools[%d]: another pool has that name or path", i)
+		}
+	}
+	return nil
+}
+
+func (c *Config) checkDiscovery() error {
+	for name, command := range c.WipeCommands {
+		if name.BuiltIn() || len(command) == 0 {
+			return fmt.Errorf("wipeCommands.%s: needs a name of its own, and a command as a list", name)
+		}
+	}
+	for i := range c.Discovery {
+		d := &c.Discovery[i]
+		d.Path = filepath.Clean(d.Path)
+		d.VolumeMode = cmp.Or(d.VolumeMode, corev1.PersistentVolumeFilesystem)
+		d.ReclaimPolicy = cmp.Or(d.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+		switch {
+		case !filepath.IsAbs(d.Path):
+			return fmt.Errorf("discovery[%d].path: must be an absolute path", i)
+		case slices.ContainsFunc(c.Discovery[:i], func(e Discovery) bool { return e.Path == d.Path }):
+			return fmt.Errorf("discovery[%d].path: %s is listed twice", i, d.Path)
+		case len(validation.IsDNS1123Subdomain(d.Class)) > 0:
+			return fmt.Errorf("discovery[%d].class: %q is not a class name", i, d.Class)
+		case d.VolumeMode != corev1.PersistentVolumeFilesystem && d.VolumeMode != corev1.PersistentVolumeBlock:
+			return fmt.Errorf("discovery[%d].volumeMode: must be Filesystem or Block", i)
+		case d.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete && d.ReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+			return fmt.Errorf("discovery[%d].reclaimPolicy: must be Delete or Retain", i)
+		}
+		if err := c.CheckWipe(d.Wipe); err != nil {
+			return fmt.Errorf("discovery[%d].wipe: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// CheckWipe refuses a method that is neither built in nor a configured command.
+func (f *File) CheckWipe(method volume.WipeMethod) error {
+	if method.BuiltIn() || f.WipeCommands[method] != nil {
+		return nil
+	}
+	var names []string
+	for _, known := range slices.Concat(volume.WipeMethods, slices.Sorted(maps.Keys(f.WipeCommands))) {
+		names = append(names, string(known))
+	}
+	return volume.Errorf(volume.ErrInvalid, "unknown wipe method %q; %s", method, volume.Suggest(string(method), names))
+}
+
+// Labels returns the node's labels: the well-known ones in both spellings, then the operator's.
+func (c *Config) Labels() map[string]string {
+	labels := map[string]string{}
+	for name, value := range map[string]string{"hostname": c.NodeName, "os": runtime.GOOS, "arch": runtime.GOARCH} {
+		labels["kubernetes.io/"+name], labels["beta.kubernetes.io/"+name] = value, value
+	}
+	maps.Copy(labels, c.NodeLabels)
+	return labels
+}

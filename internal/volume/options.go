@@ -1,0 +1,126 @@
+package volume
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// An OptionError is a fault that lies in one option.
+type OptionError struct {
+	Key string
+	Err error
+}
+
+func (e OptionError) Error() string { return e.Err.Error() }
+func (e OptionError) Unwrap() error { return e.Err }
+
+// BadOption returns an OptionError that is ErrInvalid.
+func BadOption(key, format string, args ...any) error {
+	return OptionError{key, Errorf(ErrInvalid, "option %s: %w", key, fmt.Errorf(format, args...))}
+}
+
+// CheckOptions refuses any option that is not among the known ones.
+func CheckOptions(options map[string]string, known ...string) error {
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		if !slices.Contains(known, key) {
+			return OptionError{key, Errorf(ErrInvalid, "unknown option %q; %s", key, Suggest(key, known))}
+		}
+	}
+	return nil
+}
+
+// Suggest tells someone who typed word what they may have meant.
+func Suggest(word string, known []string) string {
+	if near, ok := Nearest(word, known); ok {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	if len(known) == 0 {
+		return "there are none"
+	}
+	return "the choices are " + strings.Join(known, ", ")
+}
+
+// Nearest returns the known word of which word looks like a misspelling.
+func Nearest(word string, known []string) (string, bool) {
+	best, least := "", min(3, 1+(len(word)+1)/3)
+	for _, candidate := range known {
+		if len(word) > len(candidate)+3 {
+			continue
+		}
+		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
+			best, least = candidate, d
+		}
+	}
+	return best, best != ""
+}
+
+// distance counts the insertions, deletions, changes and swaps from a to b.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			switch {
+			case i == 0 || j == 0:
+				d[i][j] = i + j
+			case a[i-1] == b[j-1]:
+				d[i][j] = d[i-1][j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				d[i][j] = 1 + min(d[i-2][j-2], d[i-1][j], d[i][j-1])
+			default:
+				d[i][j] = 1 + min(d[i-1][j-1], d[i-1][j], d[i][j-1])
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}
+
+// BoolOption reads an option that is true or false.
+func BoolOption(options map[string]string, key string, unset bool) (bool, error) {
+	text, ok := options[key]
+	if !ok {
+		return unset, nil
+	}
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, BadOption(key, "%q is neither true nor false", text)
+}
+
+// ParseDuration reads whole seconds, or a duration such as 90s or 2h.
+func ParseDuration(text string) (time.Duration, error) {
+	spelt := strings.TrimSpace(text)
+	if _, err := strconv.ParseUint(spelt, 10, 64); err == nil {
+		spelt += "s"
+	}
+	d, err := time.ParseDuration(spelt)
+	if err != nil || d < 0 {
+		return 0, Errorf(ErrInvalid, "%q is not a length of time; write seconds, or a duration such as 90s or 2h", text)
+	}
+	return d, nil
+}
+
+// SplitMountOptions turns lists such as "hard,vers=4" into single options.
+// Commas inside double quotes, as in an SELinux context, do not separate.
+func SplitMountOptions(lists ...string) []string {
+	var options []string
+	for _, list := range lists {
+		quoted := false
+		for option := range strings.FieldsFuncSeq(list, func(r rune) bool {
+			quoted = quoted != (r == '"')
+			return r == ',' && !quoted
+		}) {
+			if option = strings.TrimSpace(option); option != "" {
+				options = append(options, option)
+			}
+		}
+	}
+	return options
+}

@@ -1,0 +1,124 @@
+package volume
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/opencontainers/selinux/go-selinux"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// A Source is a volume as an object describes it.
+type Source struct {
+	Spec
+	Secret *corev1.SecretReference // an empty namespace means the pod's
+}
+
+// PodOf returns a pod's identity.
+func PodOf(pod *corev1.Pod) Pod {
+	return Pod{pod.Namespace, pod.Name, string(pod.UID), cmp.Or(pod.Spec.ServiceAccountName, "default")}
+}
+
+// Supported reports whether Berth can provide a pod's volume.
+func Supported(v *corev1.Volume) bool {
+	_, inline := FromPod(&corev1.Pod{}, v)
+	return inline || v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+}
+
+// SourceNames lists the fields that are set in a volume source.
+func SourceNames[S corev1.VolumeSource | corev1.PersistentVolumeSource](source S) []string {
+	var fields map[string]json.RawMessage
+	data, _ := json.Marshal(source) // plain data always encodes
+	_ = json.Unmarshal(data, &fields)
+	return slices.Sorted(maps.Keys(fields))
+}
+
+// ClaimName returns the claim behind a pod's volume, or "" if it has none.
+func ClaimName(pod *corev1.Pod, v *corev1.Volume) string {
+	switch {
+	case v.PersistentVolumeClaim != nil:
+		return v.PersistentVolumeClaim.ClaimName
+	case v.Ephemeral != nil:
+		return pod.Name + "-" + v.Name
+	}
+	return ""
+}
+
+// FromPod translates an inline volume. It returns false for any other.
+func FromPod(pod *corev1.Pod, v *corev1.Volume) (Source, bool) {
+	var s Source
+	var secret *corev1.LocalObjectReference
+	switch {
+	case v.FlexVolume != nil:
+		f := v.FlexVolume
+		s.Spec, secret = Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}, f.SecretRef
+	case v.CSI != nil && v.CSI.Driver == CSIDriver:
+		s.Spec, secret = FromAttributes(v.CSI.VolumeAttributes), v.CSI.NodePublishSecretRef
+		s.FSType, s.ReadOnly = cmp.Or(ptr.Deref(v.CSI.FSType, ""), s.FSType), ptr.Deref(v.CSI.ReadOnly, false)
+	case v.NFS != nil:
+		s.Spec = fromNFS(v.NFS)
+	case v.HostPath != nil:
+		s.Spec = fromHostPath(v.HostPath)
+	case v.EmptyDir != nil:
+		s.Spec = fromEmptyDir(v.EmptyDir)
+	default:
+		return s, false
+	}
+	if secret != nil && secret.Name != "" {
+		s.Secret = &corev1.SecretReference{Name: secret.Name}
+	}
+	owner := PodOf(pod)
+	s.ID, s.Name, s.Pod = InlineID(owner, v.Name), v.Name, &owner
+	return s, true
+}
+
+func fromEmptyDir(e *corev1.EmptyDirVolumeSource) Spec {
+	spec := Spec{Driver: EmptyDir, Options: map[string]string{}}
+	limited := e.SizeLimit != nil && e.SizeLimit.Sign() > 0
+	if limited {
+		spec.Size = e.SizeLimit.Value()
+	}
+	if e.Medium != corev1.StorageMediumDefault {
+		spec.Options["medium"] = string(e.Medium)
+	} else if limited {
+		spec.Driver = Bounded
+	}
+	return spec
+}
+
+func fromNFS(n *corev1.NFSVolumeSource) Spec {
+	return Spec{Driver: NFS, ReadOnly: n.ReadOnly, Options: map[string]string{"server": n.Server, "share": n.Path}}
+}
+
+func fromHostPath(h *corev1.HostPathVolumeSource) Spec {
+	return Spec{Driver: HostPath, Options: map[string]string{"path": h.Path, "type": string(ptr.Deref(h.Type, ""))}}
+}
+
+// UseFor returns what a pod's security context asks of each of its volumes.
+func UseFor(pod *corev1.Pod) Use {
+	use := Use{Pod: PodOf(pod)}
+	if sc := pod.Spec.SecurityContext; sc != nil {
+		use.FSGroup = sc.FSGroup
+		use.TrustRoot = ptr.Deref(sc.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch
+		use.SELinuxLabel = fileLabel(sc.SELinuxOptions)
+	}
+	return use
+}
+
+// fileLabel is the policy's label for containers' files, at the pod's level.
+func fileLabel(options *corev1.SELinuxOptions) string {
+	if options == nil || options.Level == "" || !selinux.GetEnabled() {
+		return ""
+	}
+	label := func(fileType string) string { return "system_u:object_r:" + fileType + ":" + options.Level }
+	// Policies differ in what they call that type.
+	for _, fileType := range []string{"container_file_t", "svirt_sandbox_file_t", "svirt_lxc_file_t", "svirt_image_t"} {
+		if selinux.SecurityCheckContext(label(fileType)) == nil {
+			return label(fileType)
+		}
+	}
+	return label("container_file_t") // the mount will say that it is invalid
+}

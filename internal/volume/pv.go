@@ -1,0 +1,177 @@
+package volume
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// FromPV translates a PersistentVolume.
+func FromPV(pv *corev1.PersistentVolume) (Source, error) {
+	var s Source
+	id := pv.Name
+	switch p := pv.Spec; {
+	case p.Local != nil:
+		s.Spec = Spec{Driver: Local, FSType: ptr.Deref(p.Local.FSType, ""), Options: map[string]string{"path": p.Local.Path}}
+	case p.FlexVolume != nil:
+		f := p.FlexVolume
+		s.Spec, s.Secret = Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}, f.SecretRef
+	case p.NFS != nil:
+		s.Spec = fromNFS(p.NFS)
+	case p.HostPath != nil:
+		s.Spec = fromHostPath(p.HostPath)
+	case p.CSI != nil && p.CSI.Driver == CSIDriver:
+		s.Spec, id = FromHandle(p.CSI.VolumeHandle, p.CSI.FSType, p.CSI.VolumeAttributes), p.CSI.VolumeHandle
+		s.ReadOnly = p.CSI.ReadOnly
+		s.Secret = cmp.Or(p.CSI.NodePublishSecretRef, p.CSI.NodeStageSecretRef)
+	default:
+		return s, Errorf(ErrInvalid, "its source must be local, flexVolume, nfs, hostPath, or csi with driver %s", CSIDriver)
+	}
+	s.ID, s.Name = IDFor(id), pv.Name
+	s.MountOptions = SplitMountOptions(pv.Spec.MountOptions...)
+	s.Block = ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+	s.Size = pv.Spec.Capacity.Storage().Value()
+	return s, nil
+}
+
+// FromHandle translates a persistent CSI volume.
+func FromHandle(handle, fsType string, attributes map[string]string) Spec {
+	spec := FromAttributes(attributes)
+	spec.ID, spec.Name, spec.FSType, spec.MustExist = IDFor(handle), handle, cmp.Or(fsType, spec.FSType), spec.Options["size"] == ""
+	return spec
+}
+
+// ForClaim returns the spec of a new volume for a claim, from its class's settings.
+func ForClaim(id ID, claim *corev1.PersistentVolumeClaim, parameters map[string]string, mountOptions []string) Spec {
+	spec := FromAttributes(parameters)
+	spec.ID, spec.Name, spec.Claim, spec.Dynamic = id, string(id), claim.Namespace+"/"+claim.Name, true
+	spec.Size, spec.MountOptions = claim.Spec.Resources.Requests.Storage().Value(), SplitMountOptions(mountOptions...)
+	spec.Block = ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+	spec.Class, spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName, ""), claim.Spec.AccessModes
+	return spec
+}
+
+// NewPV returns the PersistentVolume of a volume that was made for a claim. It
+// says all that is needed to use the volume without its record.
+func NewPV(spec Spec, facts Facts, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, secret *corev1.SecretReference) *corev1.PersistentVolume {
+	return &corev1.PersistentVolume{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
+		ObjectMeta: metav1.ObjectMeta{Name: spec.Name, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": CSIDriver}},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity: corev1.ResourceList{corev1.ResourceStorage: Quantity(facts.Capacity)},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+				Driver: CSIDriver, VolumeHandle: string(spec.ID), FSType: spec.FSType,
+				VolumeAttributes: Attributes(spec.Driver, spec.Options, facts.Kept), NodePublishSecretRef: secret,
+			}},
+			AccessModes:                   claim.Spec.AccessModes,
+			VolumeMode:                    claim.Spec.VolumeMode,
+			StorageClassName:              class.Name,
+			MountOptions:                  class.MountOptions,
+			PersistentVolumeReclaimPolicy: ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
+		},
+	}
+}
+
+// Adopted rebuilds the claim for which a volume was made, and a PV that is reserved
+// for it. The PV is retained, since its policy is not known.
+func Adopted(spec Spec, capacity int64) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
+	claim := &corev1.PersistentVolumeClaim{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes: spec.AccessModes, StorageClassName: &spec.Class,
+			VolumeMode: new(map[bool]corev1.PersistentVolumeMode{true: corev1.PersistentVolumeBlock, false: corev1.PersistentVolumeFilesystem}[spec.Block]),
+			Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(min(spec.Size, capacity))}},
+		},
+	}
+	if claim.Namespace, claim.Name, _ = strings.Cut(cmp.Or(spec.Claim, metav1.NamespaceDefault+"/"+spec.Name), "/"); len(spec.AccessModes) == 0 {
+		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	}
+	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: spec.Class}, MountOptions: spec.MountOptions, ReclaimPolicy: new(corev1.PersistentVolumeReclaimRetain)}
+	pv := NewPV(spec, Facts{Capacity: capacity}, claim, class, nil)
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
+	return pv, claim
+}
+
+// The parameters of a class, and attributes of a CSI volume, that are Berth's
+// own. All others are options for the driver.
+const (
+	ParamDriver = "driver"
+	ParamFSType = "fsType"
+	ParamWipe   = "wipe"
+	// ParamAffinity, if true, ties a class's volumes to the node that made them.
+	ParamAffinity = "nodeAffinity"
+
+	// An option that has one of those names is written with this prefix.
+	optionPrefix = "option."
+	// Keys with this prefix come from Kubernetes.
+	csiPrefix = "csi.storage.k8s.io/"
+)
+
+// FromAttributes translates a class's parameters or a CSI volume's attributes.
+func FromAttributes(attributes map[string]string) Spec {
+	spec := Spec{Driver: Bounded, Options: map[string]string{}}
+	for key, value := range attributes {
+		switch {
+		case key == ParamDriver:
+			spec.Driver = cmp.Or(map[string]string{"": Bounded, "bounded": Bounded, "nfs": NFS}[value], value)
+		case key == ParamFSType, key == "fstype", key == csiPrefix+"fstype":
+			spec.FSType = value
+		case !ownParameter(key):
+			spec.Options[strings.TrimPrefix(key, optionPrefix)] = value
+		}
+	}
+	return spec
+}
+
+func ownParameter(key string) bool {
+	return slices.Contains([]string{ParamDriver, ParamFSType, "fstype", ParamWipe, ParamAffinity}, key) ||
+		strings.HasPrefix(key, csiPrefix) || strings.HasPrefix(key, "storage.kubernetes.io/")
+}
+
+// Attributes is the inverse of FromAttributes, but for the filesystem type. Later
+// options replace earlier ones.
+func Attributes(driver string, layers ...map[string]string) map[string]string {
+	attributes := map[string]string{ParamDriver: driver}
+	for _, options := range layers {
+		for key, value := range options {
+			attributes[Attribute(key)] = value
+		}
+	}
+	return attributes
+}
+
+// Attribute returns the key under which a driver's option is written.
+func Attribute(option string) string {
+	if ownParameter(option) || strings.HasPrefix(option, optionPrefix) {
+		return optionPrefix + option
+	}
+	return option
+}
+
+// CheckClaim refuses a claim that no new volume could satisfy.
+func CheckClaim(claim *corev1.PersistentVolumeClaim, oneNode bool) error {
+	switch spec := claim.Spec; {
+	case spec.Selector != nil:
+		return Errorf(ErrInvalid, "a claim with a selector binds only to a PersistentVolume that exists")
+	case spec.DataSource != nil || spec.DataSourceRef != nil:
+		return Errorf(ErrInvalid, "a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource")
+	case oneNode && (slices.Contains(spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(spec.AccessModes, corev1.ReadOnlyMany)):
+		return Errorf(ErrInvalid, "this class's volumes are on one node; ask for ReadWriteOnce, which all pods of that node can share, or use an NFS class")
+	}
+	return nil
+}
+
+// SecretOfClass returns the Secret that a claim's volume is mounted with.
+func SecretOfClass(parameters map[string]string, claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
+	fill := strings.NewReplacer("${pvc.namespace}", claim.Namespace, "${pvc.name}", claim.Name).Replace
+	name := parameters[csiPrefix+"node-publish-secret-name"]
+	if name == "" {
+		return nil
+	}
+	return &corev1.SecretReference{Name: fill(name), Namespace: cmp.Or(fill(parameters[csiPrefix+"node-publish-secret-namespace"]), claim.Namespace)}
+}

@@ -1,0 +1,93 @@
+package volume
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Units of size.
+const (
+	MiB int64 = 1 << 20
+	GiB int64 = 1 << 30
+
+	// MaxSize keeps arithmetic on sizes far from overflowing.
+	MaxSize int64 = 1 << 60
+)
+
+var sizePattern = regexp.MustCompile(`^\+?([0-9]{1,20}(?:\.[0-9]{0,9})?(?:[eE]\+?[0-9]{1,2})?) *(?:([kKmMgGtTpPE])([iI]?))?([bB]?)$`)
+
+// ParseQuantity reads a size as Kubernetes writes it, or as people do: 4Gi,
+// 4 Gi, 4gi and 4GiB are the same, as are 4G and 4GB. A bare number is bytes.
+func ParseQuantity(text string) (resource.Quantity, error) {
+	m := sizePattern.FindStringSubmatch(strings.TrimSpace(text))
+	if m == nil {
+		return resource.Quantity{}, Errorf(ErrInvalid, "%q is not a size; write one such as 512Mi or 4Gi", text)
+	}
+	number, unit, binary := m[1], strings.ToUpper(m[2]), m[3] != ""
+	switch {
+	case m[2] == "m" && !binary && m[4] == "":
+		return resource.Quantity{}, Errorf(ErrInvalid, "%q means thousandths of a byte to Kubernetes; write %sMi or %sM", text, number, number)
+	case binary:
+		unit += "i"
+	case unit == "K":
+		unit = "k"
+	}
+	q, err := resource.ParseQuantity(number + unit)
+	if err != nil {
+		return q, Errorf(ErrInvalid, "%q is not a size; write one such as 512Mi or 4Gi", text)
+	}
+	if q.CmpInt64(MaxSize) > 0 {
+		return q, Errorf(ErrInvalid, "%q is more than the largest size, %s", text, FormatSize(MaxSize))
+	}
+	return q, nil
+}
+
+// ParseSize is ParseQuantity for a size that must be positive, in bytes.
+func ParseSize(text string) (int64, error) {
+	q, err := ParseQuantity(text)
+	if err == nil && q.Sign() <= 0 {
+		err = Errorf(ErrInvalid, "a size must be more than 0, not %q", text)
+	}
+	return q.Value(), err
+}
+
+// ParseSizeOption is ParseSize for a driver's option, where a bare number is MiB.
+func ParseSizeOption(text string) (int64, error) {
+	if _, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil {
+		text = strings.TrimSpace(text) + "Mi"
+	}
+	return ParseSize(text)
+}
+
+// ParseVolumeSize is ParseSize for what people type on a command line, where a
+// small bare number is more likely a forgotten unit than bytes.
+func ParseVolumeSize(text string) (int64, error) {
+	size, err := ParseSize(text)
+	if _, notBare := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && notBare == nil && size < MiB {
+		return 0, Errorf(ErrInvalid, "%q has no unit; write %[2]sMi or %[2]sGi", text, strings.TrimSpace(text))
+	}
+	return size, err
+}
+
+// Quantity turns bytes into a quantity.
+func Quantity(bytes int64) resource.Quantity {
+	if bytes%1024 != 0 || bytes%1e6 == 0 && bytes%MiB != 0 {
+		return *resource.NewQuantity(bytes, resource.DecimalSI)
+	}
+	return *resource.NewQuantity(bytes, resource.BinarySI)
+}
+
+// FormatSize writes bytes for people, rounding down to one decimal.
+func FormatSize(bytes int64) string {
+	for i, unit := range []string{"Ei", "Pi", "Ti", "Gi", "Mi", "Ki"} {
+		if scale := int64(1) << (60 - 10*i); bytes >= scale {
+			tenths := int64(float64(bytes) / float64(scale) * 10)
+			return strings.TrimSuffix(fmt.Sprintf("%d.%d", tenths/10, tenths%10), ".0") + unit
+		}
+	}
+	return strconv.FormatInt(bytes, 10)
+}
