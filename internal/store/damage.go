@@ -1,0 +1,82 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// ErrDamaged means that the database is lost or corrupt.
+var ErrDamaged = errors.New("damaged")
+
+func damaged(how string) error {
+	return volume.Errorf(ErrDamaged, "%s. No volume's data is in it; restore the file, or run `berth sync --adopt` to rebuild it from the pools", how)
+}
+
+// markPath is a file that tells a root that has lost its database from a new one.
+func markPath(root string) string { return filepath.Join(root, "berth.db.created") }
+
+// Exists reports whether a root has, or has had, a database.
+func Exists(root string) bool {
+	_, noMark := os.Stat(markPath(root))
+	_, noFile := os.Stat(Path(root))
+	return noMark == nil || noFile == nil
+}
+
+// explain says what to do about the failures that come from the disk.
+func explain(err error) error {
+	code := 0
+	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
+		code = failure.Code()
+	}
+	switch kind := code & 0xff; {
+	case kind == codes.SQLITE_CORRUPT, kind == codes.SQLITE_NOTADB:
+		return damaged(fmt.Sprintf("it is corrupt (%v)", err))
+	case kind == codes.SQLITE_FULL, code == codes.SQLITE_IOERR_SHMSIZE, errors.Is(err, unix.ENOSPC):
+		return fmt.Errorf("its disk is full (%w); free a little space there, and run `berth sync`", err)
+	case kind == codes.SQLITE_READONLY, errors.Is(err, unix.EROFS):
+		return fmt.Errorf("its disk is read-only (%w), so nothing is changed; see dmesg, mount it read-write, and run `berth sync`", err)
+	}
+	return err
+}
+
+// SetAside makes way for a new database if the root's is damaged, and returns
+// where the old one is kept, if there was one.
+func SetAside(ctx context.Context, root string) (kept string, err error) {
+	s, err := Open(ctx, root)
+	if err == nil {
+		err = s.Check()
+		_ = s.Close()
+	}
+	if !errors.Is(err, ErrDamaged) {
+		return "", err
+	}
+	for _, daemon := range []string{ServeName, AgentName} {
+		if (&Store{root: root}).Locked(NodeLock, daemon) {
+			return "", errors.New("the database is damaged, and a daemon still has it open; stop `berth serve` first, or restart the agent")
+		}
+	}
+	aside := Path(root) + ".damaged-" + time.Now().UTC().Format("20060102T150405.000")
+	for _, suffix := range []string{"-shm", "-wal", ""} {
+		if err := os.Rename(Path(root)+suffix, aside+suffix); err == nil && suffix == "" {
+			kept = aside
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
+	if err := os.Remove(markPath(root)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return kept, durable.Sync(root)
+}

@@ -1,0 +1,28 @@
+package store
+
+// A Disk is the record of a local drive or directory that may hold a user's
+// data. It outlives the PV, and goes only when a wipe has ended.
+type Disk struct {
+	Key string `json:"key"` // the drive's id, or the directory's path
+	PV  string `json:"pv"`  // under which it was last handed out
+	// Bound is set while a cluster's PV gives the disk to a claim.
+	Bound bool `json:"bound,omitempty"`
+	// Wiping is the method of a wipe that has begun.
+	Wiping string `json:"wiping,omitempty"`
+	// Wiped is how many of Total bytes that wipe has durably written.
+	Wiped int64 `json:"wiped,omitempty"`
+	Total int64 `json:"total,omitempty"`
+}
+
+// Disk reads the record of a disk.
+func (t Tx) Disk(key string) (*Disk, error) {
+	return document[Disk](t, "disk "+key, "SELECT record FROM disks WHERE key = ?", key)
+}
+
+// PutDisk writes the record of a disk.
+func (t Tx) PutDisk(d *Disk) error {
+	return put(t, "REPLACE INTO disks (record, key) VALUES (?, ?)", d, d.Key)
+}
+
+// DeleteDisk records that a disk is clean.
+func (t Tx) DeleteDisk(key string) error { return t.exec("DELETE FROM disks WHERE key = ?", key) }

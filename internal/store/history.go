@@ -1,0 +1,69 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// How much history a node keeps.
+const (
+	keptEvents = 1000
+	keptCalls  = 1000
+	shownCalls = 12
+)
+
+// An Event is something that happened to an object. Repeats are counted.
+type Event struct {
+	Time    time.Time `json:"lastTimestamp"`
+	Subject string    `json:"object"`
+	Warning bool      `json:"warning"`
+	Reason  string    `json:"reason"`
+	Message string    `json:"message"`
+	Count   int       `json:"count"`
+}
+
+// AddEvent records an event. Call it inside Update.
+func (t Tx) AddEvent(e Event) error {
+	key := volume.Digest(24, e.Subject, e.Reason, e.Message)
+	e.Time, e.Count = time.Now(), 1
+	if earlier, err := document[Event](t, key, "SELECT event FROM events WHERE key = ?", key); err == nil {
+		e.Count += earlier.Count
+	} else if !errors.Is(err, volume.ErrNotFound) {
+		return err
+	}
+	if err := put(t, "REPLACE INTO events (event, key, subject) VALUES (?, ?, ?)", e, key, e.Subject); err != nil {
+		return err
+	}
+	return t.exec("DELETE FROM events WHERE seq <= (SELECT seq FROM events ORDER BY seq DESC LIMIT 1 OFFSET ?)", keptEvents)
+}
+
+// Events reads the events of the given subjects, or of all, oldest first.
+func (t Tx) Events(subjects ...string) ([]*Event, error) {
+	events, err := documents[Event](t, "SELECT event FROM events ORDER BY seq")
+	return slices.DeleteFunc(events, func(e *Event) bool {
+		return len(subjects) > 0 && !slices.Contains(subjects, e.Subject)
+	}), err
+}
+
+// AddCall records a call of a driver's executable. Call it inside Update.
+func (t Tx) AddCall(id volume.ID, call volume.Call) error {
+	if err := put(t, "INSERT INTO calls (call, volume, driver) VALUES (?, ?, ?)", call, id, call.Driver); err != nil {
+		return err
+	}
+	return t.exec("DELETE FROM calls WHERE seq <= last_insert_rowid() - ?", keptCalls)
+}
+
+// CallsFor reads the last calls made for a volume, oldest first.
+func (t Tx) CallsFor(id volume.ID) ([]*volume.Call, error) { return t.lastCalls("volume", string(id)) }
+
+// CallsOf reads the last calls of a driver, oldest first.
+func (t Tx) CallsOf(driver string) ([]*volume.Call, error) { return t.lastCalls("driver", driver) }
+
+func (t Tx) lastCalls(field, value string) ([]*volume.Call, error) {
+	calls, err := documents[volume.Call](t, "SELECT call FROM calls WHERE "+field+" = ? ORDER BY seq DESC LIMIT ?", value, shownCalls)
+	slices.Reverse(calls)
+	return calls, err
+}

@@ -1,0 +1,177 @@
+package store
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Progress is how far one step of a volume's life has got.
+type Progress string
+
+// The states of Progress.
+const (
+	Undone    Progress = ""
+	Uncertain Progress = "uncertain" // begun, in one direction or the other
+	Done      Progress = "done"
+)
+
+// A Step is the record of one step that may leave a mount.
+type Step struct {
+	Progress Progress `json:"progress,omitempty"`
+	// Mounted is whether the step, when it was last done, left a mount.
+	Mounted bool `json:"mounted,omitempty"`
+	// Boot is the kernel's boot id at that time.
+	Boot string `json:"boot,omitempty"`
+}
+
+// A Volume is the journal of one volume. Change it only under its lock.
+type Volume struct {
+	Spec  volume.Spec  `json:"spec"`
+	Plan  volume.Plan  `json:"plan"`
+	Facts volume.Facts `json:"facts"`
+
+	Provision Progress `json:"provision,omitempty"`
+	Attach    Progress `json:"attach,omitempty"`
+	Stage     Step     `json:"stage,omitzero"`
+	Uses      []*Use   `json:"uses,omitempty"`
+
+	Created time.Time `json:"created"`
+	// Served is set once a workload has had the volume, so that it may hold data.
+	Served bool `json:"served,omitempty"`
+	// Inherited is set while it may have uses of which only a lost database knew.
+	Inherited bool `json:"inherited,omitempty"`
+	// Expires is when an inline volume whose pod has gone is to be deleted.
+	Expires time.Time `json:"expires,omitzero"`
+	// Deleting is set once the volume's storage is to be destroyed.
+	Deleting bool    `json:"deleting,omitempty"`
+	Growth   *Growth `json:"growth,omitempty"`
+	// Doing is the step that is under way, or was when its process died.
+	Doing string `json:"doing,omitempty"`
+	// Problem is the last failure, until the step that failed succeeds.
+	Problem string `json:"problem,omitempty"`
+}
+
+// A Use is the journal of one use.
+type Use struct {
+	volume.Use
+	Publish Step `json:"publish,omitzero"`
+	// Released is set once its owner no longer wants it.
+	Released bool `json:"released,omitempty"`
+	// Served is set once its owner has been told that it is ready.
+	Served bool `json:"served,omitempty"`
+	// Shared is set if this use's fsGroup was applied.
+	Shared bool `json:"shared,omitempty"`
+	// Covered is set while the engine's own read-only mount may be on top.
+	Covered bool `json:"covered,omitempty"`
+}
+
+// Unfinished reports whether the use's last step has yet to succeed.
+func (u *Use) Unfinished() bool {
+	if u.Hold != "" {
+		return !u.Served
+	}
+	return u.Publish.Progress != Done
+}
+
+// Growth is a resize that is under way.
+type Growth struct {
+	Size       int64 `json:"size"`
+	DeviceDone bool  `json:"deviceDone,omitempty"`
+	// Waiting says why the filesystem has not grown yet.
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// Use returns the use at target, or nil.
+func (v *Volume) Use(target string) *Use {
+	if i := slices.IndexFunc(v.Uses, func(u *Use) bool { return u.Target == target }); i >= 0 {
+		return v.Uses[i]
+	}
+	return nil
+}
+
+// Needed reports whether any use needs the volume staged.
+func (v *Volume) Needed() bool {
+	return slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Hold != volume.HoldAttached })
+}
+
+// Lingers reports whether the volume's pod has gone, and its data has not expired.
+func (v *Volume) Lingers() bool {
+	return len(v.Uses) == 0 && !v.Deleting && time.Now().Before(v.Expires)
+}
+
+// Due returns when the volume next has something to be undone, if it has.
+func (v *Volume) Due() (time.Time, bool) {
+	switch {
+	case v.Deleting, slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
+		return time.Time{}, true
+	case len(v.Uses) > 0:
+		return time.Time{}, !v.Needed() && v.Stage.Progress != Undone
+	case v.Spec.Pod != nil:
+		return v.Expires, true
+	}
+	return time.Time{}, v.Stage.Progress != Undone || v.Attach != Undone
+}
+
+// Volume reads one volume.
+func (t Tx) Volume(id volume.ID) (*Volume, error) {
+	return document[Volume](t, "volume "+string(id), "SELECT record FROM volumes WHERE id = ?", id)
+}
+
+// Volumes reads all volumes.
+func (t Tx) Volumes() ([]*Volume, error) {
+	return documents[Volume](t, "SELECT record FROM volumes ORDER BY id")
+}
+
+// VolumesDue reads the volumes that have something to be undone, now or later.
+func (t Tx) VolumesDue() ([]*Volume, error) {
+	return documents[Volume](t, "SELECT record FROM volumes WHERE due IS NOT NULL ORDER BY due")
+}
+
+// VolumesOfPod reads the volumes that the pod with this UID uses.
+func (t Tx) VolumesOfPod(uid string) ([]*Volume, error) {
+	return documents[Volume](t, "SELECT record FROM volumes WHERE id IN (SELECT volume FROM uses WHERE pod = ?) ORDER BY id", uid)
+}
+
+// VolumeAt reads the volume that has a use at target.
+func (t Tx) VolumeAt(target string) (*Volume, error) {
+	return document[Volume](t, "a volume at "+target, "SELECT record FROM volumes JOIN uses ON id = volume WHERE target = ?", target)
+}
+
+// NameTaken reports whether another volume of v's driver goes by v's name, and
+// is attached or persistent.
+func (t Tx) NameTaken(v *Volume) (bool, error) {
+	ids, err := column[string](t, `SELECT id FROM volumes WHERE id != ? AND record ->> '$.plan.driver' = ?
+		AND coalesce(record ->> '$.facts.alias', record ->> '$.spec.name') = ?
+		AND (record ->> '$.attach' IS NOT NULL OR record ->> '$.spec.pod' IS NULL) LIMIT 1`, v.Spec.ID, v.Plan.Driver, v.Spec.Name)
+	return len(ids) > 0, err
+}
+
+// PutVolume writes a volume. Call it inside Update.
+func (t Tx) PutVolume(v *Volume) error {
+	var due *int64
+	if at, ok := v.Due(); ok {
+		due = new(at.Unix())
+	}
+	if err := put(t, "REPLACE INTO volumes (record, id, due) VALUES (?, ?, ?)", v, v.Spec.ID, due); err != nil {
+		return err
+	}
+	if err := t.exec("DELETE FROM uses WHERE volume = ?", v.Spec.ID); err != nil {
+		return err
+	}
+	for _, u := range v.Uses {
+		if err := t.exec("INSERT INTO uses VALUES (?, ?, ?)", u.Target, v.Spec.ID, u.Pod.UID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DeleteVolume forgets a volume. Call it inside Update.
+func (t Tx) DeleteVolume(id volume.ID) error {
+	if err := t.exec("DELETE FROM uses WHERE volume = ?", id); err != nil {
+		return err
+	}
+	return t.exec("DELETE FROM volumes WHERE id = ?", id)
+}
