@@ -1,0 +1,74 @@
+package bounded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// GrowDevice implements volume.Grower.
+func (d *Driver) GrowDevice(ctx context.Context, v *volume.Volume, size int64) error {
+	f, r, err := d.find(v)
+	if err != nil {
+		return volume.Errorf(volume.ErrRefused, "%w", err)
+	}
+	r.Capacity = max(r.Capacity, grownCapacity(r.FSType, size))
+	if err := f.pool.extend(ctx, f.image(), imageSize(r.FSType, r.Capacity), r.Thin); err != nil {
+		return err
+	}
+	if err := durable.Sync(f.image()); err != nil {
+		return err
+	}
+	return f.write(r)
+}
+
+// GrowFilesystem implements volume.Grower.
+func (d *Driver) GrowFilesystem(_ context.Context, v *volume.Volume, target string, size int64) error {
+	f, r, err := d.find(v)
+	if err != nil {
+		return err
+	}
+	dev, err := loop.Find(f.image(), v.Device)
+	if err != nil {
+		return err
+	}
+	defer dev.Close()
+	v.Device = dev.Path()
+	if err := dev.Refresh(); err != nil {
+		return err
+	}
+	if err := device.Grow(v, target, imageSize(r.FSType, max(size, r.Capacity))); err != nil {
+		return err
+	}
+	if v.Capacity = r.Capacity; r.Capacity > size {
+		v.Journal.Note("RoundedUp", fmt.Sprintf("it has grown to %s, the least that %s allows", volume.FormatSize(r.Capacity), cmp.Or(string(r.FSType), "a block device")))
+	}
+	return nil
+}
+
+// GrowUnmounted implements volume.Grower.
+func (d *Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
+	f, r, err := d.find(v)
+	if err != nil {
+		return err
+	}
+	// Given the file itself, resize2fs would punch holes in it, and nothing
+	// would keep a mount out if Berth died meanwhile.
+	dev, err := loop.Open(f.image(), v.Device, loopOptions(r))
+	if err != nil {
+		return err
+	}
+	err = dev.Refresh()
+	if err == nil {
+		err = filesystem.GrowUnmounted(ctx, dev.Path())
+	}
+	dev.Close()
+	return errors.Join(err, loop.Release(f.image(), dev.Path()))
+}

@@ -1,0 +1,59 @@
+package bounded
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// mirror shows a staged volume, read-only, to log collectors, if it asks for that.
+func (d pools) mirror(v *volume.Volume) error {
+	if o, err := parse(v.Spec); err != nil || !o.mirror {
+		return err
+	}
+	if v.Mirror == "" {
+		pod := v.Pod.Namespace + "_" + v.Pod.Name + "_" + v.Pod.UID
+		if pod != filepath.Base(pod) || v.Name != filepath.Base(v.Name) || !filepath.IsLocal(v.Name) || v.Name == "." {
+			return volume.Errorf(volume.ErrInvalid, "%q and %q cannot be the names of a mirror", pod, v.Name)
+		}
+		v.Mirror = filepath.Join(d.cfg.CollectDir, pod, v.Name)
+		if err := v.Journal.Save(v.Facts); err != nil {
+			return err
+		}
+	}
+	// Making the leaf too survives another of the pod's volumes removing the parent.
+	err := os.MkdirAll(v.Mirror, 0o755)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(v.Mirror, 0o755)
+	}
+	if err != nil {
+		return fmt.Errorf("mirror for log collectors (see --collect-dir): %w", err)
+	}
+	return mount.Ensure(v.StagePath, v.Mirror, true)
+}
+
+func unmirror(v *volume.Volume) error {
+	if v.Mirror == "" {
+		return nil
+	}
+	// A collector that keeps a file open must not keep the mirror in sight. The
+	// image stays until it lets go.
+	if err := mount.UnmountTop(v.Mirror); errors.Is(err, unix.EBUSY) {
+		_ = unix.Unmount(v.Mirror, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	}
+	if exists(v.Mirror) {
+		if err := mount.Remove(v.Mirror); err != nil && !errors.Is(err, unix.ENOTDIR) {
+			return err
+		}
+	}
+	_ = unix.Rmdir(filepath.Dir(v.Mirror)) // stays while it has the pod's other volumes
+	v.Mirror = ""
+	return nil
+}

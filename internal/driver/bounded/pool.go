@@ -1,0 +1,189 @@
+package bounded
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/linux/failpoint"
+	"github.com/berth-storage/berth/internal/linux/lock"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Pool is a directory of images.
+//
+// A pool's directory holds a random mark, of which the root keeps a copy. A
+// directory without the mark is not the pool: its disk is not mounted yet.
+type Pool struct {
+	config.Pool
+	root string
+}
+
+// Pools returns the configured pools.
+func Pools(cfg *config.Config) []Pool {
+	pools := make([]Pool, len(cfg.Pools))
+	for i, p := range cfg.Pools {
+		pools[i] = Pool{p, cfg.Root}
+	}
+	return pools
+}
+
+// FindPool returns the pool of that name.
+func FindPool(cfg *config.Config, name string) (Pool, error) {
+	var names []string
+	for _, p := range Pools(cfg) {
+		if p.Name == name {
+			return p, nil
+		}
+		names = append(names, p.Name)
+	}
+	return Pool{}, volume.Errorf(volume.ErrInvalid, "%s has no pool %q; %s", cfg.FilePath(), name, volume.Suggest(name, names))
+}
+
+func (p Pool) markPath() string { return filepath.Join(p.Path, ".berth-pool") }
+func (p Pool) copyPath() string { return filepath.Join(p.root, "pools", p.Name+".mark") }
+
+// builtIn reports whether the pool is the one directory that Berth makes itself.
+func (p Pool) builtIn() bool { return p.Path == filepath.Join(p.root, "pools", config.DefaultPool) }
+
+// Check fails if the pool's directory is not, at this moment, the pool.
+func (p Pool) Check() error {
+	want, err := os.ReadFile(p.copyPath())
+	if errors.Is(err, fs.ErrNotExist) { // never used
+		if _, err := os.Stat(p.Path); err != nil && !p.builtIn() {
+			return fmt.Errorf("pool %s: %w; mount its disk, or create the directory", p.Name, err)
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if have, err := os.ReadFile(p.markPath()); err != nil || string(have) != string(want) {
+		return fmt.Errorf("pool %s is not at %s; mount its disk there and run `berth sync` (if the disk is gone for good, run `berth delete pool %s`)", p.Name, p.Path, p.Name)
+	}
+	return nil
+}
+
+// Forget lets whatever is at the pool's path become the pool.
+func (p Pool) Forget() error { return removeFiles(p.copyPath()) }
+
+// lock takes the short lock under which space is reserved, and marks a new pool.
+func (p Pool) lock(ctx context.Context) (*lock.Lock, error) {
+	if err := os.MkdirAll(filepath.Dir(p.copyPath()), 0o700); err != nil {
+		return nil, err
+	}
+	// One lock serves all pools, because several may share a filesystem's space.
+	held, err := lock.Wait(ctx, filepath.Join(p.root, "pools", ".lock"))
+	if err != nil {
+		return nil, err
+	}
+	if err := p.mark(); err != nil {
+		held.Release()
+		return nil, err
+	}
+	return held, nil
+}
+
+// Mark makes what is at a new pool's path the pool.
+func (p Pool) Mark(ctx context.Context) error {
+	held, err := p.lock(ctx)
+	if err == nil {
+		held.Release()
+	}
+	return err
+}
+
+func (p Pool) mark() error {
+	if err := p.Check(); err != nil || exists(p.copyPath()) {
+		return err
+	}
+	if err := os.MkdirAll(p.Path, 0o700); err != nil {
+		return err
+	}
+	mark, err := os.ReadFile(p.markPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		mark = []byte(rand.Text() + "\n")
+		err = durable.WriteFile(p.markPath(), mark, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return cmp.Or(durable.WriteFile(p.copyPath(), mark, 0o600), durable.Sync(p.root))
+}
+
+// Space is a pool's room, in bytes.
+type Space struct {
+	Total int64 `json:"total"`
+	// Free is what new volumes may take, after what is to be kept free.
+	Free int64 `json:"free"`
+	// Reserves is whether the pool's filesystem can guarantee space.
+	Reserves bool `json:"reserves"`
+}
+
+// nearest returns the pool's directory or, before that is made, the one it will be in.
+func (p Pool) nearest() string {
+	dir := p.Path
+	for !exists(dir) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}
+
+// Space measures the pool.
+func (p Pool) Space() (Space, error) {
+	if err := p.Check(); err != nil {
+		return Space{}, err
+	}
+	var st unix.Statfs_t
+	if err := unix.Statfs(p.nearest(), &st); err != nil {
+		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
+	}
+	space := Space{Total: int64(st.Blocks) * st.Bsize, Free: max(0, int64(st.Bavail)*st.Bsize-int64(p.KeepFree))}
+	// These overwrite in place; btrfs does so for files marked by createImage.
+	switch st.Type {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+		space.Reserves = true
+	}
+	return space, nil
+}
+
+// Largest returns a capacity that fits into the free space with any filesystem.
+func (s Space) Largest() int64 {
+	if s.Free < 8*volume.GiB {
+		return max(0, s.Free-110*mib) / 106 * 100
+	}
+	return (s.Free - 300*mib) / 104 * 100
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func removeFiles(paths ...string) error {
+	for _, path := range paths {
+		if !exists(path) {
+			continue
+		}
+		if err := remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func remove(path string) error {
+	defer failpoint.Around()()
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+package bounded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/failpoint"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// extend makes the image at path, or a new one, size bytes long. Unless it is
+// thin, the pool's filesystem allocates them all. On failure it is as it was.
+func (p Pool) extend(ctx context.Context, path string, size int64, thin bool) error {
+	defer failpoint.Around()()
+	held, err := p.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	image, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if errors.Is(err, unix.ENOSPC) {
+		return volume.Errorf(volume.ErrNoSpace, "pool %s is full: 0 bytes are free", p.Name)
+	} else if err != nil {
+		return err
+	}
+	defer image.Close()
+	info, err := image.Stat()
+	if err != nil || info.Size() >= size {
+		return err
+	}
+	if info.Size() == 0 {
+		overwriteInPlace(image)
+	}
+	if thin {
+		if err := image.Truncate(size); err != nil {
+			return volume.Errorf(volume.ErrInvalid, "pool %s cannot hold a file of %s: %w", p.Name, volume.FormatSize(size), err)
+		}
+		return nil
+	}
+	return p.allocate(image, info.Size(), size)
+}
+
+func (p Pool) allocate(image *os.File, from, to int64) error {
+	space, err := p.Space()
+	if err != nil {
+		return err
+	}
+	err = unix.EOPNOTSUPP
+	if space.Reserves && to-from > space.Free {
+		err = unix.ENOSPC
+	} else if space.Reserves {
+		if err = fallocate(image, from, to); err != nil {
+			if err := image.Truncate(from); err != nil {
+				return err
+			}
+		}
+	}
+	switch {
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return volume.Errorf(volume.ErrInvalid, `the filesystem of pool %s (%s) cannot guarantee space; set thin: "true", or use another pool`, p.Name, p.Path)
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.EFBIG):
+		return p.noRoom(space, to-from)
+	}
+	return err
+}
+
+func (p Pool) noRoom(space Space, need int64) error {
+	return volume.Errorf(volume.ErrNoSpace, `pool %s has %s free, and this needs %s; free some space, ask for less, or set thin: "true"`,
+		p.Name, volume.FormatSize(space.Free), volume.FormatSize(need))
+}
+
+func fallocate(image *os.File, from, to int64) error {
+	for {
+		if err := unix.Fallocate(int(image.Fd()), 0, from, to-from); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// overwriteInPlace turns off copy-on-write, where there is any to turn off.
+func overwriteInPlace(image *os.File) {
+	const noCOW = 0x00800000
+	var st unix.Statfs_t
+	if unix.Fstatfs(int(image.Fd()), &st) == nil && st.Type == unix.BTRFS_SUPER_MAGIC {
+		_ = unix.IoctlSetPointerInt(int(image.Fd()), unix.FS_IOC_SETFLAGS, noCOW)
+	}
+}
+
+// fillHoles allocates again whatever part of an image has lost its space.
+func fillHoles(path string) error {
+	defer failpoint.Around()()
+	image, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	info, err := image.Stat()
+	if err != nil {
+		return err
+	}
+	// XFS wants as much free space as is asked for, even where it has nothing to do.
+	step := max(16*mib, roundUp(info.Size()/64, mib))
+	for at := int64(0); at < info.Size(); at += step {
+		if err := fallocate(image, at, min(at+step, info.Size())); err != nil {
+			return fmt.Errorf("reserve space for %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// hasHoles reports whether an image takes less room than its size.
+func hasHoles(path string) bool {
+	var st unix.Stat_t
+	return unix.Stat(path, &st) == nil && st.Blocks*512 < st.Size
+}

@@ -1,0 +1,40 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Measure fails unless the device has at least size bytes.
+func Measure(device string, size int64) error {
+	have, err := block.Size(device)
+	if err == nil && have < size {
+		err = fmt.Errorf("the device %s measures %s, not yet %s", device, volume.FormatSize(have), volume.FormatSize(size))
+	}
+	return err
+}
+
+// Grow makes the volume use all of its device, which must have size bytes.
+func Grow(v *volume.Volume, target string, size int64) error {
+	if err := Measure(v.Device, size); err != nil {
+		return err
+	}
+	if v.Block {
+		return refreshView(v)
+	}
+	err := filesystem.Grow(target, v.Device)
+	if errors.Is(err, filesystem.ErrNeedsUnmount) {
+		return volume.ErrNeedsUnmount
+	}
+	return err
+}
+
+// GrowUnmounted grows the filesystem on the volume's device, which must be free.
+func GrowUnmounted(ctx context.Context, v *volume.Volume) error {
+	return filesystem.GrowUnmounted(ctx, v.Device)
+}

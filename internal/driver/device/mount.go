@@ -1,0 +1,65 @@
+// Package device is what drivers of block devices share: mounting one, deciding
+// whether it may be formatted, handing it over raw, and growing its filesystem.
+package device
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Open mounts the filesystem on the volume's device, attached nowhere yet.
+// The volume's own mount options come after the given ones, and win.
+func Open(v *volume.Volume, fsType filesystem.Type, use volume.Use, options ...string) (*mount.Tree, error) {
+	options = slices.Concat(options, v.MountOptions)
+	if v.ReadOnly || v.StagedReadOnly {
+		options = append(options, "ro")
+	}
+	if v.Context = use.SELinuxLabel; v.Context != "" {
+		options = append(options, "context="+v.Context)
+	}
+	return mount.New(string(fsType), v.Device, options)
+}
+
+// Place attaches a tree at dir, which it creates, and closes the tree.
+func Place(ctx context.Context, tree *mount.Tree, dir string) error {
+	defer tree.Close()
+	if err := cmp.Or(context.Cause(ctx), mount.MakePoint(dir, true)); err != nil {
+		return err
+	}
+	return tree.Attach(dir)
+}
+
+// WithRepairHint adds what to do to the error of a mount that looks like damage.
+func WithRepairHint(err error, fsType filesystem.Type, path string) error {
+	if !filesystem.Damaged(err) {
+		return err
+	}
+	return fmt.Errorf("%w; nothing was changed: %s", err, filesystem.RepairHint(fsType, path))
+}
+
+// Bound gives a driver the Publish and Unpublish of a volume that is staged.
+type Bound struct{}
+
+// Publish shows the staged volume at the target.
+func (Bound) Publish(_ context.Context, v *volume.Volume, use volume.Use) error {
+	if mounted, err := mount.Is(v.StagePath); err != nil {
+		return err
+	} else if !mounted {
+		return fmt.Errorf("nothing is mounted at %s", v.StagePath)
+	}
+	if v.Block && !use.Writable() {
+		return publishView(v, use.Target)
+	}
+	return mount.Ensure(v.StagePath, use.Target, !use.Writable())
+}
+
+// Unpublish undoes Publish.
+func (Bound) Unpublish(_ context.Context, _ *volume.Volume, use volume.Use) error {
+	return mount.Unmount(use.Target)
+}

@@ -1,0 +1,56 @@
+// Package quotatest holds layout: quota to the contract and to its limit, on any kind of pool.
+package quotatest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/driver/drivertest"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Pool gives the default pool a disk of its own. Setup is a shell line that makes a
+// filesystem on $1 and mounts it at $2.
+func Pool(t testing.TB, cfg *config.Config, setup string) {
+	t.Helper()
+	dir := filepath.Join(filepath.Dir(cfg.Root), "pool")
+	device := testenv.Disk(t, dir+".disk", 400*volume.MiB)
+	testenv.Must(t, os.Mkdir(dir, 0o700))
+	t.Cleanup(func() { testenv.Must(t, mount.Unmount(dir)) })
+	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", setup, "sh", device, dir).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v: %s", setup, err, out)
+	}
+	cfg.Pools[0].Path = dir
+}
+
+// Run runs the checks on one kind of Pool.
+func Run(t *testing.T, setup string) {
+	spec := volume.Spec{ID: "v", Name: "v", Size: 32 * volume.MiB, Dynamic: true}
+	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
+		Pool(t, cfg, setup)
+		return drivertest.Subject{Driver: bounded.NewQuota(cfg), Spec: func(*testing.T, string) volume.Spec { return spec }}
+	})
+	t.Run("Limit", func(t *testing.T) {
+		cfg := drivertest.Config(t)
+		Pool(t, cfg, setup)
+		driver := bounded.NewQuota(cfg)
+		l := drivertest.NewLife(t, cfg, driver, spec)
+		l.Up()
+		for _, size := range []int64{spec.Size, 3 * spec.Size} {
+			testenv.Must(t, driver.GrowDevice(t.Context(), l.Volume, size))
+			if stored := testenv.Fill(t, l.StagePath); stored < size || stored >= size+size/10+16*volume.MiB {
+				t.Errorf("a volume of %d bytes stored %d", size, stored)
+			}
+		}
+		l.End() // while it is full
+		if left, _ := filepath.Glob(cfg.Pools[0].Path + "/[^.]*.*"); len(left) > 0 {
+			t.Errorf("left in the pool: %q", left)
+		}
+	})
+}

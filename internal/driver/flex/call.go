@@ -1,0 +1,137 @@
+package flex
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Result is one call of a driver, with secrets removed from all its text.
+type Result struct {
+	volume.Call
+	Status Status
+	Reply  Reply
+	Code   int
+	// Clean is whether a stock kubelet could read the output: one JSON value on
+	// the two streams together, with fields of the right types.
+	Clean bool
+	cause error // why the call was cut short
+	again func(context.Context) Result
+}
+
+// Repeat makes the same call once more.
+func (r Result) Repeat(ctx context.Context) Result { return r.again(ctx) }
+
+// Verb returns the call's first argument.
+func (r Result) Verb() string { return r.Args[0] }
+
+// Err explains a result that is no success.
+func (r Result) Err() error {
+	var what string
+	switch {
+	case r.cause != nil:
+		what = r.cause.Error()
+	case r.Status == NotSupported:
+		what = "is not supported"
+	case r.Status == Failure && r.Reply.Message != "":
+		return fmt.Errorf("driver %s: %s failed: %s", r.Driver, r.Verb(), shorten(string(r.Reply.Message), 600))
+	case r.Status == Failure:
+		what = fmt.Sprintf("failed with exit status %d", r.Code)
+	case r.Code < 0:
+		what = "was killed by a signal"
+	default:
+		what = fmt.Sprintf("gave no JSON reply and exit status %d", r.Code)
+	}
+	if r.Output != "" {
+		what += "; it printed: " + shorten(r.Output, 600)
+	}
+	return fmt.Errorf("driver %s: %s %s", r.Driver, r.Verb(), what)
+}
+
+// Skipped reports whether the driver left an optional call to its caller.
+func (r Result) Skipped() bool { return r.Status == NotSupported || r.Status == UnknownVerb }
+
+func (d *Driver) timeout() time.Duration {
+	return cmp.Or(time.Duration(d.settings.Timeout), d.dir.Timeout)
+}
+
+// StepTimeout implements volume.Pacer. A step is up to two calls and a fallback.
+func (d *Driver) StepTimeout() time.Duration { return 3 * d.timeout() }
+
+// invoke runs the executable once, and reads what it meant.
+func (d *Driver) invoke(ctx context.Context, convention volume.Convention, secrets volume.Secrets, args ...string) Result {
+	ctx, cancel := context.WithTimeout(ctx, d.timeout())
+	defer cancel()
+	r := Result{Call: volume.Call{Time: time.Now(), Driver: d.Name}}
+	r.again = func(ctx context.Context) Result { return d.invoke(ctx, convention, secrets, args...) }
+	e, err := execute(ctx, d.dir.launcher(), d.Path, args)
+	r.Duration, r.Code = time.Since(r.Time), e.code
+
+	hide := redactor(secrets)
+	for _, arg := range args {
+		r.Args = append(r.Args, shorten(hide(arg), 2000))
+	}
+	merged := bytes.TrimSpace(slices.Concat(e.stdout, []byte("\n"), e.stderr))
+	r.Output = shorten(hide(string(merged)), 2000)
+	reply, replied := findReply(e.stdout, e.stderr)
+	reply.Message = text(hide(string(reply.Message)))
+	r.Reply, r.Clean = reply, replied && readableByKubelet(merged)
+
+	switch {
+	case e.stopped || ctx.Err() != nil && err != nil:
+		r.Status, r.cause = TimedOut, fmt.Errorf("did not finish within %s and was stopped (see --driver-timeout)", d.timeout())
+		if errors.Is(ctx.Err(), context.Canceled) {
+			r.cause = errors.New("was interrupted")
+		}
+	case err != nil:
+		r.Status, r.cause = Failure, fmt.Errorf("could not start: %w; check the file's #! line and line endings", err)
+	default:
+		r.Status = interpret(reply, replied, merged, e.code, convention)
+	}
+	r.Call.Status = string(r.Status)
+	if d.dir.Observe != nil {
+		d.dir.Observe(r)
+	}
+	return r
+}
+
+func interpret(reply Reply, replied bool, output []byte, code int, convention volume.Convention) Status {
+	status, _ := reply.verdict()
+	switch {
+	case code < 0:
+		return NoReply
+	case !replied && (len(output) == 0 || usagePattern.Match(output)) && !bytes.Contains(output, []byte(`"status"`)):
+		return UnknownVerb
+	case !replied:
+		return NoReply
+	case status == Success && code != 0 && convention != volume.Legacy:
+		return Failure
+	case status == Failure && usagePattern.MatchString(string(reply.Message)) && len(reply.Message) < 60 && !strings.Contains(string(reply.Message), ": "):
+		return UnknownVerb // such as "Unknown command", but not a tool's complaint passed on
+	}
+	return status
+}
+
+func readableByKubelet(output []byte) bool {
+	var strict struct {
+		Status, Message, Device, VolumeName string
+		Attached                            bool
+		Capabilities                        map[string]bool
+	}
+	return json.Unmarshal(output, &strict) == nil
+}
+
+func shorten(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	return strings.ToValidUTF8(s[:limit/2]+" [...] "+s[len(s)-limit/2:], "")
+}

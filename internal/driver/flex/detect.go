@@ -1,0 +1,109 @@
+package flex
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Attaches is what is known of whether a driver attaches.
+type Attaches string
+
+// The states of Attaches.
+const (
+	AttachYes   Attaches = "yes"
+	AttachNo    Attaches = "no"
+	AttachMaybe Attaches = "ask" // its answer to attach will tell
+)
+
+// Traits are what Berth has concluded about a driver.
+type Traits struct {
+	Attaches Attaches `json:"attach"`
+	// Convention is empty while only the answer to attach can tell.
+	Convention       volume.Convention `json:"convention"`
+	SELinuxRelabel   bool              `json:"selinuxRelabel"`
+	SupportsMetrics  bool              `json:"supportsMetrics"`
+	FSGroup          bool              `json:"fsGroup"`
+	RequiresFSResize bool              `json:"requiresFSResize"`
+	Provisions       bool              `json:"provision"`
+	RemoteDetach     bool              `json:"remoteDetach"`
+	// Why gives the grounds for Attach and Convention.
+	Why string `json:"why"`
+}
+
+func (d *Driver) init(ctx context.Context) (err error) {
+	if d.settings, err = readSettings(d.Path); err != nil {
+		return fmt.Errorf("driver %s: %w", d.Name, err)
+	}
+	r := d.invoke(ctx, d.settings.Convention, nil, "init")
+	// Kubernetes 1.5 looked only at the exit status.
+	quiet := r.Code == 0 && r.Reply.Status == "" && r.cause == nil && !strings.Contains(r.Output, `"status"`)
+	if r.Status != Success && !quiet {
+		return r.Err()
+	}
+	declared := map[string]bool{}
+	for name, value := range r.Reply.Capabilities {
+		declared[strings.ToLower(name)] = bool(value)
+	}
+	can := func(name string, unset bool) bool {
+		value, ok := declared[strings.ToLower(name)]
+		return value || !ok && unset
+	}
+	d.Traits = Traits{
+		Attaches: AttachMaybe, SELinuxRelabel: can("selinuxRelabel", true), SupportsMetrics: can("supportsMetrics", false),
+		FSGroup: can("fsGroup", true), RequiresFSResize: can("requiresFSResize", true), Provisions: can("provision", false),
+	}
+	d.RemoteDetach = d.settings.RemoteDetach
+	d.sure = d.settings.Convention != "" || r.Reply.Capabilities != nil
+	switch {
+	case d.settings.Convention != "":
+		d.Convention, d.Why = d.settings.Convention, "berth.yaml sets the convention"
+	case r.Reply.Capabilities != nil:
+		d.Convention, d.Why = volume.Modern, "init lists capabilities"
+	default:
+		if d.Convention, d.Why, err = d.probe(ctx); err != nil {
+			return err
+		}
+	}
+	if attaches, ok := declared["attach"]; ok {
+		d.Attaches = map[bool]Attaches{true: AttachYes, false: AttachNo}[attaches]
+		d.Why += fmt.Sprintf("; it declares attach: %t", attaches)
+	} else {
+		d.Why += "; its answer to attach tells whether it attaches"
+	}
+	return nil
+}
+
+// mountUsage matches a usage line of mount, and captures its parameters.
+var (
+	mountUsage = regexp.MustCompile(`(?m)(?:^|[\s|{(])mount((?: +(?:<[^<>]+>|\[[^\[\]]+\]|[A-Z][A-Z_]+\b))+)`)
+	parameter  = regexp.MustCompile(`<[^<>]+>|\[[^\[\]]+\]|[A-Z][A-Z_]+`)
+)
+
+// probe tells the convention from two calls that change nothing, and that only
+// modern drivers know.
+func (d *Driver) probe(ctx context.Context) (volume.Convention, string, error) {
+	var usage string
+	for _, args := range [][]string{{"getvolumename", "{}"}, {"isattached", "{}", d.dir.NodeName}} {
+		switch r := d.invoke(ctx, volume.Modern, nil, args...); r.Status {
+		case Success, NotSupported, Failure:
+			return volume.Modern, fmt.Sprintf("no capabilities, but it answers %s", args[0]), nil
+		case TimedOut:
+			return "", "", r.Err()
+		case UnknownVerb, NoReply:
+			usage = r.Output
+		}
+	}
+	if m := mountUsage.FindStringSubmatch(usage); m != nil {
+		switch len(parameter.FindAllString(m[1], -1)) {
+		case 2:
+			return volume.Modern, "no capabilities, and its usage text gives mount two arguments", nil
+		case 3:
+			return volume.Legacy, "no capabilities, and its usage text gives mount three arguments", nil
+		}
+	}
+	return "", "no capabilities, and it knows neither getvolumename nor isattached: legacy if it knows attach, else modern", nil
+}

@@ -1,0 +1,89 @@
+package flex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }
+
+// Provision implements volume.Provisioner.
+func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
+	r := d.call(ctx, v, nil, "provision", optionsOf(v, false).String(), v.Name, decimal(v.Size))
+	if r.Status != Success {
+		return r.Err()
+	}
+	v.Capacity, v.Kept = v.Size, map[string]string{}
+	if v.Content == volume.ContentUnknown {
+		v.Content = volume.ContentNew
+	}
+	for key, value := range r.Reply.Options {
+		if !Reserved(key) {
+			v.Kept[key] = string(value)
+		}
+	}
+	return nil
+}
+
+// Delete implements volume.Provisioner.
+func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
+	if r := d.call(ctx, v, nil, "delete", optionsOf(v, false).String(), v.Name); r.Status != Success {
+		return r.Err()
+	}
+	return nil
+}
+
+// GrowDevice implements volume.Grower.
+func (d *Driver) GrowDevice(ctx context.Context, v *volume.Volume, size int64) error {
+	r := d.call(ctx, v, nil, "expandvolume", optionsOf(v, false).String(), v.StagePath, decimal(size), decimal(v.Capacity))
+	if r.Status != Success && !r.Skipped() {
+		return r.Err()
+	}
+	return nil
+}
+
+// GrowFilesystem implements volume.Grower.
+func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target string, size int64) error {
+	hasDevice := block.Is(v.Device)
+	if d.RequiresFSResize {
+		r := d.call(ctx, v, nil, "expandfs", optionsOf(v, false).String(), v.Device, target, decimal(size), decimal(v.Capacity))
+		if r.Skipped() && hasDevice {
+			return device.Grow(v, target, size)
+		} else if r.Status != Success && !r.Skipped() {
+			return r.Err()
+		}
+	}
+	if !hasDevice {
+		return nil // there is only the driver's word
+	}
+	if err := device.Measure(v.Device, size); err != nil || !mountedFrom(v.Device, target) {
+		return err
+	}
+	if err := filesystem.Fills(target, v.Device); err != nil && !errors.Is(err, filesystem.ErrUnknownType) {
+		return fmt.Errorf("driver %s reported success, but %w", d.Name, err)
+	}
+	return nil
+}
+
+// mountedFrom reports whether the filesystem at dir lies directly on the device,
+// not on a partition of it or an encrypted layer.
+func mountedFrom(device, dir string) bool {
+	var st unix.Stat_t
+	number, err := block.Number(device)
+	// btrfs shows a made-up device number, with major 0.
+	return err == nil && unix.Stat(dir, &st) == nil && (st.Dev == number || unix.Major(st.Dev) == 0)
+}
+
+// GrowUnmounted implements volume.Grower.
+func (d *Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
+	return device.GrowUnmounted(ctx, v)
+}

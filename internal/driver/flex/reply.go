@@ -1,0 +1,129 @@
+package flex
+
+import (
+	"bytes"
+	"encoding/json"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// A Status is what a call came to.
+type Status string
+
+// The statuses. A driver says the first three; the rest is Berth's reading.
+const (
+	Success      Status = "Success"
+	NotSupported Status = "Not supported"
+	Failure      Status = "Failure"
+	UnknownVerb  Status = "unknown verb" // usage text, or silence
+	NoReply      Status = "no reply"
+	TimedOut     Status = "timed out"
+)
+
+// A Reply is a driver's JSON answer.
+type Reply struct {
+	Status       string             `json:"status"`
+	Message      text               `json:"message"`
+	Device       text               `json:"device"`
+	Attached     boolean            `json:"attached"`
+	Capabilities map[string]boolean `json:"capabilities"`
+	Options      map[string]text    `json:"options"`
+}
+
+// text is a string that a script may have left unquoted.
+type text string
+
+func (t *text) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*string)(t)) != nil {
+		*t = text(data)
+	}
+	return nil
+}
+
+// boolean is a truth value that a script may have quoted.
+type boolean bool
+
+func (f *boolean) UnmarshalJSON(data []byte) error {
+	value, err := strconv.ParseBool(strings.Trim(string(data), `"`))
+	*f = boolean(value)
+	if string(data) == "null" {
+		return nil
+	}
+	return err
+}
+
+// verdict reads the status, and reports whether it is one that drivers use.
+func (r Reply) verdict() (Status, bool) {
+	switch strings.ToLower(strings.TrimSpace(r.Status)) {
+	case "success":
+		return Success, true
+	case "not supported", "notsupported":
+		return NotSupported, true
+	case "failure", "failed", "error":
+		return Failure, true
+	}
+	return Failure, false
+}
+
+// maxTries bounds the work that output full of braces can cause.
+const maxTries = 2000
+
+// findReply picks the reply out of a driver's streams, stdout first.
+//
+// A reply with a real status beats a JSON log line, and one that starts its line
+// beats one quoted within a line. Among equals a failure wins, since a script
+// that reports one and forgets to exit has still failed; then the last does.
+func findReply(streams ...[]byte) (best Reply, found bool) {
+	bestRank := -1
+	for _, stream := range streams {
+		streamRank := -1
+		var streamBest Reply
+		for at, tries := 0, 0; tries < maxTries; tries++ {
+			next := objectStart.FindIndex(stream[at:])
+			if next == nil {
+				break
+			}
+			at += next[0]
+			var object json.RawMessage
+			if json.NewDecoder(bytes.NewReader(stream[at:])).Decode(&object) != nil {
+				at++
+				continue
+			}
+			var reply Reply
+			if json.Unmarshal(object, &reply) == nil && reply.Status != "" {
+				tries = 0
+				if rank := rankOf(reply, stream[:at]); rank >= streamRank {
+					streamBest, streamRank = reply, rank
+				}
+			}
+			at += len(object)
+		}
+		if streamRank > bestRank {
+			best, bestRank = streamBest, streamRank
+		}
+	}
+	return best, bestRank >= 0
+}
+
+var objectStart = regexp.MustCompile(`\{\s*"`)
+
+func rankOf(reply Reply, before []byte) int {
+	status, known := reply.verdict()
+	if !known {
+		return 0
+	}
+	rank := 1
+	if before = bytes.TrimRight(before, " \t"); len(before) == 0 || bytes.ContainsAny(before[len(before)-1:], "\n\r}") {
+		rank += 2
+	}
+	if status == Failure {
+		rank++
+	}
+	return rank
+}
+
+// usagePattern matches what scripts print for a verb that they do not know.
+var usagePattern = regexp.MustCompile(`(?im)^\W*usage\b|\binvalid usage\b|\busage:|` +
+	`\b(unknown|unsupported|invalid|unrecogni[sz]ed|no such|unhandled) (sub-?)?(command|verb|action|operation|op|call|method)\b|` +
+	`\binvalid choice\b|\bnot implemented\b`)

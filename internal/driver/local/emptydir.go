@@ -1,0 +1,50 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"strconv"
+
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// EmptyDir is the driver of emptyDir volumes that are in memory or have no limit.
+type EmptyDir struct{ device.Bound }
+
+func inMemory(spec volume.Spec) bool { return spec.Options["medium"] == "Memory" }
+
+// Plan implements volume.Driver.
+func (EmptyDir) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
+	if medium := spec.Options["medium"]; medium != "" && !inMemory(spec) {
+		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "medium %q is not supported; %s", medium, volume.Suggest(medium, []string{"Memory"}))
+	}
+	if spec.Pod == nil {
+		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "an empty directory cannot be persistent")
+	}
+	return volume.Plan{FSGroup: true, Relabel: true, Stats: inMemory(spec)}, cmp.Or(volume.CheckOptions(spec.Options, "medium"), noBlock(spec))
+}
+
+// Publish implements volume.Driver.
+func (EmptyDir) Publish(ctx context.Context, v *volume.Volume, use volume.Use) error {
+	if mounted, err := mount.Is(use.Target); err != nil || mounted {
+		return err
+	}
+	if !inMemory(v.Spec) {
+		return cmp.Or(mount.MakePoint(use.Target, true), os.Chmod(use.Target, 0o777))
+	}
+	options := []string{"mode=0777", "nosuid", "nodev"}
+	if !use.Writable() {
+		options = append(options, "ro")
+	}
+	if v.Size > 0 {
+		options = append(options, "size="+strconv.FormatInt(v.Size, 10))
+	}
+	tree, err := mount.New("tmpfs", "tmpfs", options)
+	if err != nil {
+		return err
+	}
+	return device.Place(ctx, tree, use.Target)
+}

@@ -1,0 +1,80 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// HostPath is the driver of hostPath volumes. It never changes or wipes one.
+type HostPath struct {
+	device.Bound
+	// Hide are the directories of Berth's own mounts. A copy of one, made by
+	// binding a directory above it, would keep that volume busy.
+	Hide []string
+}
+
+// kinds maps each hostPath type to the kind of file that it demands.
+var kinds = map[string]fs.FileMode{
+	"Directory": fs.ModeDir, "DirectoryOrCreate": fs.ModeDir, "File": 0, "FileOrCreate": 0,
+	"Socket": fs.ModeSocket, "CharDevice": fs.ModeDevice | fs.ModeCharDevice, "BlockDevice": fs.ModeDevice,
+}
+
+// Plan implements volume.Driver.
+func (HostPath) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
+	kind := spec.Options["type"]
+	if _, ok := kinds[kind]; !ok && kind != "" {
+		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "unknown type %q; %s", kind, volume.Suggest(kind, slices.Sorted(maps.Keys(kinds))))
+	}
+	return volume.Plan{}, cmp.Or(volume.CheckOptions(spec.Options, "path", "type"), checkPath(spec.Options["path"]), noBlock(spec))
+}
+
+func noBlock(spec volume.Spec) error {
+	if spec.Block {
+		return volume.Errorf(volume.ErrInvalid, "volumeMode Block needs a local or a bounded volume")
+	}
+	return nil
+}
+
+// Publish implements volume.Driver.
+func (h HostPath) Publish(_ context.Context, v *volume.Volume, use volume.Use) error {
+	path, kind := v.Options["path"], v.Options["type"]
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		switch kind {
+		case "", "DirectoryOrCreate": // with no type, container runtimes make a directory
+			err = os.MkdirAll(path, 0o755)
+		case "FileOrCreate":
+			err = os.WriteFile(path, nil, 0o644)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if kind != "" && info.Mode().Type() != kinds[kind] {
+		return fmt.Errorf("%s is not of type %s", path, kind)
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return err
+	}
+	err = mount.Ensure(path, use.Target, !use.Writable())
+	for _, dir := range h.Hide {
+		if below, _ := filepath.Rel(path, dir); err == nil && filepath.IsLocal(below) {
+			err = mount.DropBelow(filepath.Join(use.Target, below))
+		}
+	}
+	return err
+}

@@ -1,0 +1,140 @@
+// Package local has the drivers of what is already on the machine: a local
+// drive or directory, a host path, and an empty directory.
+package local
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Driver is the driver of local PersistentVolumes.
+type Driver struct {
+	device.Bound
+	Formatter device.Formatter
+}
+
+// Plan implements volume.Driver.
+func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
+	path, fs := spec.Options["path"], !spec.Block
+	ownFilesystem, _ := mount.Is(path)
+	plan := volume.Plan{Stage: true, Grow: true, FSGroup: fs, Relabel: fs, Stats: fs && (ownFilesystem || block.Is(path))}
+	return plan, cmp.Or(volume.CheckOptions(spec.Options, "path"), checkPath(path))
+}
+
+func checkPath(path string) error {
+	if !filepath.IsAbs(path) || slices.Contains(strings.Split(path, "/"), "..") {
+		return volume.Errorf(volume.ErrInvalid, "path %q must be absolute, and have no \"..\"", path)
+	}
+	return nil
+}
+
+// A volume's DriveID starts with one of these if the volume is a mounted directory.
+const (
+	mountedPrefix = "mounted "
+	unnamedDrive  = "a drive without an id"
+)
+
+// Storage implements volume.Wipeable. The first call learns which drive the path
+// leads to; later ones follow that drive, or fail.
+func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
+	path := v.Options["path"]
+	if v.DriveID != "" && v.DriveID != unnamedDrive && !strings.HasPrefix(v.DriveID, mountedPrefix) {
+		found, err := block.Locate(block.ID(v.DriveID), path)
+		if err == nil {
+			v.Device = found
+		}
+		return found, err
+	}
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", fmt.Errorf("%w; create it, or mount its disk", err)
+	}
+	var st unix.Stat_t
+	if err := unix.Stat(path, &st); err != nil {
+		return "", err
+	}
+	var id string
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFBLK:
+		id, v.Device = cmp.Or(string(block.Identify(st.Rdev)), unnamedDrive), path
+	case unix.S_IFDIR:
+		if mounted, err := mount.Is(path); err != nil {
+			return "", err
+		} else if mounted {
+			id = mountedPrefix + cmp.Or(string(block.Identify(st.Dev)), unnamedDrive)
+		}
+	default:
+		return "", fmt.Errorf("%s is neither a directory nor a block device", path)
+	}
+	if v.DriveID != "" && v.DriveID != id {
+		return "", fmt.Errorf("%s had %s, and now has %s; mount the right disk there, or delete the PersistentVolume and apply it again",
+			path, strings.TrimPrefix(v.DriveID, mountedPrefix), cmp.Or(strings.TrimPrefix(id, mountedPrefix), "nothing mounted"))
+	}
+	v.DriveID = id
+	return path, nil
+}
+
+// Stage implements volume.Stager.
+func (d Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error {
+	path, err := d.Storage(ctx, v)
+	switch {
+	case err != nil:
+		return err
+	case block.Is(path) && v.Block:
+		if block.Busy(path) {
+			return block.ProveFree(path)
+		}
+		return device.StageRaw(v)
+	case block.Is(path):
+		return d.Formatter.Mount(ctx, v, v.StagePath, use)
+	case v.Block:
+		return fmt.Errorf("%s is a directory, and volumeMode Block needs a block device", path)
+	}
+	if err := mount.Ensure(path, v.StagePath, v.ReadOnly); err != nil {
+		return err
+	}
+	return mount.SetFlags(v.StagePath, v.MountOptions)
+}
+
+// Unstage implements volume.Stager.
+func (Driver) Unstage(ctx context.Context, v *volume.Volume) error { return device.Unstage(ctx, v) }
+
+// GrowDevice implements volume.Grower. Only the operator can enlarge a drive.
+func (d Driver) GrowDevice(ctx context.Context, v *volume.Volume, _ int64) error {
+	path, err := d.Storage(ctx, v)
+	if err != nil {
+		return volume.Errorf(volume.ErrRefused, "%w", err)
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return volume.Errorf(volume.ErrInvalid, "%s is a directory, which has no size of its own to grow", path)
+	}
+	return nil
+}
+
+// GrowFilesystem implements volume.Grower.
+func (d Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target string, size int64) error {
+	if _, err := d.Storage(ctx, v); err != nil {
+		return err
+	}
+	return device.Grow(v, target, size)
+}
+
+// GrowUnmounted implements volume.Grower.
+func (d Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
+	if _, err := d.Storage(ctx, v); err != nil {
+		return err
+	}
+	return device.GrowUnmounted(ctx, v)
+}
