@@ -1,0 +1,226 @@
+package disks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// The annotations of a discovered PV.
+const (
+	// Discovered holds the directory in which the disk was found.
+	Discovered = "berth.dev/discovered-in"
+	// Method holds the way in which it is wiped. Any local PV may have it.
+	Method = "berth.dev/wipe"
+	// Drive holds the id of the drive that is mounted at a directory.
+	Drive = "berth.dev/drive"
+	// Unhealthy says what is wrong with a bound PV's disk.
+	Unhealthy = "berth.dev/unhealthy"
+)
+
+// A Disk is one entry of a discovery directory.
+type Disk struct {
+	// Name is that of its PV: the same for a drive wherever it appears.
+	Name     string `json:"name"`
+	Path     string `json:"path"`
+	Device   bool   `json:"device"`
+	Capacity int64  `json:"capacity"` // 0 if nothing usable is there
+	// Drive is the id of the drive that is mounted at a directory, if it has one.
+	Drive string `json:"drive,omitempty"`
+	// Unfit says why it is not offered. It is empty if it is.
+	Unfit string `json:"unfit,omitempty"`
+	// Used is set if it is held back only because it awaits a wipe by Berth.
+	Used bool `json:"used,omitempty"`
+
+	From config.Discovery `json:"from"`
+}
+
+// Scan lists what the discovery directories hold. It does not look into the
+// disks for which offered is true, since their users may be writing to them.
+func (k Keeper) Scan(ctx context.Context, offered func(name string) bool) ([]Disk, error) {
+	var found []Disk
+	for _, from := range k.Config.Discovery {
+		entries, err := os.ReadDir(from.Path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if entry.Name()[0] == '.' || entry.Name() == "lost+found" {
+				continue
+			}
+			d := k.identify(from, entry)
+			if i := slices.IndexFunc(found, func(other Disk) bool { return other.Name == d.Name }); i >= 0 {
+				d.Name, d.Unfit = "", "it is the same drive as "+found[i].Path
+			}
+			if d.Unfit == "" && !offered(d.Name) {
+				if d.Unfit, d.Used = k.onRecord(d); d.Unfit == "" {
+					d.Unfit = k.inspect(ctx, d)
+				}
+			}
+			found = append(found, d)
+		}
+	}
+	return found, nil
+}
+
+func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
+	d := Disk{Path: filepath.Join(from.Path, entry.Name()), From: from}
+	key := d.Path
+	mounted, err := mount.Is(d.Path)
+	switch number, notDevice := block.Number(d.Path); {
+	case notDevice == nil:
+		d.Device, key = true, string(block.Identify(number))
+		if d.Capacity, err = block.Size(d.Path); err == nil && d.Capacity == 0 {
+			err = errors.New("the device has no medium")
+		} else if key == "" {
+			key, err = d.Path, errors.New("the drive has no stable id, such as a serial number; give it one, or write its PV by hand")
+		}
+	case err != nil:
+	case !entry.IsDir():
+		err = errors.New("it is neither a directory nor a link to a block device that is present")
+	case !mounted && !from.Directories:
+		err = errors.New("nothing is mounted there, and plain directories are offered only with `directories: true`")
+	default:
+		var st unix.Statfs_t
+		st, err = mount.Statfs(d.Path, 2*time.Second)
+		d.Capacity = int64(st.Blocks) * st.Bsize
+		if of := new(unix.Stat_t); err == nil && mounted && unix.Stat(d.Path, of) == nil {
+			d.Drive = string(block.Identify(of.Dev))
+		}
+	}
+	if d.Name = "local-" + volume.Digest(12, k.Config.NodeName, key); err != nil {
+		d.Unfit = err.Error()
+	}
+	return d
+}
+
+var namePattern = regexp.MustCompile(`^local-[0-9a-f]{12}$`)
+
+// IsName reports whether discovery could have given a disk that name.
+func IsName(name string) bool { return namePattern.MatchString(name) }
+
+// onRecord says why Berth's own record holds a disk back, if it does.
+func (k Keeper) onRecord(d Disk) (why string, used bool) {
+	record, err := k.Store.Disk(keyOf(d.Path))
+	switch {
+	case err == nil && record.Wiping != "":
+		return fmt.Sprintf("its wipe has not ended; `berth volume wipe %s` resumes it", d.Name), true
+	case err == nil:
+		return fmt.Sprintf("it was used as %s and has not been wiped; `berth volume wipe %s` erases it", record.PV, d.Name), true
+	case !errors.Is(err, volume.ErrNotFound):
+		return err.Error(), false
+	}
+	return "", false
+}
+
+// inspect says why a disk may hold somebody's data, or returns "".
+func (k Keeper) inspect(ctx context.Context, d Disk) string {
+	if d.Device {
+		return inspectDevice(ctx, d.Path)
+	}
+	if err := k.protected(d.Path); err != nil {
+		return err.Error()
+	}
+	if name, err := firstFile(d.Path); err != nil {
+		return err.Error()
+	} else if name != "" {
+		return fmt.Sprintf("it is not empty: it holds %q", name)
+	}
+	return ""
+}
+
+// firstFile names something in a directory, other than an empty lost+found.
+func firstFile(path string) (string, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(2) // an empty directory is io.EOF
+	for _, name := range names {
+		if name != "lost+found" {
+			return name, nil
+		}
+		if inside, err := firstFile(filepath.Join(path, name)); err != nil || inside != "" {
+			return name, err
+		}
+	}
+	return "", nil
+}
+
+func inspectDevice(ctx context.Context, path string) string {
+	number, err := block.Number(path)
+	switch {
+	case err != nil:
+		return err.Error()
+	case block.Partitioned(number):
+		return "it is partitioned"
+	case block.Busy(path):
+		return "it is in use: mounted, or part of another device"
+	}
+	found, err := block.Probe(ctx, path)
+	if err != nil {
+		return err.Error()
+	} else if found.Type != "" {
+		return fmt.Sprintf("it holds a foreign signature: %s", strings.Replace(found.Type, "partitions", "partition table", 1))
+	}
+	if edges, err := block.Edges(path); err != nil {
+		return err.Error()
+	} else if !block.Zero(edges) {
+		return "it may hold data: its first and last MiB are not zeros"
+	}
+	return ""
+}
+
+// Matches reports whether a PV still describes the disk. The capacity of a
+// directory on a busy filesystem can drift, and does not count.
+func (d Disk) Matches(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.Local != nil && pv.Spec.Local.Path == d.Path && pv.Spec.StorageClassName == d.From.Class && pv.Annotations[Drive] == d.Drive &&
+		(!d.Device || pv.Spec.Capacity.Storage().Value() == d.Capacity)
+}
+
+// PV returns the PersistentVolume that offers the disk.
+func (d Disk) PV(affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
+		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: map[string]string{Discovered: d.From.Path}},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(d.Capacity)},
+			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: d.Path}},
+			PersistentVolumeReclaimPolicy: d.From.ReclaimPolicy,
+			StorageClassName:              d.From.Class,
+			VolumeMode:                    new(corev1.PersistentVolumeFilesystem),
+			NodeAffinity:                  affinity,
+		},
+	}
+	if d.Device {
+		pv.Spec.VolumeMode = &d.From.VolumeMode
+		if d.From.FSType != "" {
+			pv.Spec.Local.FSType = &d.From.FSType
+		}
+	}
+	if d.Drive != "" {
+		pv.Annotations[Drive] = d.Drive
+	}
+	if d.From.Wipe != "" {
+		pv.Annotations[Method] = string(d.From.Wipe)
+	}
+	return pv
+}

@@ -1,0 +1,104 @@
+// Package disks finds local drives and directories to offer, and wipes them. It
+// remembers which have been handed out, so that none is offered with data on it.
+package disks
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Keeper looks after one node's disks.
+type Keeper struct {
+	Config *config.Config
+	Store  *store.Store
+}
+
+// keyOf names the disk at path: a drive by its id, anything else by where it is.
+func keyOf(path string) string {
+	if number, err := block.Number(path); err == nil {
+		if id := block.Identify(number); id != "" {
+			return string(id)
+		}
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
+}
+
+// Whereabouts returns where a local volume is now: at its drive, if it is tied
+// to one that is connected, and else at its path.
+func Whereabouts(path, driveID string) string {
+	if driveID != "" && !strings.Contains(driveID, " ") {
+		if found, err := block.Locate(block.ID(driveID), path); err == nil {
+			return found
+		}
+	}
+	return path
+}
+
+// HandOut records that the disk at path is about to hold a user's data. It
+// fails while a wipe of that disk is unfinished.
+func (k Keeper) HandOut(path, pv string) error {
+	record, err := k.Store.Disk(keyOf(path))
+	switch {
+	case errors.Is(err, volume.ErrNotFound):
+		if info, err := os.Stat(path); err != nil || info.IsDir() {
+			return err // a directory shows by itself whether it is empty
+		}
+		return k.Store.PutDisk(&store.Disk{Key: keyOf(path), PV: pv})
+	case err == nil && record.Wiping != "":
+		return volume.Errorf(volume.ErrInUse, "the wipe of %s has not ended; `berth sync` resumes it", path)
+	}
+	return err
+}
+
+// GiveUp records that a wipe of the disk at path will not be resumed.
+func (k Keeper) GiveUp(path string) error {
+	record := k.Progress(path)
+	if record == nil {
+		return nil
+	} else if !block.Is(path) {
+		return k.Store.DeleteDisk(record.Key)
+	}
+	return k.Store.PutDisk(&store.Disk{Key: record.Key, PV: record.PV})
+}
+
+// SetBound records whether a cluster's claim has the disk at path. A device
+// counts as used from then on, until it is wiped.
+func (k Keeper) SetBound(path, pv string, bound bool) error {
+	if bound && k.Progress(path) == nil {
+		if err := k.HandOut(path, pv); err != nil {
+			return err
+		}
+	}
+	record, err := k.Store.Disk(keyOf(path))
+	if errors.Is(err, volume.ErrNotFound) || err == nil && record.Bound == bound {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	record.Bound = bound
+	return k.Store.PutDisk(record)
+}
+
+// Bound reports what SetBound recorded.
+func (k Keeper) Bound(path string) bool {
+	record, err := k.Store.Disk(keyOf(path))
+	return err == nil && record.Bound
+}
+
+// Progress returns the record of an unfinished wipe of the disk at path, or nil.
+func (k Keeper) Progress(path string) *store.Disk {
+	if record, err := k.Store.Disk(keyOf(path)); err == nil && record.Wiping != "" {
+		return record
+	}
+	return nil
+}
