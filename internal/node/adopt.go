@@ -1,0 +1,75 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// OrphanLife is how long an adopted volume is kept that was a pod's own.
+const OrphanLife = 7 * 24 * time.Hour
+
+// Strays lists the volumes in the pools that are not on record, oldest first.
+func (m *Manager) Strays() (strays []bounded.Found, err error) {
+	for _, pool := range bounded.Pools(m.Config) {
+		found, failure := pool.Contents()
+		err = errors.Join(err, failure)
+		strays = append(strays, slices.DeleteFunc(found, func(f bounded.Found) bool {
+			_, err := m.Store.Volume(f.Spec.ID)
+			return !errors.Is(err, volume.ErrNotFound)
+		})...)
+	}
+	return strays, err
+}
+
+// Adopt puts the strays on record, and returns all volumes in the pools that were made
+// for claims, newest first. It goes on past a pool or a record that it cannot read.
+func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
+	strays, failure := m.Strays()
+	for _, stray := range strays {
+		failure = errors.Join(failure, m.locked(ctx, stray.Spec.ID, func(j *job) error {
+			if !j.gone {
+				return nil
+			}
+			if err := stray.Pool.Mark(ctx); err != nil { // as if the volume had been made here
+				return err
+			}
+			// Its pool may have another name now, and a foreign driver its alias.
+			resolved := stray.Spec
+			resolved.Driver, resolved.Options = volume.Bounded, map[string]string{"layout": stray.Spec.Options["layout"]}
+			if err := j.enrol(ctx, resolved); err != nil {
+				return err
+			}
+			j.Spec, j.Created, j.Provision, j.Served = stray.Spec, stray.Written, store.Done, true
+			j.Facts.Capacity, j.Facts.Pool, j.Facts.Content = stray.Capacity, stray.Pool.Name, volume.ContentUsed
+			// A growth may have been cut short between the image and its filesystem.
+			if made := stray.MadeWith(); made < stray.Capacity {
+				j.Facts.Capacity, j.Growth = made, &store.Growth{Size: stray.Capacity, DeviceDone: true}
+			}
+			if j.Spec.Pod != nil {
+				j.Expires = time.Now().Add(OrphanLife)
+				j.event(true, "Adopted", "its pod is not known, so its data is kept at "+m.StagePath(j.Spec)+" until "+j.Expires.Format(time.RFC3339))
+			}
+			return nil
+		}))
+	}
+	records, err := m.Store.Volumes()
+	records = slices.DeleteFunc(records, func(v *store.Volume) bool {
+		return !v.Spec.Dynamic || v.Facts.Pool == "" || v.Provision != store.Done || v.Deleting
+	})
+	slices.SortStableFunc(records, func(a, b *store.Volume) int { return b.Created.Compare(a.Created) })
+	return records, errors.Join(failure, err)
+}
+
+// Promised returns the size that a volume has, or has been given room for.
+func Promised(v *store.Volume) int64 {
+	if v.Growth != nil && v.Growth.DeviceDone {
+		return v.Growth.Size
+	}
+	return v.Facts.Capacity
+}

@@ -1,0 +1,139 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Grow makes a volume hold size bytes, and returns its record. If that still has
+// a Growth, the filesystem has yet to follow, and the Growth says why. After an
+// error that is ErrRefused, nothing has changed.
+//
+// An unused volume is mounted for the purpose, with the given secrets.
+func (m *Manager) Grow(ctx context.Context, id volume.ID, size int64, secrets volume.Secrets) (v *store.Volume, err error) {
+	err = m.with(ctx, id, func(j *job) error {
+		v = j.Volume
+		if unused, err := j.grow(ctx, size); err != nil || !unused {
+			return err
+		}
+		return j.growUnused(ctx, secrets)
+	})
+	return v, err
+}
+
+// grow goes as far as it can without a new mount, and says whether it needs one.
+func (j *job) grow(ctx context.Context, size int64) (unused bool, err error) {
+	if err := j.growDevice(ctx, size); err != nil || j.Growth == nil {
+		return false, err
+	}
+	if i := slices.IndexFunc(j.Uses, func(u *store.Use) bool { return u.Writable() && j.m.Live(u) }); i >= 0 {
+		_ = j.growFilesystem(ctx, j.Uses[i]) // the record has the reason
+		return false, nil
+	}
+	if j.anyLive() {
+		j.Growth.Waiting = "it is mounted read-only; it grows at its next writable mount"
+	}
+	return !j.anyLive(), nil
+}
+
+func (j *job) growDevice(ctx context.Context, size int64) error {
+	before := j.Growth
+	switch {
+	case !j.Plan.Grow || j.Spec.ReadOnly:
+		return volume.Errorf(volume.ErrInvalid, "this kind of volume cannot grow")
+	case before != nil && before.DeviceDone && j.Plan.Provision && size < before.Size:
+		return volume.Errorf(volume.ErrInvalid, "its device has grown to %s already, and cannot shrink", volume.FormatSize(before.Size))
+	}
+	if err := j.provision(ctx); err != nil {
+		return err
+	}
+	if size <= j.Facts.Capacity {
+		j.Growth = nil
+		return nil
+	}
+	if before != nil && before.DeviceDone && size == before.Size {
+		return nil
+	}
+	j.Growth = &store.Growth{Size: size}
+	err := do(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowDevice(ctx, v, size) })
+	if errors.Is(err, volume.ErrRefused) {
+		j.Growth, j.Problem = before, ""
+	} else if err == nil {
+		j.Growth.DeviceDone = true
+	}
+	return err
+}
+
+// growFilesystem finishes a growth through a use's mount.
+func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
+	size, target := j.Growth.Size, u.Target
+	err := do(ctx, j, stepGrow, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+		return d.GrowFilesystem(ctx, v, target, size)
+	})
+	switch {
+	case err == nil:
+		j.Facts.Capacity, j.Growth = max(size, j.Facts.Capacity), nil
+	case errors.Is(err, volume.ErrNeedsUnmount):
+		j.Growth.Waiting = err.Error() + "; it grows at its next mount, so restart its pods"
+	default:
+		j.Growth.Waiting = err.Error()
+	}
+	return err
+}
+
+// growOnMount finishes a growth before a new mount is handed out. It fails only
+// if that mount is lost: a volume that cannot grow is still of use.
+func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
+	if j.Growth == nil || !j.Growth.DeviceDone || !u.Writable() {
+		return nil
+	}
+	if err := j.growFilesystem(ctx, u); !errors.Is(err, volume.ErrNeedsUnmount) || j.anyLive() {
+		return nil
+	}
+	err := j.unpublish(ctx, u)
+	if err == nil {
+		err = j.unstage(ctx)
+	}
+	if err == nil {
+		err = do(ctx, j, stepGrowUnmounted, func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowUnmounted(ctx, v) })
+	}
+	if err := j.mount(ctx, u); err != nil {
+		return err
+	}
+	if err != nil {
+		j.Growth.Waiting = err.Error()
+		j.event(true, "GrowFailed", err.Error())
+		return nil
+	}
+	_ = j.growFilesystem(ctx, u) // this measures
+	return nil
+}
+
+func (m *Manager) growPath(id volume.ID) string { return filepath.Join(m.volumeDir(id), ".grow") }
+
+func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
+	target := j.m.growPath(j.Spec.ID)
+	u := j.Use(target)
+	if u == nil {
+		// Released from the start, so that whoever finds it after a crash undoes it.
+		u = &store.Use{Released: true}
+		j.Uses = append(j.Uses, u)
+	}
+	u.Use = volume.Use{Target: target, Owner: volume.OwnerGrow, Secrets: secrets,
+		Pod: volume.Pod{Namespace: "berth-system", Name: "grow", UID: volume.Digest(32, target), ServiceAccount: "default"}}
+	err := j.mount(ctx, u)
+	if err == nil {
+		j.Facts.Content = volume.ContentUsed
+		err = j.growOnMount(ctx, u)
+	}
+	if err != nil && j.Growth != nil {
+		j.Growth.Waiting = fmt.Sprintf("it grows at its next mount; mounting it now failed: %v", err)
+	}
+	return j.settle(ctx)
+}

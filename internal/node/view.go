@@ -1,0 +1,113 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A VolumeView is a volume as it is now.
+type VolumeView struct {
+	ID       volume.ID `json:"id"`
+	Name     string    `json:"name"`
+	Driver   string    `json:"driver"`
+	Claim    string    `json:"claim,omitempty"`
+	Pool     string    `json:"pool,omitempty"`
+	Device   string    `json:"device,omitempty"`
+	Capacity int64     `json:"capacity"`
+	Usage    *Usage    `json:"usage,omitempty"`
+	Users    []string  `json:"users"`
+	Mirror   string    `json:"mirror,omitempty"`
+	Created  time.Time `json:"created"`
+	Status   struct {
+		State   State  `json:"state"`
+		Waiting string `json:"waiting,omitempty"`
+	} `json:"status"`
+}
+
+// Volumes lists and measures all volumes.
+func (m *Manager) Volumes() ([]VolumeView, error) {
+	records, err := m.Store.Volumes()
+	views := make([]VolumeView, len(records))
+	var wg sync.WaitGroup // dead servers cost one wait in all
+	for i, v := range records {
+		view := &views[i]
+		*view = VolumeView{
+			ID: v.Spec.ID, Name: v.Spec.Name, Driver: v.Plan.Driver, Claim: v.Spec.Claim, Pool: v.Facts.Pool, Device: v.Facts.Device,
+			Capacity: v.Facts.Capacity, Users: []string{}, Mirror: v.Facts.Mirror, Created: v.Created,
+		}
+		for _, u := range v.Uses {
+			if u.Hold == "" {
+				view.Users = append(view.Users, u.Pod.String())
+			}
+		}
+		slices.Sort(view.Users)
+		view.Users = slices.Compact(view.Users)
+		view.Status.State, view.Status.Waiting = m.Status(v)
+		wg.Go(func() {
+			if usage, err := m.Usage(v); err == nil {
+				view.Usage = &usage
+			} else if !errors.Is(err, volume.ErrNotFound) && view.Status.Waiting == "" {
+				view.Status.Waiting = err.Error()
+			}
+		})
+	}
+	wg.Wait()
+	return views, err
+}
+
+// A PoolView is a pool as it is now.
+type PoolView struct {
+	Name     string `json:"name"`
+	Path     string `json:"path"`
+	KeepFree int64  `json:"keepFree"`
+	bounded.Space
+	// Given is the sum of its volumes' capacities.
+	Given   int64       `json:"given"`
+	Volumes []volume.ID `json:"volumes"`
+	Problem string      `json:"problem,omitempty"`
+}
+
+// Pools lists and measures all pools.
+func (m *Manager) Pools() ([]PoolView, error) {
+	records, err := m.Store.Volumes()
+	var views []PoolView
+	for _, pool := range bounded.Pools(m.Config) {
+		view := PoolView{Name: pool.Name, Path: pool.Path, KeepFree: int64(pool.KeepFree), Volumes: []volume.ID{}}
+		var problem error
+		if view.Space, problem = pool.Space(); problem != nil {
+			view.Problem = problem.Error()
+		}
+		for _, v := range records {
+			if v.Facts.Pool == pool.Name {
+				view.Given, view.Volumes = view.Given+v.Facts.Capacity, append(view.Volumes, v.Spec.ID)
+			}
+		}
+		views = append(views, view)
+	}
+	return views, err
+}
+
+// WatchPools calls changed when a pool's disk has been mounted or unmounted.
+func (m *Manager) WatchPools(ctx context.Context, changed func()) error {
+	present := func() (sizes []int64) {
+		for _, pool := range bounded.Pools(m.Config) {
+			space, _ := pool.Space() // a missing pool has none
+			sizes = append(sizes, space.Total)
+		}
+		return sizes
+	}
+	last := present()
+	return mount.Watch(ctx, func() {
+		if now := present(); !slices.Equal(now, last) {
+			last = now
+			changed()
+		}
+	})
+}
