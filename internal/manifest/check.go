@@ -1,0 +1,158 @@
+package manifest
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A checker validates one object and fills in its defaults. It keeps the first fault.
+type checker struct {
+	*origin
+	err   error
+	notes []string
+}
+
+func (c *checker) fail(field, format string, args ...any) {
+	c.err = cmp.Or(c.err, c.errorf(field, format, args...))
+}
+
+func (c *checker) require(field, value string) {
+	if value == "" {
+		c.fail(field, "is missing")
+	}
+}
+
+func (c *checker) name(field, name string, faults func(string) []string) {
+	if c.require(field, name); len(faults(name)) > 0 {
+		c.fail(field, "%q is not a valid name; use lower-case letters, digits and dashes, and not too many", name)
+	}
+}
+
+func oneOf[S ~string](c *checker, field string, value S, allowed ...S) {
+	if !slices.Contains(allowed, value) {
+		var names []string
+		for _, name := range allowed {
+			names = append(names, string(name))
+		}
+		c.fail(field, "%q is not supported; %s", value, volume.Suggest(string(value), names))
+	}
+}
+
+// meta keeps only what a person can say about an object, not what a server did.
+func (c *checker) meta(m *metav1.ObjectMeta, namespaced bool) {
+	if m.Name == "" && m.GenerateName != "" {
+		m.Name = m.GenerateName + strings.ToLower(rand.Text()[:6])
+	}
+	kept := metav1.ObjectMeta{Name: m.Name, Labels: m.Labels, Annotations: m.Annotations}
+	delete(kept.Annotations, corev1.LastAppliedConfigAnnotation) // it may repeat a Secret's data
+	c.name("metadata.name", m.Name, validation.IsDNS1123Subdomain)
+	if namespaced {
+		kept.Namespace = cmp.Or(m.Namespace, metav1.NamespaceDefault)
+		c.name("metadata.namespace", kept.Namespace, validation.IsDNS1123Label)
+	}
+	*m = kept
+}
+
+func (c *checker) secret(s *corev1.Secret) {
+	if s.Data == nil {
+		s.Data = map[string][]byte{}
+	}
+	for key, value := range s.StringData {
+		s.Data[key] = []byte(value)
+	}
+	s.StringData, s.Type = nil, cmp.Or(s.Type, corev1.SecretTypeOpaque)
+	for _, key := range slices.Sorted(maps.Keys(s.Data)) {
+		if len(validation.IsConfigMapKey(key)) > 0 {
+			c.fail("data", "the key %q must be letters, digits, dashes, underscores and dots", key)
+		}
+	}
+}
+
+func (c *checker) modes(field string, access []corev1.PersistentVolumeAccessMode, mode **corev1.PersistentVolumeMode) {
+	if len(access) == 0 {
+		c.fail(field+".accessModes", "is missing; most volumes want [ReadWriteOnce]")
+	}
+	for i, m := range access {
+		oneOf(c, fmt.Sprintf("%s.accessModes[%d]", field, i), m, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod)
+	}
+	if len(access) > 1 && slices.Contains(access, corev1.ReadWriteOncePod) {
+		c.fail(field+".accessModes", "ReadWriteOncePod cannot be combined with another mode")
+	}
+	*mode = cmp.Or(*mode, new(corev1.PersistentVolumeFilesystem))
+	oneOf(c, field+".volumeMode", **mode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
+}
+
+func (c *checker) size(field string, list corev1.ResourceList) {
+	if list.Storage().Sign() <= 0 {
+		c.fail(field+".storage", "must be given, and more than 0, such as 1Gi")
+	}
+}
+
+func (c *checker) claim(spec *corev1.PersistentVolumeClaimSpec, field string, annotations map[string]string) {
+	c.modes(field, spec.AccessModes, &spec.VolumeMode)
+	c.size(field+".resources.requests", spec.Resources.Requests)
+	if class, ok := annotations[corev1.BetaStorageClassAnnotation]; ok {
+		spec.StorageClassName = &class
+	}
+	if _, err := metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
+		c.fail(field+".selector", "%w", err)
+	}
+	if spec.DataSource != nil || spec.DataSourceRef != nil {
+		c.fail(field+".dataSource", "Berth cannot fill a volume from a snapshot or another claim")
+	}
+}
+
+func (c *checker) pv(pv *corev1.PersistentVolume) {
+	spec := &pv.Spec
+	c.modes("spec", spec.AccessModes, &spec.VolumeMode)
+	c.size("spec.capacity", spec.Capacity)
+	spec.StorageClassName = cmp.Or(pv.Annotations[corev1.BetaStorageClassAnnotation], spec.StorageClassName)
+	spec.PersistentVolumeReclaimPolicy = cmp.Or(spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
+	oneOf(c, "spec.persistentVolumeReclaimPolicy", spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
+	if ref := spec.ClaimRef; ref != nil {
+		c.require("spec.claimRef.name", ref.Name)
+		spec.ClaimRef = &corev1.ObjectReference{Namespace: cmp.Or(ref.Namespace, metav1.NamespaceDefault), Name: ref.Name}
+	}
+	if sources := volume.SourceNames(spec.PersistentVolumeSource); len(sources) > 1 {
+		c.fail("spec", "has more than one source: %s", strings.Join(sources, ", "))
+	} else if _, err := volume.FromPV(pv); err != nil {
+		c.fail("spec", "%w", err)
+	} else if spec.CSI != nil {
+		c.require("spec.csi.volumeHandle", spec.CSI.VolumeHandle)
+	}
+	field := "spec.nodeAffinity"
+	if text, ok := pv.Annotations[volume.AlphaAffinity]; ok && spec.NodeAffinity == nil {
+		var err error
+		field = "metadata.annotations." + volume.AlphaAffinity
+		if spec.NodeAffinity, err = volume.ParseAlphaAffinity(text); err != nil {
+			c.fail(field, "%w", err)
+		}
+	}
+	if a := spec.NodeAffinity; a != nil && (a.Required == nil || len(a.Required.NodeSelectorTerms) == 0) {
+		c.fail(field, "needs required.nodeSelectorTerms")
+	} else if a != nil {
+		if _, err := nodeaffinity.NewNodeSelector(a.Required); err != nil {
+			c.fail(field, "%w", err)
+		}
+	}
+}
+
+func (c *checker) class(class *storagev1.StorageClass) {
+	c.require("provisioner", class.Provisioner)
+	class.ReclaimPolicy = cmp.Or(class.ReclaimPolicy, new(corev1.PersistentVolumeReclaimDelete))
+	oneOf(c, "reclaimPolicy", *class.ReclaimPolicy, corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
+	class.VolumeBindingMode = cmp.Or(class.VolumeBindingMode, new(storagev1.VolumeBindingImmediate))
+	oneOf(c, "volumeBindingMode", *class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+}

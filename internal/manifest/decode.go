@@ -1,0 +1,259 @@
+package manifest
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A budget counts what has been decoded, so that aliases cannot multiply it.
+type budget struct{ values, text int }
+
+// A decoder fills an object from YAML, led by the object's types: where it
+// wants text, 4096 and True are text.
+type decoder struct {
+	*origin
+	budget *budget
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+func (d decoder) spend(n *yaml.Node, path string, depth int) error {
+	d.budget.values++
+	d.budget.text += len(n.Value)
+	switch {
+	case depth > MaxDepth:
+		return d.errorf("", "is nested more than %d deep", MaxDepth)
+	case d.budget.values > MaxValues || d.budget.text > MaxText:
+		return d.errorf(path, "the input expands to more than the limit of %d values or %d MiB", MaxValues, MaxText>>20)
+	}
+	return nil
+}
+
+func (d decoder) value(n *yaml.Node, out reflect.Value, path string, depth int) error {
+	n = resolve(n)
+	if err := d.spend(n, path, depth); err != nil || isNull(n) {
+		return err
+	}
+	if raw, ok := out.Addr().Interface().(**yaml.Node); ok {
+		*raw = n
+		return nil
+	}
+	if out.Kind() == reflect.Pointer {
+		out.Set(reflect.New(out.Type().Elem()))
+		out = out.Elem()
+	}
+	switch special := out.Addr().Interface().(type) {
+	case *resource.Quantity:
+		return d.quantity(n, special, path)
+	case *[]byte:
+		var err error
+		if *special, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), "")); err != nil || n.Kind != yaml.ScalarNode {
+			return d.errorf(path, "is not base64; plain text goes under stringData")
+		}
+		return nil
+	case json.Unmarshaler:
+		data, err := d.json(n, path, depth)
+		if err == nil && special.UnmarshalJSON(data) != nil {
+			err = d.errorf(path, "%s is not a valid %s", data, out.Type().Name())
+		}
+		return err
+	}
+	switch out.Kind() { //nolint:exhaustive // the rest are scalars
+	case reflect.Struct:
+		return d.fields(n, out, path, depth)
+	case reflect.Map:
+		return d.entries(n, out, path, depth)
+	case reflect.Slice:
+		return d.items(n, out, path, depth)
+	}
+	return d.scalar(n, out, path)
+}
+
+func (d decoder) scalar(n *yaml.Node, out reflect.Value, path string) error {
+	switch {
+	case n.Kind != yaml.ScalarNode:
+		return d.errorf(path, "must be a single value; check the indentation below it")
+	case out.Kind() == reflect.String:
+		out.SetString(n.Value)
+	case out.Kind() == reflect.Bool:
+		value, err := volume.BoolOption(map[string]string{"": n.Value}, "", false)
+		if err != nil {
+			return d.errorf(path, "%q is neither true nor false", n.Value)
+		}
+		out.SetBool(value)
+	case out.CanInt():
+		value, err := strconv.ParseInt(n.Value, 0, out.Type().Bits())
+		if err != nil {
+			return d.errorf(path, "%q is not a whole number", n.Value)
+		}
+		out.SetInt(value)
+	}
+	return nil
+}
+
+func (d decoder) quantity(n *yaml.Node, out *resource.Quantity, path string) (err error) {
+	if !strings.HasSuffix(path, ".storage") && !strings.HasSuffix(path, ".sizeLimit") {
+		// Berth has no use for the others, and huge exponents are slow to parse.
+		if len(n.Value) < 20 && !strings.ContainsAny(n.Value, "eE") {
+			*out, _ = resource.ParseQuantity(n.Value)
+		}
+		return nil
+	}
+	if *out, err = volume.ParseQuantity(n.Value); err != nil {
+		return d.errorf(path, "%w", err)
+	}
+	return nil
+}
+
+func (d decoder) items(n *yaml.Node, out reflect.Value, path string, depth int) error {
+	if n.Kind != yaml.SequenceNode {
+		return d.errorf(path, `must be a list; start each item with "- "`)
+	}
+	out.Set(reflect.MakeSlice(out.Type(), 0, 0))
+	for i, item := range n.Content {
+		at := fmt.Sprintf("%s[%d]", path, i)
+		d.lines[at] = item.Line
+		d.budget.text += int(out.Type().Elem().Size()) // an empty item is still a whole struct
+		out.Set(reflect.Append(out, reflect.Zero(out.Type().Elem())))
+		if err := d.value(item, out.Index(i), at, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d decoder) entries(n *yaml.Node, out reflect.Value, path string, depth int) error {
+	pairs, err := d.pairs(n, path, depth)
+	out.Set(reflect.MakeMap(out.Type()))
+	for _, p := range pairs {
+		value := reflect.New(out.Type().Elem()).Elem()
+		if p.key == volume.AlphaAffinity && value.Kind() == reflect.String && resolve(p.value).Kind == yaml.MappingNode {
+			var data []byte
+			data, err = d.json(p.value, p.path, depth)
+			value.SetString(string(data))
+		} else {
+			err = d.value(p.value, value, p.path, depth+1)
+		}
+		if err != nil {
+			break
+		}
+		out.SetMapIndex(reflect.ValueOf(p.key).Convert(out.Type().Key()), value)
+	}
+	return err
+}
+
+func (d decoder) fields(n *yaml.Node, out reflect.Value, path string, depth int) error {
+	pairs, err := d.pairs(n, path, depth)
+	if err != nil {
+		return err
+	}
+	known := fieldsOf(out.Type())
+	for _, p := range pairs {
+		index, ok := known[p.key]
+		switch {
+		case !ok:
+			if cause := mistake(out.Type(), p.key); cause != "" {
+				return d.errorf(p.path, "%s", cause)
+			}
+		case p.key != "status" && p.key != "managedFields": // those are a server's
+			if err := d.value(p.value, out.FieldByIndex(index), p.path, depth+1); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+type pair struct {
+	key, path string
+	value     *yaml.Node
+}
+
+// pairs lists a mapping's entries, with those that it merges in.
+func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
+	if n = resolve(n); n.Kind != yaml.MappingNode {
+		return nil, d.errorf(path, `must be "key: value" lines; check the indentation, and the space after each colon`)
+	}
+	var pairs []pair
+	var merges []*yaml.Node
+	lines := map[string]int{}
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key, value := resolve(n.Content[i]), n.Content[i+1]
+		if err := d.spend(key, path, depth); err != nil {
+			return nil, err
+		}
+		if key.ShortTag() == "!!merge" {
+			if merges = append(merges, value); resolve(value).Kind == yaml.SequenceNode {
+				merges = append(merges[:len(merges)-1], resolve(value).Content...)
+			}
+			continue
+		}
+		at := strings.TrimPrefix(path+"."+key.Value, ".")
+		d.lines[at] = key.Line
+		if first, twice := lines[key.Value]; twice {
+			return nil, d.errorf(at, "duplicate key, first given on line %d; remove one, or add the --- that separates two objects", first)
+		}
+		lines[key.Value], pairs = key.Line, append(pairs, pair{key.Value, at, value})
+	}
+	for _, merge := range merges {
+		merged, err := d.pairs(merge, path, depth+1)
+		if err != nil {
+			return nil, err
+		}
+		for _, p := range merged {
+			if line, own := lines[p.key]; own {
+				d.lines[p.path] = line
+			} else {
+				lines[p.key], pairs = p.value.Line, append(pairs, p)
+			}
+		}
+	}
+	return pairs, nil
+}
+
+// json converts a value whose type gives no lead.
+func (d decoder) json(n *yaml.Node, path string, depth int) (json.RawMessage, error) {
+	n = resolve(n)
+	err := d.spend(n, path, depth)
+	switch {
+	case err != nil:
+		return nil, err
+	case n.Kind == yaml.MappingNode:
+		pairs, err := d.pairs(n, path, depth)
+		object := map[string]json.RawMessage{}
+		for i := 0; err == nil && i < len(pairs); i++ {
+			object[pairs[i].key], err = d.json(pairs[i].value, path, depth+1)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(object)
+	case n.Kind == yaml.SequenceNode:
+		list := make([]json.RawMessage, len(n.Content))
+		for i, item := range n.Content {
+			if list[i], err = d.json(item, path+"[]", depth+1); err != nil {
+				return nil, err
+			}
+		}
+		return json.Marshal(list)
+	case n.ShortTag() == "!!int" && !strings.HasSuffix(path, "[]") && json.Valid([]byte(n.Value)):
+		return json.RawMessage(n.Value), nil // such as a port; a selector's values are text
+	}
+	return json.Marshal(n.Value)
+}

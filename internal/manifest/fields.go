@@ -1,0 +1,65 @@
+package manifest
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+var fieldCache sync.Map // reflect.Type to the result of fieldsOf
+
+// fieldsOf maps the names of a struct's fields, as manifests spell them, to their indexes.
+func fieldsOf(t reflect.Type) map[string][]int {
+	if cached, ok := fieldCache.Load(t); ok {
+		fields, _ := cached.(map[string][]int)
+		return fields
+	}
+	fields := map[string][]int{}
+	for i := range t.NumField() {
+		field := t.Field(i)
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			fields[name] = []int{i}
+		} else if field.Anonymous {
+			for name, index := range fieldsOf(field.Type) {
+				fields[name] = append([]int{i}, index...)
+			}
+		}
+	}
+	fieldCache.Store(t, fields)
+	return fields
+}
+
+// storageFields are those that Berth acts on. Passing over a misspelt or misplaced
+// one would put data in the wrong place; any other unknown field may simply be
+// from a newer Kubernetes.
+var storageFields = strings.Fields(`
+	metadata spec name namespace annotations labels containers command args securityContext
+	volumes volumeMounts volumeDevices mountPath devicePath subPath readOnly
+	fsGroup fsGroupChangePolicy runAsUser runAsGroup supplementalGroups seLinuxOptions
+	flexVolume emptyDir hostPath nfs csi local ephemeral persistentVolumeClaim volumeClaimTemplate claimName
+	driver fsType options secretRef sizeLimit medium path type server volumeHandle volumeAttributes
+	accessModes resources requests storage storageClassName volumeMode volumeName selector matchLabels matchExpressions
+	capacity claimRef nodeAffinity required nodeSelectorTerms mountOptions persistentVolumeReclaimPolicy
+	provisioner parameters reclaimPolicy allowVolumeExpansion volumeBindingMode data stringData
+	size cleanupDelay logCollectCopy thin pool share`)
+
+// mistake says what is wrong with an unknown key in a struct, or returns "" if
+// it may be a newer field.
+func mistake(t reflect.Type, key string) string {
+	if t.PkgPath() == "" {
+		return "" // a partial view of the document
+	}
+	own := slices.DeleteFunc(slices.Sorted(maps.Keys(fieldsOf(t))), func(name string) bool { return !slices.Contains(storageFields, name) })
+	if near, ok := volume.Nearest(key, own); ok {
+		return fmt.Sprintf("unknown field; did you mean %q?", near)
+	}
+	if slices.Contains(storageFields, key) && len(own) > 0 {
+		return fmt.Sprintf("this field does not belong in a %s; check its indentation", t.Name())
+	}
+	return ""
+}

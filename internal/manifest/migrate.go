@@ -1,0 +1,236 @@
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Migrate rewrites a file for Berth on today's Kubernetes: flexVolume sources
+// become CSI ones, and alpha node affinity moves to its field. All else stays as it
+// is, but for the encoding, which becomes UTF-8.
+func Migrate(name string, data []byte) (migrated []byte, warnings []string, err error) {
+	text, err := toUTF8(data)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", name, err)
+	}
+	// The parser takes these for line ends too, so its positions would mislead.
+	if at := oddBreak.FindIndex(text); at != nil {
+		return nil, nil, fmt.Errorf("%s:%d: the line ends in neither LF nor CRLF; save the file with one of those", name, 1+bytes.Count(text[:at[0]], []byte("\n")))
+	}
+	m := &migration{editor: newEditor(text), decoder: decoder{origin: &origin{file: name, object: "document", lines: map[string]int{}}, budget: &budget{}}, shared: map[*yaml.Node]string{}}
+	if err := documents(name, text, func(root *yaml.Node) error {
+		m.walk(root, 0)
+		return m.err
+	}); err != nil {
+		return nil, nil, err
+	}
+	migrated = m.result()
+	if err := documents(name, migrated, func(*yaml.Node) error { return nil }); err != nil {
+		return nil, nil, fmt.Errorf("%s cannot be rewritten as it is laid out; migrate the output of `kubectl create --dry-run=client -o yaml` instead: %w", name, err)
+	}
+	return migrated, slices.Compact(m.warnings), nil
+}
+
+var oddBreak = regexp.MustCompile(`\r[^\n]|[\x{85}\x{2028}\x{2029}]`)
+
+// MigrateFiles migrates files, the manifests in directories, and "-" for stdin, into one stream.
+func MigrateFiles(paths []string, stdin io.Reader) (stream []byte, warnings []string, err error) {
+	err = eachFile(paths, stdin, func(name string, data []byte) error {
+		text, more, err := Migrate(name, data)
+		if len(stream) > 0 {
+			stream = append(bytes.TrimSuffix(stream, []byte("\n")), "\n---\n"...)
+		}
+		stream, warnings = append(stream, text...), append(warnings, more...)
+		return err
+	})
+	return stream, warnings, err
+}
+
+type migration struct {
+	*editor
+	decoder  decoder
+	shared   map[*yaml.Node]string // the driver that was put into each map of options
+	warnings []string
+	err      error
+}
+
+func (m *migration) at(n *yaml.Node, format string, args ...any) string {
+	return fmt.Sprintf("%s:%d: ", m.decoder.file, n.Line) + fmt.Sprintf(format, args...)
+}
+
+func (m *migration) warn(n *yaml.Node, format string, args ...any) {
+	m.warnings = append(m.warnings, m.at(n, format, args...))
+}
+
+func (m *migration) fail(n *yaml.Node, format string, args ...any) {
+	m.err = cmp.Or(m.err, volume.Errorf(volume.ErrInvalid, "%s", m.at(n, format, args...)))
+}
+
+// A field is one pair of a mapping, with the mapping in which it is written.
+type field struct {
+	in, key, value *yaml.Node
+	index          int
+}
+
+func (f field) text() string {
+	if f.value == nil || isNull(f.value) {
+		return ""
+	}
+	return f.value.Value
+}
+
+// fields returns a mapping's pairs, merged ones too. Anything else has none.
+func (m *migration) fields(n *yaml.Node, depth int) map[string]field {
+	found := map[string]field{}
+	if n == nil {
+		return found
+	}
+	n = resolve(n)
+	if m.err = cmp.Or(m.err, m.decoder.spend(n, "", depth)); m.err != nil || n.Kind != yaml.MappingNode {
+		return found
+	}
+	for i := 0; i < len(n.Content); i += 2 {
+		key, value := n.Content[i], resolve(n.Content[i+1])
+		if key.ShortTag() != "!!merge" {
+			found[key.Value] = field{n, key, value, i}
+			continue
+		}
+		for _, from := range map[bool][]*yaml.Node{true: value.Content, false: {value}}[value.Kind == yaml.SequenceNode] {
+			merged := m.fields(from, depth+1)
+			maps.Copy(merged, found)
+			found = merged
+		}
+	}
+	return found
+}
+
+// walk finds PVs and pod specs by their shape, so that any kind's template counts.
+func (m *migration) walk(n *yaml.Node, depth int) {
+	if n.Kind == yaml.AliasNode || m.err != nil {
+		return // what it stands for is walked where that is written
+	}
+	f := m.fields(n, depth)
+	if kind := f["kind"].text(); (kind == "PersistentVolume" || kind == "") && f["metadata"].value != nil && f["spec"].value != nil {
+		m.pv(m.fields(f["metadata"].value, depth), m.fields(f["spec"].value, depth))
+	}
+	if volumes := f["volumes"].value; volumes != nil && volumes.Kind == yaml.SequenceNode {
+		for _, item := range volumes.Content {
+			if v := m.fields(item, depth); v["flexVolume"].value != nil {
+				m.inline(v["name"].text(), m.source(v["flexVolume"]), v["flexVolume"].key)
+			}
+		}
+	}
+	for _, child := range n.Content {
+		m.walk(child, depth+1)
+	}
+}
+
+// source rewrites a flexVolume, and returns its driver and options.
+func (m *migration) source(flex field) volume.Spec {
+	f := m.fields(flex.value, 0)
+	driver, options := f["driver"], f["options"]
+	spec := volume.Spec{Driver: driver.text(), Options: map[string]string{}}
+	if spec.Driver == "" {
+		m.fail(flex.key, "flexVolume has no driver; check the indentation")
+		return spec
+	}
+	m.replace(flex.key, "csi")
+	m.replace(driver.in.Content[driver.index+1], volume.CSIDriver)
+	if secret := f["secretRef"]; secret.key != nil {
+		m.replace(secret.key, "nodePublishSecretRef")
+	}
+	only := []byte("{" + quote(volume.ParamDriver) + ": " + quote(spec.Driver) + "}")
+	switch {
+	case options.key == nil:
+		m.insert(driver.in, driver.key, "volumeAttributes", only)
+		return spec
+	case len(options.value.Content) == 0:
+		m.overwrite(options.in.Content[options.index+1], string(only))
+	case options.value.Kind != yaml.MappingNode:
+		m.fail(options.key, "options must be a map")
+	case options.value.Anchor != "" && cmp.Or(m.shared[options.value], spec.Driver) != spec.Driver:
+		m.fail(options.key, "these options serve two drivers through an anchor; write them out for each")
+	default:
+		m.shared[options.value] = spec.Driver
+		m.insert(options.value, options.value.Content[0], volume.ParamDriver, []byte(quote(spec.Driver)))
+	}
+	m.replace(options.key, "volumeAttributes")
+	for name, option := range m.fields(options.value, 0) {
+		if spec.Options[name] = option.text(); volume.Attribute(name) != name {
+			m.replace(option.key, volume.Attribute(name))
+		}
+		// Kubernetes takes only strings, and reads words such as "yes" as something else.
+		if n := option.value; n.Kind == yaml.ScalarNode && n.Style == 0 && (n.ShortTag() != "!!str" || plainWord.MatchString(n.Value) && word(n.Value, n) != n.Value) {
+			m.overwrite(n, quote(option.text()))
+		}
+	}
+	return spec
+}
+
+func (m *migration) inline(name string, spec volume.Spec, at *yaml.Node) {
+	switch spec.Driver {
+	case volume.Bounded, volume.BoundedAlias:
+		if size, _ := volume.ParseSizeOption(spec.Options["size"]); size > int64(config.DefaultInlineSize) {
+			m.warn(at, "volume %s is larger than %s, so the operator must raise inline.maxSize", name, volume.FormatSize(int64(config.DefaultInlineSize)))
+		}
+	case volume.NFS, volume.NFSAlias:
+		m.warn(at, "volume %s: the operator must add nfs to inline.drivers", name)
+	default:
+		m.warn(at, "volume %s: the operator must add %s to inline.drivers. If that driver attaches, it is refused in a pod's own volume; use a PersistentVolume and a claim", name, spec.Driver)
+	}
+}
+
+func (m *migration) pv(metadata, spec map[string]field) {
+	if flex := spec["flexVolume"]; flex.value != nil {
+		name, f := metadata["name"].text(), m.fields(flex.value, 0)
+		if m.source(flex); m.err != nil {
+			return
+		} else if name == "" || flex.value.Anchor != "" || f["driver"].in != flex.value {
+			m.fail(flex.key, "a PersistentVolume needs a name and a flexVolume of its own, without anchors, to be given a volumeHandle")
+			return
+		}
+		m.insert(flex.value, f["driver"].key, "volumeHandle", []byte(quote(name)))
+		if secret := m.fields(f["secretRef"].value, 0); secret["name"].key != nil && secret["namespace"].key == nil {
+			namespace := cmp.Or(m.fields(spec["claimRef"].value, 0)["namespace"].text(), "default")
+			m.insert(secret["name"].in, secret["name"].key, "namespace", []byte(quote(namespace)))
+			m.warn(secret["name"].key, "PersistentVolume %s: CSI needs the Secret's namespace; check that it is %s", name, namespace)
+		}
+		m.warn(flex.key, "PersistentVolume %s: a source cannot be changed in place; if it exists, set it to Retain before you replace it", name)
+	}
+	alpha := m.fields(metadata["annotations"].value, 0)[volume.AlphaAffinity]
+	if alpha.key == nil || len(spec) == 0 {
+		return
+	}
+	text, err := json.RawMessage(alpha.value.Value), error(nil)
+	if alpha.value.Kind != yaml.ScalarNode {
+		text, err = m.decoder.json(alpha.value, "", 0)
+	}
+	affinity, unreadable := volume.ParseAlphaAffinity(string(text))
+	if err := cmp.Or(err, unreadable); err != nil {
+		m.fail(alpha.key, "annotation %s: %v", volume.AlphaAffinity, err)
+		return
+	}
+	if annotations := metadata["annotations"]; len(alpha.in.Content) > 2 {
+		m.remove(alpha.in, alpha.index)
+	} else if len(annotations.in.Content) > 2 && annotations.value.Anchor == "" {
+		m.remove(annotations.in, annotations.index)
+	} else {
+		m.overwrite(alpha.in, "{}")
+	}
+	if spec["nodeAffinity"].key == nil {
+		first := slices.MinFunc(slices.Collect(maps.Values(spec)), func(a, b field) int { return cmp.Or(b.in.Line-a.in.Line, a.index-b.index) })
+		value, _ := json.Marshal(affinity) // plain data always encodes
+		m.insert(first.in, first.key, "nodeAffinity", value)
+	}
+}

@@ -1,0 +1,156 @@
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Set is the objects of some files, checked, with their defaults filled in.
+type Set struct {
+	Pods    []*corev1.Pod
+	Secrets []*corev1.Secret
+	Claims  []*corev1.PersistentVolumeClaim
+	PVs     []*corev1.PersistentVolume
+	Classes []*storagev1.StorageClass
+	// Notes say what was skipped.
+	Notes []string
+
+	origins map[metav1.Object]*origin
+	seen    map[string]*origin
+	budget  budget
+}
+
+// NewSet returns an empty set.
+func NewSet() *Set { return &Set{origins: map[metav1.Object]*origin{}, seen: map[string]*origin{}} }
+
+// An origin is where an object was written.
+type origin struct {
+	file, object string
+	lines        map[string]int // by field; "" is the object itself
+}
+
+func (o *origin) errorf(field, format string, args ...any) error {
+	where := o.object
+	if field != "" {
+		where += ": " + field
+	}
+	if o.file == "" {
+		return volume.Errorf(volume.ErrInvalid, "%s: %w", where, fmt.Errorf(format, args...))
+	}
+	for o.lines[field] == 0 && field != "" {
+		field = field[:max(0, strings.LastIndexAny(field, ".["))]
+	}
+	return volume.Errorf(volume.ErrInvalid, "%s:%d: %s: %w", o.file, o.lines[field], where, fmt.Errorf(format, args...))
+}
+
+// Errorf returns an error about a field of one of the set's objects.
+func (s *Set) Errorf(object metav1.Object, field, format string, args ...any) error {
+	return s.origins[object].errorf(field, format, args...)
+}
+
+// Add reads one file.
+func (s *Set) Add(name string, data []byte) error {
+	return documents(name, data, func(root *yaml.Node) error { return s.document(name, root, "", 0) })
+}
+
+var kinds = []string{"Pod", "Secret", "PersistentVolumeClaim", "PersistentVolume", "StorageClass"}
+
+func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth int) error {
+	root = resolve(root)
+	o := &origin{file: file, object: "document", lines: map[string]int{"": root.Line}}
+	d := decoder{origin: o, budget: &s.budget}
+	var head struct {
+		APIVersion string `json:"apiVersion"`
+		Kind       string `json:"kind"`
+		Metadata   struct {
+			Name string `json:"name"`
+		} `json:"metadata"`
+		Items []*yaml.Node `json:"items"`
+	}
+	if err := d.value(root, reflect.ValueOf(&head).Elem(), "", depth); err != nil {
+		return err
+	}
+	kind := cmp.Or(head.Kind, kindOfList)
+	o.object = strings.TrimSuffix(fmt.Sprintf("%s %q", kind, head.Metadata.Name), ` ""`)
+	foreign := strings.Contains(head.APIVersion, "/") && !strings.HasPrefix(head.APIVersion, "storage.k8s.io/")
+	switch near, misspelt := volume.Nearest(kind, kinds); {
+	case kind == "":
+		o.object = "document"
+		return o.errorf("kind", "is missing; check the indentation, and that each object starts after a --- line")
+	case strings.HasSuffix(kind, "List") && head.Items != nil || kind == "List":
+		for _, item := range head.Items {
+			if err := s.document(file, item, strings.TrimSuffix(kind, "List"), depth+1); err != nil {
+				return err
+			}
+		}
+		return nil
+	case len(s.origins)+len(s.Notes) >= MaxObjects:
+		return o.errorf("", "one command takes at most %d objects", MaxObjects)
+	case slices.Contains(kinds, kind) && !foreign:
+		return s.object(d, root, kind)
+	case misspelt && !foreign && kind != "Node":
+		return o.errorf("kind", "unknown kind; did you mean %q?", near)
+	}
+	s.Notes = append(s.Notes, fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object))
+	return nil
+}
+
+func (s *Set) object(d decoder, root *yaml.Node, kind string) error {
+	object := map[string]metav1.Object{
+		"Pod": &corev1.Pod{}, "Secret": &corev1.Secret{}, "PersistentVolumeClaim": &corev1.PersistentVolumeClaim{},
+		"PersistentVolume": &corev1.PersistentVolume{}, "StorageClass": &storagev1.StorageClass{},
+	}[kind]
+	if err := d.value(root, reflect.ValueOf(object).Elem(), "", 0); err != nil {
+		return err
+	}
+	return s.admit(object, d.origin)
+}
+
+// Put checks and adds an object that was made in code.
+func (s *Set) Put(object metav1.Object) error {
+	return s.admit(object, &origin{object: fmt.Sprintf("%s %q", reflect.TypeOf(object).Elem().Name(), object.GetName())})
+}
+
+func (s *Set) admit(object metav1.Object, o *origin) error {
+	c := checker{origin: o}
+	kind := metav1.TypeMeta{APIVersion: "v1", Kind: reflect.TypeOf(object).Elem().Name()}
+	switch object := object.(type) {
+	case *corev1.Pod:
+		c.meta(&object.ObjectMeta, true)
+		c.pod(object)
+		object.TypeMeta, s.Pods = kind, append(s.Pods, object)
+	case *corev1.Secret:
+		c.meta(&object.ObjectMeta, true)
+		c.secret(object)
+		object.TypeMeta, s.Secrets = kind, append(s.Secrets, object)
+	case *corev1.PersistentVolumeClaim:
+		c.meta(&object.ObjectMeta, true)
+		c.claim(&object.Spec, "spec", object.Annotations)
+		object.TypeMeta, s.Claims = kind, append(s.Claims, object)
+	case *corev1.PersistentVolume:
+		c.meta(&object.ObjectMeta, false)
+		c.pv(object)
+		object.TypeMeta, s.PVs = kind, append(s.PVs, object)
+	case *storagev1.StorageClass:
+		c.meta(&object.ObjectMeta, false)
+		c.class(object)
+		kind.APIVersion = storagev1.SchemeGroupVersion.String()
+		object.TypeMeta, s.Classes = kind, append(s.Classes, object)
+	}
+	key := kind.Kind + "/" + object.GetNamespace() + "/" + object.GetName()
+	if first := s.seen[key]; first != nil {
+		c.fail("", "is given twice; the first is at %s:%d", first.file, first.lines[""])
+	}
+	s.origins[object], s.seen[key], s.Notes = o, o, append(s.Notes, c.notes...)
+	return c.err
+}
