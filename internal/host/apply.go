@@ -1,0 +1,245 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/google/uuid"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Apply stores a set's objects, all or none, and brings them about.
+func (h *Host) Apply(ctx context.Context, set *manifest.Set) error {
+	return h.apply(ctx, set, volume.OwnerApply)
+}
+
+func (h *Host) apply(ctx context.Context, set *manifest.Set, owner volume.Owner) error {
+	for _, note := range set.Notes {
+		h.to.Note(note)
+	}
+	if err := h.vet(ctx, set); err != nil {
+		return err
+	}
+	return h.change(ctx, func() error {
+		if err := h.makeWay(ctx, set); err != nil {
+			return err
+		}
+		if err := h.record(set, owner); err != nil {
+			return err
+		}
+		h.Node.Announce()
+		return h.converge(ctx, set)
+	})
+}
+
+// vet has the drivers check their options. A driver that is missing or broken
+// is no fault of the manifest's: the volume is stored, and waits for it.
+func (h *Host) vet(ctx context.Context, set *manifest.Set) error {
+	var checks []func() error
+	check := func(object metav1.Object, field, optionsField string, spec volume.Spec) {
+		checks = append(checks, func() error {
+			_, err := h.Node.Drivers.Plan(ctx, spec)
+			if option, ok := errors.AsType[volume.OptionError](err); ok && optionsField != "" {
+				field = strings.TrimPrefix(field+"."+optionsField+"."+option.Key, ".")
+			}
+			if errors.Is(err, volume.ErrInvalid) {
+				return set.Errorf(object, field, "%w", err)
+			}
+			return nil
+		})
+	}
+	optionsOf := map[string]string{"flexVolume": "flexVolume.options", "csi": "csi.volumeAttributes"}
+	for _, pod := range set.Pods {
+		for i, v := range pod.Spec.Volumes {
+			if source, inline := volume.FromPod(pod, &v); inline {
+				check(pod, fmt.Sprintf("spec.volumes[%d]", i), optionsOf[volume.SourceNames(v.VolumeSource)[0]], source.Spec)
+			}
+		}
+	}
+	for _, pv := range set.PVs {
+		source, _ := volume.FromPV(pv) // the manifest has checked that
+		check(pv, "spec", optionsOf[volume.SourceNames(pv.Spec.PersistentVolumeSource)[0]], source.Spec)
+		if err := h.cfg.CheckWipe(volume.WipeMethod(pv.Annotations[disks.Method])); err != nil {
+			return set.Errorf(pv, "metadata.annotations."+disks.Method, "%w", err)
+		}
+	}
+	for _, class := range set.Classes {
+		if class.Provisioner == volume.CSIDriver {
+			spec := volume.FromAttributes(class.Parameters)
+			spec.Dynamic, spec.MountOptions = true, volume.SplitMountOptions(class.MountOptions...)
+			check(class, "", "parameters", spec)
+		}
+		if err := h.cfg.CheckWipe(volume.WipeMethod(class.Parameters[volume.ParamWipe])); err != nil {
+			return set.Errorf(class, "parameters.wipe", "%w", err)
+		}
+	}
+	return each(checks, func(check func() error) error { return check() })
+}
+
+// makeWay finishes off what an earlier object of the same name has left.
+func (h *Host) makeWay(ctx context.Context, set *manifest.Set) error {
+	for _, pv := range set.PVs {
+		if old, err := orNil(store.PVs.Get(h.store.Tx, "", pv.Name)); err != nil {
+			return err
+		} else if source, _ := volume.FromPV(pv); old == nil && pv.Spec.CSI == nil {
+			if err := h.Node.Forget(ctx, source.ID); err != nil {
+				return about(store.PVs.Subject(pv), err)
+			}
+		}
+	}
+	return each(set.Pods, func(pod *corev1.Pod) error {
+		old, err := orNil(store.Pods.Get(h.store.Tx, pod.Namespace, pod.Name))
+		if old == nil || !h.over(old) {
+			return err
+		}
+		return h.settlePod(ctx, old)
+	})
+}
+
+// record stores the set in one transaction.
+func (h *Host) record(set *manifest.Set, owner volume.Owner) error {
+	var changes [][2]string
+	err := h.store.Update(func(tx store.Tx) error {
+		w := writer{tx, set, &changes}
+		return cmp.Or(
+			upsert(w, store.Secrets, set.Secrets, nil),
+			upsert(w, store.Classes, set.Classes, nil),
+			upsert(w, store.PVs, set.PVs, w.admitPV),
+			upsert(w, store.Claims, set.Claims, w.admitClaim),
+			upsert(w, store.Pods, set.Pods, func(pod, old *corev1.Pod) error { return w.admitPod(pod, old, owner) }),
+		)
+	})
+	if err == nil && owner == volume.OwnerApply {
+		for _, change := range changes {
+			h.to.Changed(change[0], change[1])
+		}
+	}
+	return err
+}
+
+// A writer stores one set.
+type writer struct {
+	tx      store.Tx
+	set     *manifest.Set
+	changes *[][2]string
+}
+
+// upsert stores objects of one kind. Admit sees each beside its stored self, or
+// nil, and may refuse or complete it.
+func upsert[T any, P interface {
+	*T
+	metav1.Object
+}](w writer, table store.Table[T, P], objects []*T, admit func(object, old *T) error) error {
+	for _, object := range objects {
+		now := P(object)
+		old, err := orNil(table.Get(w.tx, now.GetNamespace(), now.GetName()))
+		if err != nil {
+			return err
+		}
+		how := "created"
+		if was := P(old); old == nil {
+			stamp(now)
+		} else if was.GetDeletionTimestamp() != nil {
+			return w.set.Errorf(now, "", "it is being deleted; `berth describe` says what that waits for")
+		} else {
+			how = "configured"
+			inherit(now, was)
+		}
+		if admit != nil {
+			if err := admit(object, old); err != nil {
+				return err
+			}
+		}
+		if equality.Semantic.DeepEqual(object, old) {
+			how = "unchanged"
+		} else if err := table.Put(w.tx, now); err != nil {
+			return err
+		}
+		*w.changes = append(*w.changes, [2]string{table.Subject(now), how})
+	}
+	return nil
+}
+
+// stamp gives a new object its identity.
+func stamp(object metav1.Object) {
+	if object.GetUID() == "" {
+		object.SetUID(types.UID(uuid.NewString()))
+	}
+	object.SetCreationTimestamp(metav1.Now())
+}
+
+func inherit(object, old metav1.Object) {
+	object.SetUID(old.GetUID())
+	object.SetCreationTimestamp(old.GetCreationTimestamp())
+	object.SetOwnerReferences(old.GetOwnerReferences())
+	annotations := maps.Clone(old.GetAnnotations())
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, ownPrefix) })
+	if len(annotations) > 0 {
+		maps.Copy(annotations, object.GetAnnotations())
+		object.SetAnnotations(annotations)
+	}
+}
+
+// converge brings about a set that has been stored.
+func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
+	for _, pv := range set.PVs {
+		if source, _ := volume.FromPV(pv); pv.Spec.Local != nil {
+			// This ties the PV to its drive. One that is missing is tied at its first use.
+			_, _ = h.Node.Locate(ctx, source.Spec)
+		}
+	}
+	if len(set.Claims)+len(set.Pods) > 0 && len(h.cfg.Discovery) > 0 {
+		if err := h.discover(ctx); err != nil {
+			h.to.Note(err.Error())
+		}
+	}
+	// Growth goes first, since a volume that is not yet mounted can always grow.
+	errGrowth := each(set.Claims, func(claim *corev1.PersistentVolumeClaim) error {
+		if claim.Status.Phase != corev1.ClaimBound || !resizing(claim) {
+			return nil
+		}
+		return cmp.Or(h.noteWaiting(h.settleClaim(ctx, claim)), h.refusedElsewhere(claim))
+	})
+	var work []func() error
+	used := map[types.NamespacedName]bool{}
+	for _, pod := range set.Pods {
+		work = append(work, func() error { return h.settlePod(ctx, pod) })
+		for _, v := range pod.Spec.Volumes {
+			used[types.NamespacedName{Namespace: pod.Namespace, Name: volume.ClaimName(pod, &v)}] = true
+		}
+	}
+	for _, claim := range set.Claims {
+		if used[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] || claim.Status.Phase == corev1.ClaimBound {
+			continue // a pod binds its own claims
+		}
+		work = append(work, func() error { return h.noteWaiting(h.settleClaim(ctx, claim)) })
+	}
+	for _, pv := range set.PVs {
+		if toReclaim(pv) {
+			work = append(work, func() error { return h.reclaim(ctx, pv) })
+		}
+	}
+	return join(errGrowth, each(work, func(f func() error) error { return f() }))
+}
+
+// noteWaiting turns a wait for another object from a failure into a note.
+func (h *Host) noteWaiting(err error) error {
+	if errors.Is(err, errWaiting) {
+		h.to.Note(err.Error())
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,109 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+const (
+	builtInClassName = "berth"
+	noProvisioner    = "kubernetes.io/no-provisioner"
+	// IsDefaultKey marks the class of claims that name none.
+	IsDefaultKey = "storageclass.kubernetes.io/is-default-class"
+	// parametersKey holds, as JSON, parameters that one claim adds to its class's.
+	parametersKey = ownPrefix + "parameters"
+)
+
+func builtInClass() *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		TypeMeta:             metav1.TypeMeta{APIVersion: storagev1.SchemeGroupVersion.String(), Kind: store.Classes.Kind},
+		ObjectMeta:           metav1.ObjectMeta{Name: builtInClassName},
+		Provisioner:          volume.CSIDriver,
+		ReclaimPolicy:        new(corev1.PersistentVolumeReclaimDelete),
+		AllowVolumeExpansion: new(true),
+		VolumeBindingMode:    new(storagev1.VolumeBindingImmediate),
+	}
+}
+
+// classNamed returns a class, or nil for a name that is only a static class.
+func classNamed(tx store.Tx, name string) (*storagev1.StorageClass, error) {
+	class, err := orNil(store.Classes.Get(tx, "", name))
+	if class == nil && err == nil && name == builtInClassName {
+		class = builtInClass()
+	}
+	return class, err
+}
+
+// defaultClass names the newest class that is marked as the default, else the built-in one.
+func defaultClass(tx store.Tx) (string, error) {
+	classes, err := store.Classes.Mentioning(tx, IsDefaultKey)
+	best := builtInClass()
+	for _, class := range classes {
+		if marked, _ := volume.BoolOption(class.Annotations, IsDefaultKey, false); marked && !class.CreationTimestamp.Time.Before(best.CreationTimestamp.Time) {
+			best = class
+		}
+	}
+	return best.Name, err
+}
+
+func dynamicID(claim *corev1.PersistentVolumeClaim) volume.ID {
+	return volume.IDFor("pvc-" + string(claim.UID))
+}
+
+// provision makes a new volume for a claim, and binds the two.
+func (h *Host) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	parameters := map[string]string{}
+	maps.Copy(parameters, class.Parameters)
+	if own, ok := claim.Annotations[parametersKey]; ok {
+		if err := json.Unmarshal([]byte(own), &parameters); err != nil {
+			return fmt.Errorf("annotation %s: %w", parametersKey, err)
+		}
+	}
+	spec := volume.ForClaim(dynamicID(claim), claim, parameters, class.MountOptions)
+	if err := h.Node.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
+		return err
+	}
+	record, err := h.Node.Define(ctx, spec)
+	if errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.Undone {
+		return join(err, h.Node.Delete(ctx, spec.ID, nil))
+	} else if err != nil {
+		return err
+	}
+	pv := volume.NewPV(record.Spec, record.Facts, claim, class, volume.SecretOfClass(parameters, claim))
+	if method := parameters[volume.ParamWipe]; method != "" {
+		pv.Annotations[disks.Method] = method
+	}
+	stamp(pv)
+	return h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
+		if !same(now.Spec, claim.Spec) {
+			return errors.New("it was changed while its volume was being made; apply it again")
+		}
+		return marry(tx, now, pv)
+	})
+}
+
+// pvOf returns the PV that stands for a volume, or nil.
+func pvOf(tx store.Tx, id volume.ID) (*corev1.PersistentVolume, error) {
+	pvs, err := store.PVs.Mentioning(tx, fmt.Sprintf("%q", id))
+	if record, _ := tx.Volume(id); record != nil && len(pvs) == 0 { // its id is a digest
+		pvs, err = store.PVs.Mentioning(tx, fmt.Sprintf("%q", cmp.Or(record.Spec.Name, string(id))))
+	}
+	for _, pv := range pvs {
+		if source, _ := volume.FromPV(pv); source.ID == id {
+			return pv, nil
+		}
+	}
+	return nil, err
+}

@@ -1,0 +1,224 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// DeleteSet deletes a set's objects, users first. One that is not there is a note.
+func (h *Host) DeleteSet(ctx context.Context, set *manifest.Set) error {
+	lenient := func(err error) error {
+		if errors.Is(err, errAbsent) {
+			h.to.Note(err.Error())
+			return nil
+		}
+		return err
+	}
+	return h.change(ctx, func() error {
+		// A PV that goes with its claim is not missed.
+		pvs := slices.DeleteFunc(slices.Clone(set.PVs), func(pv *corev1.PersistentVolume) bool {
+			_, err := find(h, store.PVs, "", pv.Name)
+			return err != nil && lenient(err) == nil
+		})
+		err := join(
+			each(set.Pods, func(o *corev1.Pod) error { return lenient(h.deletePod(ctx, o.Namespace, o.Name, volume.OwnerApply)) }),
+			each(set.Claims, func(o *corev1.PersistentVolumeClaim) error { return lenient(h.deleteClaim(ctx, o.Namespace, o.Name)) }),
+			each(pvs, func(o *corev1.PersistentVolume) error {
+				err := h.deletePV(ctx, o.Name)
+				if errors.Is(err, errAbsent) {
+					h.to.Changed(store.PVs.Subject(o), "deleted")
+					return nil
+				}
+				return err
+			}),
+		)
+		if err != nil {
+			return err // what is left still needs its class and its Secrets
+		}
+		return join(
+			each(set.Classes, func(o *storagev1.StorageClass) error { return lenient(deletePlain(h, store.Classes, "", o.Name)) }),
+			each(set.Secrets, func(o *corev1.Secret) error { return lenient(deletePlain(h, store.Secrets, o.Namespace, o.Name)) }),
+		)
+	})
+}
+
+// Delete deletes things of one kind by name.
+func (h *Host) Delete(ctx context.Context, kind Kind, namespace string, names []string) error {
+	del := map[Kind]func(name string) error{
+		Pods:    func(name string) error { return h.deletePod(ctx, namespace, name, volume.OwnerApply) },
+		Claims:  func(name string) error { return h.deleteClaim(ctx, namespace, name) },
+		PVs:     func(name string) error { return h.deletePV(ctx, name) },
+		Classes: func(name string) error { return deletePlain(h, store.Classes, "", name) },
+		Secrets: func(name string) error { return deletePlain(h, store.Secrets, namespace, name) },
+		Volumes: func(name string) error { return h.deleteVolume(ctx, volume.ID(name)) },
+		Pools:   h.forgetPool,
+	}[kind]
+	if del == nil {
+		return volume.Errorf(volume.ErrInvalid, "%s cannot be deleted", kind)
+	}
+	return h.change(ctx, func() error { return each(names, del) })
+}
+
+// errAbsent is the very object that was to be deleted, not something it needs.
+var errAbsent = errors.New("absent")
+
+func find[T any, P interface {
+	*T
+	metav1.Object
+}](h *Host, table store.Table[T, P], namespace, name string) (*T, error) {
+	object, err := table.Get(h.store.Tx, namespace, name)
+	if errors.Is(err, volume.ErrNotFound) {
+		err = volume.Errorf(errAbsent, "%w", err)
+	}
+	return object, err
+}
+
+func deletePlain[T any, P interface {
+	*T
+	metav1.Object
+}](h *Host, table store.Table[T, P], namespace, name string) error {
+	object, err := find(h, table, namespace, name)
+	if err == nil {
+		err = table.Delete(h.store.Tx, object)
+	}
+	return h.deleted(store.Subject(table.Kind, namespace, name), err)
+}
+
+func (h *Host) deleted(subject string, err error) error {
+	if err == nil {
+		h.to.Changed(subject, "deleted")
+	}
+	return err
+}
+
+func (h *Host) deletePod(ctx context.Context, namespace, name string, owner volume.Owner) error {
+	pod, err := find(h, store.Pods, namespace, name)
+	if err != nil {
+		return err
+	}
+	if ownerOf(pod) != owner && !h.over(pod) {
+		return volume.Errorf(volume.ErrInUse, "%s belongs to %s, which is still running; end that instead", store.Pods.Subject(pod),
+			map[volume.Owner]string{volume.OwnerRun: "a `berth run`", volume.OwnerDocker: "a container"}[ownerOf(pod)])
+	}
+	return h.deleted(store.Pods.Subject(pod), h.endPod(ctx, pod))
+}
+
+// endPod marks a pod as deleted, and releases it.
+func (h *Host) endPod(ctx context.Context, known *corev1.Pod) error {
+	if err := h.store.Update(func(tx store.Tx) error {
+		pod, err := orNil(store.Pods.Get(tx, known.Namespace, known.Name))
+		if pod == nil || pod.UID != known.UID || pod.DeletionTimestamp != nil {
+			return err
+		}
+		pod.DeletionTimestamp = new(metav1.Now())
+		return store.Pods.Put(tx, pod)
+	}); err != nil {
+		return err
+	}
+	return h.settlePod(ctx, known)
+}
+
+func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
+	claim, err := find(h, store.Claims, namespace, name)
+	if err != nil {
+		return err
+	}
+	users, err := usersOf(h.store.Tx, claim)
+	if err := join(err, each(slices.DeleteFunc(users, func(pod *corev1.Pod) bool { return !h.over(pod) }), func(pod *corev1.Pod) error { return h.settlePod(ctx, pod) })); err != nil {
+		return err
+	}
+	if err := h.editClaim(claim, func(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
+		if users, err := usersOf(tx, claim); err != nil {
+			return err
+		} else if len(users) > 0 {
+			return volume.Errorf(volume.ErrInUse, "%s is in use by %s, and was not deleted; delete the pod first", store.Claims.Subject(claim), store.Pods.Subject(users[0]))
+		}
+		claim.DeletionTimestamp = cmp.Or(claim.DeletionTimestamp, new(metav1.Now()))
+		return nil
+	}); err != nil {
+		return err
+	}
+	h.Node.Announce()
+	return h.deleted(store.Claims.Subject(claim), h.settleClaim(ctx, claim))
+}
+
+func (h *Host) deletePV(ctx context.Context, name string) error {
+	pv, err := find(h, store.PVs, "", name)
+	if err != nil {
+		return err
+	}
+	subject := store.PVs.Subject(pv)
+	if toReclaim(pv) && pv.Status.Phase == corev1.VolumeReleased {
+		if err := h.reclaim(ctx, pv); err != nil {
+			return fmt.Errorf("%w; to forget the PV and leave its data, apply it with persistentVolumeReclaimPolicy: Retain first", err)
+		}
+		return h.deleted(subject, nil)
+	}
+	held, err := h.store.Lock(ctx, store.PVLock, string(pv.UID))
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	if err := h.store.Update(func(tx store.Tx) error {
+		pv, err := orNil(store.PVs.Get(tx, "", name))
+		if pv == nil {
+			return err
+		} else if pv.Status.Phase == corev1.VolumeBound {
+			return volume.Errorf(volume.ErrInUse, "%s is bound to the claim %s, and was not deleted; delete the claim first", subject, pv.Spec.ClaimRef.Name)
+		}
+		return store.PVs.Delete(tx, pv)
+	}); err != nil {
+		return err
+	}
+	if pv.Spec.Local != nil && pv.Annotations[disks.Discovered] == "" {
+		if err := h.disks.GiveUp(pv.Spec.Local.Path); err != nil {
+			return err
+		}
+	}
+	source, _ := volume.FromPV(pv)
+	if record, _ := h.store.Volume(source.ID); record != nil && record.Provision == store.Done {
+		h.to.Note("its data stays; `berth delete volume " + string(source.ID) + "` erases it")
+	}
+	return h.deleted(subject, about(subject, h.Node.Forget(ctx, source.ID)))
+}
+
+// deleteVolume destroys a volume that has outlived its pod or its PV.
+func (h *Host) deleteVolume(ctx context.Context, id volume.ID) error {
+	if _, err := h.store.Volume(id); err != nil {
+		return fmt.Errorf("%w; `berth get volumes` lists the ids, and `berth volume rm` deletes a named volume", err)
+	}
+	if pv, err := pvOf(h.store.Tx, id); err != nil {
+		return err
+	} else if pv != nil {
+		return volume.Errorf(volume.ErrInUse, "volume %s belongs to %s; delete its claim, or that, instead", id, store.PVs.Subject(pv))
+	}
+	return h.deleted(node.Subject(id), h.Node.Delete(ctx, id, nil))
+}
+
+func (h *Host) forgetPool(name string) error {
+	pool, err := bounded.FindPool(h.cfg, name)
+	if err != nil {
+		return err
+	}
+	if pool.Check() == nil {
+		return volume.Errorf(volume.ErrInUse, "pool %s is there and working; to stop using it, take it out of %s", name, h.cfg.FilePath())
+	}
+	if err = pool.Forget(); err == nil {
+		h.to.Changed("pool/"+name, "forgotten; what is at "+pool.Path+" becomes the pool")
+	}
+	return err
+}

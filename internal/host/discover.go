@@ -1,0 +1,175 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// survey scans the discovery directories, and returns the discovered PVs too.
+func (h *Host) survey(ctx context.Context) ([]disks.Disk, map[string]*corev1.PersistentVolume, error) {
+	list, err := store.PVs.Mentioning(h.store.Tx, disks.Discovered)
+	if err != nil {
+		return nil, nil, err
+	}
+	pvs := map[string]*corev1.PersistentVolume{}
+	for _, pv := range list {
+		if pv.Annotations[disks.Discovered] != "" {
+			pvs[pv.Name] = pv
+		}
+	}
+	found, err := h.disks.Scan(ctx, func(name string) bool { return pvs[name] != nil && pvs[name].Status.Phase != corev1.VolumeAvailable })
+	for i, d := range found {
+		if d.Unfit == "" && pvs[d.Name] == nil {
+			if err := h.guard(d.Path, d.Name); err != nil {
+				found[i].Unfit = err.Error()
+			}
+		}
+	}
+	return found, pvs, err
+}
+
+// Disks lists what the discovery directories hold.
+func (h *Host) Disks(ctx context.Context) ([]disks.Disk, error) {
+	found, _, err := h.survey(ctx)
+	return found, err
+}
+
+// discover offers new disks, withdraws free ones that have gone or are no
+// longer blank, and marks the health of those that are taken.
+func (h *Host) discover(ctx context.Context) error {
+	held, err := h.store.Lock(ctx, store.NodeLock, "discovery")
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	if h.InCluster() {
+		return nil // the disks are the cluster's
+	}
+	found, pvs, err := h.survey(ctx)
+	if err != nil {
+		return about("discovery", err)
+	}
+	var errs []error
+	for name, pv := range pvs {
+		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[disks.Discovered]}
+		if i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == name }); i >= 0 {
+			d = found[i]
+		}
+		withdrawn, err := h.review(ctx, pv, d)
+		if errs = append(errs, about(store.PVs.Subject(pv), err)); withdrawn {
+			delete(pvs, name)
+		}
+	}
+	for _, d := range found {
+		if d.Unfit == "" && pvs[d.Name] == nil {
+			errs = append(errs, about(d.Path, h.offer(ctx, d)))
+		}
+	}
+	return join(errs...)
+}
+
+func (h *Host) offer(ctx context.Context, d disks.Disk) error {
+	pv := d.PV(volume.OnlyOn(corev1.LabelHostname, h.cfg.Labels()[corev1.LabelHostname]))
+	source, _ := volume.FromPV(pv)
+	if taken, err := orNil(store.PVs.Get(h.store.Tx, "", pv.Name)); taken != nil || err != nil {
+		return err
+	}
+	if err := h.Node.Forget(ctx, source.ID); err != nil {
+		return err
+	}
+	if _, err := h.Node.Locate(ctx, source.Spec); err != nil {
+		return err
+	}
+	stamp(pv)
+	pv.Status.Phase = corev1.VolumeAvailable
+	return h.store.Update(func(tx store.Tx) error {
+		return cmp.Or(store.PVs.Put(tx, pv), tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Reason: "Discovered", Message: "found at " + d.Path}))
+	})
+}
+
+// review compares a discovered PV with its disk as it is now.
+func (h *Host) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.Disk) (withdrawn bool, err error) {
+	source, _ := volume.FromPV(pv)
+	problem := d.Unfit
+	if problem == "" && !h.store.Locked(store.VolumeLock, string(source.ID)) {
+		if _, err := h.Node.Locate(ctx, source.Spec); err != nil {
+			problem = err.Error()
+		}
+	}
+	if pv.Status.Phase != corev1.VolumeAvailable {
+		return false, h.markHealth(pv, problem)
+	}
+	if problem == "" {
+		if d.Matches(pv) {
+			return false, nil
+		}
+		problem = "its place, class or size has changed"
+	}
+	err = h.store.Update(func(tx store.Tx) error {
+		now, err := orNil(store.PVs.Get(tx, "", pv.Name))
+		if withdrawn = now != nil && now.Status.Phase == corev1.VolumeAvailable; !withdrawn {
+			return err
+		}
+		return cmp.Or(store.PVs.Delete(tx, now), tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Reason: "Withdrawn", Message: problem}))
+	})
+	if err != nil || !withdrawn {
+		return false, err
+	}
+	return true, h.Node.Forget(ctx, source.ID)
+}
+
+func (h *Host) markHealth(pv *corev1.PersistentVolume, problem string) error {
+	if pv.Annotations[disks.Unhealthy] == problem {
+		return nil
+	}
+	return h.editPV(pv, func(tx store.Tx, now *corev1.PersistentVolume) error {
+		if delete(now.Annotations, disks.Unhealthy); problem == "" {
+			return tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Reason: "Healthy", Message: "its disk is back"})
+		}
+		metav1.SetMetaDataAnnotation(&now.ObjectMeta, disks.Unhealthy, problem)
+		h.to.Note(store.PVs.Subject(pv) + " is unhealthy: " + problem)
+		return tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Warning: true, Reason: "Unhealthy", Message: problem})
+	})
+}
+
+// WipeDisk erases a discovered disk that was used and has no PV any more, so
+// that it is offered again.
+func (h *Host) WipeDisk(ctx context.Context, name string) error {
+	return h.change(ctx, func() error {
+		held, err := h.store.Lock(ctx, store.VolumeLock, name)
+		if err != nil {
+			return err
+		}
+		err = h.wipeDisk(ctx, name)
+		if held.Release(); err != nil {
+			return err
+		}
+		h.to.Changed("disk/"+name, "wiped")
+		return h.discover(ctx)
+	})
+}
+
+func (h *Host) wipeDisk(ctx context.Context, name string) error {
+	found, pvs, err := h.survey(ctx)
+	i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == name && d.Used })
+	switch {
+	case err != nil:
+		return err
+	case pvs[name] != nil, i >= 0 && h.disks.Bound(found[i].Path):
+		return volume.Errorf(volume.ErrInUse, "disk %s has a PersistentVolume; delete its claim and the PV first", name)
+	case i < 0:
+		return volume.Errorf(volume.ErrNotFound, "no disk named %s is held back because Berth has used it; see `berth get disks`", name)
+	}
+	if err := cmp.Or(h.guard(found[i].Path, name), disks.Unmounted(found[i].Path)); err != nil {
+		return err
+	}
+	return h.wiper(name, found[i].From.Wipe)(ctx, found[i].Path)
+}

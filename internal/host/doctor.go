@@ -1,0 +1,149 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/opencontainers/selinux/go-selinux"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/driver"
+	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/driver/nfs"
+	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/linux/tool"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Verdict is how one of doctor's checks came out.
+type Verdict string
+
+// The verdicts.
+const (
+	OK      Verdict = "ok"
+	Limited Verdict = "limited" // some volumes will not work
+	Broken  Verdict = "broken"  // the main job will not
+)
+
+// A Finding is the result of one check. The detail of a fault includes its fix.
+type Finding struct {
+	Check   string
+	Verdict Verdict
+	Detail  string
+}
+
+// Doctor says what this machine can and cannot do. It creates nothing.
+func Doctor(ctx context.Context, cfg *config.Config) []Finding {
+	var findings []Finding
+	add := func(check string, ifFaulty Verdict, fault error, fine string) {
+		if fault != nil {
+			findings = append(findings, Finding{check, ifFaulty, fault.Error()})
+		} else {
+			findings = append(findings, Finding{check, OK, fine})
+		}
+	}
+	if os.Geteuid() != 0 {
+		add("privileges", Broken, errors.New("berth must run as root; try `sudo berth doctor`"), "")
+		return findings
+	}
+	add("mounts", Broken, canMount(), "can mount")
+	add("loop devices", Broken, loop.Available(), "available")
+	add("/sys", Broken, loop.CanKeepAllocated(), "writable")
+	add("ext4", Broken, canMake("ext4"), "can make and mount")
+	add("xfs", Limited, canMake("xfs"), "can make and mount")
+	add("btrfs", Limited, canMake("btrfs"), "can make and mount")
+	add("online ext4 growth", Limited, canGrowExt4(), "permitted")
+	add("local drives", Limited, hasTools("blkid", "e2fsck", "resize2fs"), "can probe, check and grow")
+	add("nfs", Limited, nfs.Available(), "the kernel has a client")
+	add("selinux", OK, nil, map[bool]string{true: "on: volumes get their pods' labels", false: "off: nothing is labelled"}[selinux.GetEnabled()])
+	strays, err := checkStore(ctx, cfg)
+	if add("database", Broken, err, store.Path(cfg.Root)); strays > 0 {
+		add("volumes", Limited, fmt.Errorf("%d in the pools are not on record; `berth sync --adopt` takes them in", strays), "")
+	}
+	for _, pool := range bounded.Pools(cfg) {
+		space, err := pool.Space()
+		if err == nil && !space.Reserves {
+			add("pool "+pool.Name, Limited, fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, pool.Path), "")
+		} else {
+			add("pool "+pool.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), pool.Path))
+		}
+	}
+	for _, info := range driver.NewRegistry(cfg).List(ctx) {
+		if info.Path != "" || info.Why == "" {
+			var fault error
+			if info.Problem != "" {
+				fault = errors.New(info.Problem)
+			}
+			add("driver "+info.Name, Limited, fault, info.Why)
+		}
+	}
+	return findings
+}
+
+func explain(err error, advice string) error {
+	if err != nil {
+		return fmt.Errorf("%s (%w)", advice, err)
+	}
+	return nil
+}
+
+func canMount() error {
+	tree, err := mount.New("tmpfs", "doctor", nil)
+	if err == nil {
+		defer tree.Close()
+		err = tree.ReadOnly()
+	}
+	return explain(err, "needs Linux 5.12 or later and CAP_SYS_ADMIN; in a container, use --privileged")
+}
+
+func canMake(fsType string) error {
+	fd, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return explain(err, fmt.Sprintf("the kernel cannot mount it; run `modprobe %s`", fsType))
+	}
+	_ = unix.Close(fd)
+	return hasTools("mkfs." + fsType)
+}
+
+func hasTools(names ...string) error {
+	for _, name := range names {
+		if _, err := tool.Find(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func canGrowExt4() error {
+	var caps [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0]); err != nil {
+		return err
+	}
+	if caps[0].Effective&(1<<unix.CAP_SYS_RESOURCE) == 0 {
+		return errors.New("needs CAP_SYS_RESOURCE; without it, ext4 in use grows at its next mount, while XFS and btrfs grow at once")
+	}
+	return nil
+}
+
+// checkStore also counts the volumes in the pools that the database does not know.
+func checkStore(ctx context.Context, cfg *config.Config) (strays int, err error) {
+	if !store.Exists(cfg.Root) {
+		for _, pool := range bounded.Pools(cfg) {
+			found, _ := pool.Contents() // the pool has a check of its own
+			strays += len(found)
+		}
+		return strays, nil
+	}
+	m, err := node.Open(ctx, cfg)
+	if err != nil {
+		return 0, err
+	}
+	found, _ := m.Strays()
+	return len(found), errors.Join(m.Store.Check(), m.Close())
+}

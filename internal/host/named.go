@@ -1,0 +1,137 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// noPods stands in for the owner of a set that has nothing to own.
+const noPods volume.Owner = ""
+
+// A Named volume is a claim that was asked for without a manifest.
+type Named struct {
+	Namespace, Name string
+	Size            int64
+	Class           string // empty for the default
+	Block           bool
+	// Parameters add to those of the class.
+	Parameters map[string]string
+}
+
+func (n Named) claim() *corev1.PersistentVolumeClaim {
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: cmp.Or(n.Namespace, metav1.NamespaceDefault), Name: n.Name},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources:   corev1.VolumeResourceRequirements{Requests: storage(n.Size)},
+		},
+	}
+	if n.Class != "" {
+		claim.Spec.StorageClassName = &n.Class
+	}
+	if n.Block {
+		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	}
+	if len(n.Parameters) > 0 {
+		data, _ := json.Marshal(n.Parameters) // strings always encode
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, parametersKey, string(data))
+	}
+	return claim
+}
+
+// CreateVolume makes a named volume, or leaves nothing behind. It is content with
+// one that exists as asked for.
+func (h *Host) CreateVolume(ctx context.Context, n Named) error {
+	return h.create(ctx, n.claim(), nil)
+}
+
+// create makes a claim, and with it the PV that it names, if one is given.
+func (h *Host) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
+	set := manifest.NewSet()
+	err := set.Put(claim)
+	if pv != nil {
+		err = cmp.Or(err, set.Put(pv))
+	}
+	if err := cmp.Or(err, h.vet(ctx, set)); err != nil {
+		return err
+	}
+	subject := store.Claims.Subject(claim)
+	held, err := h.store.Lock(ctx, store.RunLock, subject) // two creations of one name go in turn
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	if old, err := orNil(store.Claims.Get(h.store.Tx, claim.Namespace, claim.Name)); err != nil {
+		return err
+	} else if old != nil && old.Status.Phase == corev1.ClaimBound && old.DeletionTimestamp == nil {
+		if requestOf(old) != requestOf(claim) || old.Annotations[parametersKey] != claim.Annotations[parametersKey] || *old.Spec.VolumeMode != *claim.Spec.VolumeMode ||
+			!same(cmp.Or(claim.Spec.StorageClassName, old.Spec.StorageClassName), old.Spec.StorageClassName) {
+			return volume.Errorf(volume.ErrConflict, "%s exists already, with the size %s or other settings; `berth volume grow` enlarges it", subject, volume.FormatSize(requestOf(old)))
+		}
+		h.to.Changed(subject, "unchanged")
+		return nil
+	}
+	return h.change(ctx, func() error {
+		if err := h.makeWay(ctx, set); err != nil {
+			return err
+		}
+		if err := h.record(set, noPods); err != nil {
+			return err
+		}
+		if len(h.cfg.Discovery) > 0 {
+			_ = h.discover(ctx) // the claim says so if it finds no disk
+		}
+		err := h.settleClaim(ctx, claim)
+		if class, _ := classNamed(h.store.Tx, *claim.Spec.StorageClassName); class != nil && *class.VolumeBindingMode != storagev1.VolumeBindingImmediate {
+			err = h.noteWaiting(err)
+		}
+		if err != nil {
+			return join(err, h.undoCreate(context.WithoutCancel(ctx), claim, pv))
+		}
+		h.to.Changed(subject, "created")
+		return nil
+	})
+}
+
+func (h *Host) undoCreate(ctx context.Context, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
+	err := h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
+		if now.Status.Phase == corev1.ClaimBound {
+			return nil
+		}
+		if now.DeletionTimestamp = new(metav1.Now()); pv != nil {
+			return store.PVs.Delete(tx, pv)
+		}
+		return nil
+	})
+	return cmp.Or(err, h.settleClaim(ctx, claim))
+}
+
+// GrowVolume raises a claim's request.
+func (h *Host) GrowVolume(ctx context.Context, namespace, name string, size int64) error {
+	claim, err := store.Claims.Get(h.store.Tx, namespace, name)
+	if err != nil {
+		return err
+	}
+	claim.Spec.Resources.Requests = storage(size)
+	set := manifest.NewSet()
+	if err := set.Put(claim); err != nil {
+		return err
+	}
+	if err := h.apply(ctx, set, noPods); err != nil {
+		return err
+	}
+	if claim, err = store.Claims.Get(h.store.Tx, namespace, name); err == nil {
+		h.to.Changed(store.Claims.Subject(claim), fmt.Sprintf("has %s", claim.Status.Capacity.Storage()))
+	}
+	return err
+}

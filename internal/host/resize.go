@@ -1,0 +1,85 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// resize grows a bound claim's volume to its request. The PV and the claim show
+// the new size only once it has been measured.
+func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	want := requestOf(claim)
+	if !resizing(claim) {
+		return nil
+	}
+	pv, err := store.PVs.Get(h.store.Tx, "", claim.Spec.VolumeName)
+	if err != nil {
+		return err
+	}
+	source, err := volume.FromPV(pv)
+	if err != nil {
+		return err
+	}
+	source.Size = claim.Status.Capacity.Storage().Value()   // the PV's may have been raised by hand
+	secrets, _ := h.secrets(source.Secret, claim.Namespace) // without them it grows at its next mount
+	record, err := h.Node.Define(ctx, source.Spec)
+	if err == nil {
+		record, err = h.Node.Grow(ctx, source.ID, want, secrets)
+	}
+	switch {
+	case errors.Is(err, volume.ErrRefused):
+		refusal := fmt.Errorf("cannot grow to %s, and nothing was changed: %w", volume.FormatSize(want), err)
+		return join(refusal, h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
+			if requestOf(now) == want {
+				now.Spec.Resources.Requests = now.Status.AllocatedResources
+			}
+			return tx.AddEvent(store.Event{Subject: store.Claims.Subject(now), Warning: true, Reason: "VolumeResizeFailed", Message: refusal.Error()})
+		}))
+	case err != nil:
+		return join(err, h.setCondition(claim, corev1.PersistentVolumeClaimResizing, err))
+	case record.Growth != nil:
+		pending := waitingf("%s: %s", corev1.PersistentVolumeClaimFileSystemResizePending, record.Growth.Waiting)
+		return cmp.Or(h.allocate(claim, want), h.setCondition(claim, corev1.PersistentVolumeClaimFileSystemResizePending, errors.New(record.Growth.Waiting)), pending)
+	}
+	return h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
+		pv, err := store.PVs.Get(tx, "", now.Spec.VolumeName)
+		if err != nil {
+			return err
+		}
+		size := max(record.Facts.Capacity, now.Status.Capacity.Storage().Value())
+		pv.Spec.Capacity = storage(max(size, pv.Spec.Capacity.Storage().Value()))
+		now.Status.Capacity, now.Status.AllocatedResources, now.Status.Conditions = storage(size), storage(want), nil
+		return cmp.Or(store.PVs.Put(tx, pv), tx.AddEvent(store.Event{Subject: store.Claims.Subject(now), Reason: "Resized", Message: "its size is " + volume.FormatSize(size)}))
+	})
+}
+
+// refusedElsewhere fails if another process got to a growth first, and had to refuse it.
+func (h *Host) refusedElsewhere(asked *corev1.PersistentVolumeClaim) error {
+	now, err := orNil(store.Claims.Get(h.store.Tx, asked.Namespace, asked.Name))
+	if now != nil && requestOf(now) < requestOf(asked) {
+		return fmt.Errorf("%s did not grow; `berth describe pvc %s` says why", store.Claims.Subject(now), now.Name)
+	}
+	return err
+}
+
+func resizing(claim *corev1.PersistentVolumeClaim) bool {
+	return requestOf(claim) > claim.Status.Capacity.Storage().Value() || len(claim.Status.Conditions) > 0
+}
+
+// allocate records the request that a later refusal falls back to.
+func (h *Host) allocate(claim *corev1.PersistentVolumeClaim, size int64) error {
+	if claim.Status.AllocatedResources.Storage().Value() == size {
+		return nil
+	}
+	return h.editClaim(claim, func(_ store.Tx, now *corev1.PersistentVolumeClaim) error {
+		now.Status.AllocatedResources = storage(size)
+		return nil
+	})
+}

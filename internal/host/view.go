@@ -1,0 +1,210 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Kind is a sort of thing that can be listed.
+type Kind string
+
+// The kinds.
+const (
+	Pods    Kind = "pods"
+	Claims  Kind = "persistentvolumeclaims"
+	PVs     Kind = "persistentvolumes"
+	Classes Kind = "storageclasses"
+	Secrets Kind = "secrets"
+	Volumes Kind = "volumes"
+	Pools   Kind = "pools"
+	Disks   Kind = "disks"
+	Drivers Kind = "drivers"
+	Events  Kind = "events"
+)
+
+// A PodView is a pod, with its status as the kernel has it now.
+type PodView struct {
+	*corev1.Pod
+	Owner   volume.Owner `json:"-"`
+	Volumes []PodVolume  `json:"-"`
+}
+
+// A PodVolume is one of a pod's volumes.
+type PodVolume struct {
+	Name    string
+	ID      volume.ID // empty until it is on record
+	Path    string    // empty unless it is mounted
+	Waiting string
+}
+
+// Pods lists all pods.
+func (h *Host) Pods() ([]PodView, error) {
+	pods, err := store.Pods.List(h.store.Tx)
+	views := make([]PodView, len(pods))
+	for i := 0; err == nil && i < len(pods); i++ {
+		views[i], err = h.viewPod(pods[i])
+	}
+	return views, err
+}
+
+func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
+	view := PodView{Pod: pod, Owner: ownerOf(pod)}
+	records, err := h.store.VolumesOfPod(string(pod.UID))
+	uses := usesOf(pod, records)
+	var waits []string
+	for _, v := range wanted(pod) {
+		pv, u := PodVolume{Name: v.Name}, uses[v.Name]
+		if i := slices.IndexFunc(records, func(r *store.Volume) bool { return slices.Contains(r.Uses, u) }); i >= 0 {
+			pv.ID = records[i].Spec.ID
+			_, pv.Waiting = h.Node.Status(records[i])
+		}
+		if h.Node.Live(u) {
+			pv.Path = u.Target
+		} else {
+			waits = append(waits, fmt.Sprintf("volume %q: %s", v.Name, cmp.Or(pv.Waiting, "it is not mounted yet; `berth sync` mounts it")))
+		}
+		view.Volumes = append(view.Volumes, pv)
+	}
+	status, ready := &pod.Status, corev1.ConditionFalse
+	if status.Phase = corev1.PodPending; status.Message == "" || h.store.Locked(store.PodLock, string(pod.UID)) {
+		status.Message = strings.Join(waits, "\n")
+	}
+	switch {
+	case pod.DeletionTimestamp != nil:
+		status.Reason, status.Message = "Terminating", cmp.Or(status.Message, "its volumes are not released yet; `berth sync` releases them")
+	case h.over(pod):
+		status.Phase, status.Reason, status.Message = corev1.PodFailed, "OwnerGone", fmt.Sprintf("the %s that it belonged to has ended; `berth sync` releases its volumes", view.Owner)
+	case len(waits) == 0:
+		*status, ready = corev1.PodStatus{Phase: corev1.PodRunning}, corev1.ConditionTrue
+	}
+	status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: ready}}
+	return view, err
+}
+
+// Path returns where one of a pod's volumes is mounted.
+func (h *Host) Path(namespace, podName, name string) (string, error) {
+	pod, err := store.Pods.Get(h.store.Tx, namespace, podName)
+	if err != nil {
+		return "", err
+	}
+	view, err := h.viewPod(pod)
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, v := range view.Volumes {
+		if names = append(names, v.Name); v.Name == name && v.Path != "" {
+			return v.Path, nil
+		} else if v.Name == name {
+			return "", fmt.Errorf("%s: volume %q is not mounted: %s", store.Pods.Subject(pod), name, cmp.Or(v.Waiting, pod.Status.Message))
+		}
+	}
+	return "", fmt.Errorf("%s has no volume %q; %s", store.Pods.Subject(pod), name, volume.Suggest(name, names))
+}
+
+// A ClaimView is a claim, with its users and what it waits for.
+type ClaimView struct {
+	*corev1.PersistentVolumeClaim
+	ID      volume.ID `json:"-"`
+	Users   []string  `json:"-"`
+	Waiting string    `json:"-"`
+}
+
+// Claims lists all claims.
+func (h *Host) Claims() ([]ClaimView, error) {
+	claims, errClaims := store.Claims.List(h.store.Tx)
+	pods, errPods := store.Pods.List(h.store.Tx)
+	users := map[string][]string{}
+	for _, pod := range pods {
+		for _, v := range pod.Spec.Volumes {
+			key := pod.Namespace + "/" + volume.ClaimName(pod, &v)
+			users[key] = slices.Compact(append(users[key], pod.Name))
+		}
+	}
+	views := make([]ClaimView, len(claims))
+	for i, claim := range claims {
+		view := ClaimView{PersistentVolumeClaim: claim, ID: dynamicID(claim), Users: users[claim.Namespace+"/"+claim.Name]}
+		if claim.Status.Phase == corev1.ClaimBound {
+			if pv, _ := store.PVs.Get(h.store.Tx, "", claim.Spec.VolumeName); pv != nil {
+				source, _ := volume.FromPV(pv)
+				view.ID, view.Waiting = source.ID, pv.Annotations[disks.Unhealthy]
+			}
+		}
+		switch {
+		case claim.DeletionTimestamp != nil:
+			view.Waiting = "it is being deleted; `berth sync` finishes that, or says why not"
+		case len(claim.Status.Conditions) > 0:
+			view.Waiting = claim.Status.Conditions[0].Message
+		case resizing(claim):
+			view.Waiting = "its volume is being made or grown; if no berth process is at work, run `berth sync`"
+		}
+		views[i] = view
+	}
+	return views, cmp.Or(errClaims, errPods)
+}
+
+// A PVView is a PersistentVolume, with what it waits for.
+type PVView struct {
+	*corev1.PersistentVolume
+	Source  volume.Spec `json:"-"`
+	Waiting string      `json:"-"`
+}
+
+// PVs lists all PersistentVolumes.
+func (h *Host) PVs() ([]PVView, error) {
+	pvs, err := store.PVs.List(h.store.Tx)
+	views := make([]PVView, len(pvs))
+	for i, pv := range pvs {
+		source, _ := volume.FromPV(pv)
+		views[i] = PVView{pv, source.Spec, h.pvWaitsFor(pv, source.Spec)}
+	}
+	return views, err
+}
+
+func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string {
+	mismatch := volume.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels())
+	switch {
+	case toReclaim(pv) && h.store.Locked(store.PVLock, string(pv.UID)):
+		if record, _ := h.store.Volume(spec.ID); record != nil && pv.Spec.Local != nil {
+			if wipe := h.disks.Progress(disks.Whereabouts(pv.Spec.Local.Path, record.Facts.DriveID)); wipe != nil && wipe.Total > 0 {
+				return fmt.Sprintf("its wipe (%s) is %d%% done", wipe.Wiping, wipe.Wiped/(wipe.Total/100+1))
+			}
+		}
+		return "it is being wiped or deleted"
+	case toReclaim(pv):
+		return cmp.Or(pv.Status.Message, "it is to be wiped or deleted; `berth sync` does that")
+	case pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed:
+		return "it keeps the data of its last claim; to give that to a new claim, delete the PV and apply it again"
+	case mismatch != nil:
+		return mismatch.Error()
+	}
+	return pv.Annotations[disks.Unhealthy]
+}
+
+// Classes lists all classes, with the default one marked.
+func (h *Host) Classes() ([]*storagev1.StorageClass, error) {
+	classes, errList := store.Classes.List(h.store.Tx)
+	if !slices.ContainsFunc(classes, func(c *storagev1.StorageClass) bool { return c.Name == builtInClassName }) {
+		classes = slices.Insert(classes, 0, builtInClass())
+	}
+	name, err := defaultClass(h.store.Tx)
+	for _, class := range classes {
+		if delete(class.Annotations, IsDefaultKey); class.Name == name {
+			metav1.SetMetaDataAnnotation(&class.ObjectMeta, IsDefaultKey, "true")
+		}
+	}
+	return classes, cmp.Or(errList, err)
+}
+
+// Secrets lists all Secrets.
+func (h *Host) Secrets() ([]*corev1.Secret, error) { return store.Secrets.List(h.store.Tx) }
