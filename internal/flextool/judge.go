@@ -1,0 +1,72 @@
+package flextool
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth-storage/berth/internal/driver/flex"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+const leftToCaller = "left to the caller"
+
+func (c *checker) add(check string, verdict Verdict, detail string) {
+	// One habit, such as logging to stdout, is reported once.
+	if verdict != Tolerated || !slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Detail == detail }) {
+		c.findings = append(c.findings, Finding{check, verdict, detail})
+	}
+}
+
+// judge reports a step and the calls that it made, and returns whether it worked.
+func (c *checker) judge(check string, err error, detail string) bool {
+	calls := c.calls
+	c.calls = nil
+	if err != nil {
+		c.add(check, Fault, err.Error())
+		return false
+	}
+	var outcomes []string
+	for _, r := range calls {
+		if fix := stockWouldFail(r); fix != "" && (check != "init" || r.Verb() == "init") { // later ones are Berth's probes
+			c.add(r.Verb(), Tolerated, fix)
+		}
+		outcomes = append(outcomes, r.Verb()+": "+map[bool]string{true: leftToCaller, false: string(r.Status)}[r.Skipped()])
+	}
+	c.add(check, OK, cmp.Or(detail, strings.Join(outcomes, ", "), leftToCaller))
+	return true
+}
+
+// stockWouldFail says why a kubelet would fail a call that Berth got past, and the fix.
+func stockWouldFail(r flex.Result) string {
+	switch {
+	case r.Status == flex.UnknownVerb || r.Status == flex.NoReply:
+		return `a stock kubelet fails on output without a reply; print {"status":"Not supported"} for a verb that you do not handle, and {"status":"Success"} for init`
+	case r.Status != flex.Success && r.Status != flex.NotSupported:
+		return fmt.Sprintf("%v; a stock kubelet would stop here, so succeed, or answer Not supported", r.Err())
+	case !r.Clean:
+		return "a stock kubelet merges stdout and stderr and wants one JSON value, with unquoted booleans; send all other output to a file"
+	case r.Reply.Status != string(r.Status):
+		return fmt.Sprintf("a stock kubelet takes the status %q for a failure; spell it %q", r.Reply.Status, r.Status)
+	case r.Status == flex.Success && r.Code != 0:
+		return fmt.Sprintf("a stock kubelet takes exit status %d for a failure; exit 0", r.Code)
+	}
+	return ""
+}
+
+// Save implements volume.Journal. A trial keeps nothing.
+func (*checker) Save(volume.Facts) error { return nil }
+
+// Called implements volume.Journal. The checker observes calls in more detail.
+func (*checker) Called(volume.Call) {}
+
+// Note implements volume.Journal.
+func (c *checker) Note(reason, message string) {
+	switch reason {
+	case flex.ReasonStillMounted:
+		c.add("unmount", Fault, "it said Success and left the mount, which a stock kubelet never gets past; unmount before replying")
+	case flex.ReasonUnmountFailed:
+		c.add("unmount", Tolerated, message)
+	}
+}
