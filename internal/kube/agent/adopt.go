@@ -1,0 +1,61 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	helpers "k8s.io/component-helpers/storage/volume"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// open opens the manager, with a new database if the old one is damaged: nobody
+// could run a repair in a pod that does not start.
+func open(ctx context.Context, cfg *config.Config) (*node.Manager, error) {
+	m, err := node.Open(ctx, cfg)
+	if err == nil {
+		if err = m.Store.Check(); err == nil {
+			return m, nil
+		}
+		_ = m.Close()
+	}
+	if !errors.Is(err, store.ErrDamaged) {
+		return nil, err
+	}
+	kept, failure := store.SetAside(ctx, cfg.Root)
+	if failure != nil {
+		return nil, failure
+	}
+	slog.Error("rebuilding the database from the pools", "cause", err, "old", kept)
+	if m, err = node.Open(ctx, cfg); err == nil {
+		if _, err := m.Adopt(ctx); err != nil {
+			slog.Error("some volumes were not adopted", "error", err)
+		}
+	}
+	return m, err
+}
+
+// Adopt returns, as YAML, a retained PV for each persistent volume in the node's
+// pools, reserved for its claim's name. An agent may not create PVs itself.
+func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
+	records, err := m.Adopt(ctx)
+	reserved := map[string]bool{}
+	for _, v := range records {
+		pv, _ := volume.Adopted(v.Spec, node.Promised(v))
+		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
+		pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = m.Config.NodeName, volume.CSIDriver
+		if reserved[v.Spec.Claim] { // an older volume of a name that was used again
+			pv.Spec.ClaimRef.UID = "unknown"
+		}
+		reserved[v.Spec.Claim] = true
+		text, _ := yaml.Marshal(pv) // plain data always encodes
+		manifests = append(append(manifests, "---\n"...), text...)
+	}
+	return manifests, err
+}

@@ -1,0 +1,198 @@
+// Package agent is Berth on one node of a cluster. It serves kubelet over CSI, and
+// carries out the node's assignments. It watches nothing else, so its load does
+// not grow with the cluster.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/kube/csi"
+	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/work"
+	"github.com/berth-storage/berth/internal/linux/hostns"
+	"github.com/berth-storage/berth/internal/linux/lock"
+	"github.com/berth-storage/berth/internal/metrics"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Options are the settings of `berth node`.
+type Options struct {
+	// Standalone serves CSI alone, with no API server and no kubelet.
+	Standalone bool
+	Endpoint   string // by default below KubeletDir
+	KubeletDir string
+	Kubeconfig string
+	// EnterHost runs drivers and wipes in the namespaces of process 1.
+	EnterHost      bool
+	MetricsAddress string
+	Version        string
+}
+
+type agent struct {
+	m      *node.Manager
+	disks  disks.Keeper
+	onHost func(func() error) error
+
+	client      *api.Client
+	events      record.EventRecorder
+	assignments *mirror.Map[api.Assignment]
+	tasks       work.Queue[string]
+	reporting   sync.Mutex // held while the list of bound disks is acted on
+
+	mu      sync.Mutex
+	changed chan struct{}                    // closed at the next change of an assignment
+	notes   map[volume.ID][]store.Event      // for those whose task is running
+	stops   map[types.UID]context.CancelFunc // of the tasks that are running
+}
+
+// Run runs the agent until the context ends. Volumes stay as they are.
+func Run(ctx context.Context, cfg *config.Config, opts Options) error {
+	socket, err := csi.SocketPath(cmp.Or(opts.Endpoint, filepath.Join(opts.KubeletDir, "plugins", volume.CSIDriver, "csi.sock")))
+	if err != nil {
+		return err
+	}
+	m, err := open(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	only, err := lock.Try(m.Store.LockPath(store.NodeLock, store.AgentName))
+	if errors.Is(err, lock.ErrHeld) {
+		return fmt.Errorf("another `berth node` is running on %s", cfg.Root)
+	} else if err != nil {
+		return err
+	}
+	defer only.Release()
+
+	a := &agent{
+		m: m, disks: disks.Keeper{Config: cfg, Store: m.Store}, onHost: func(f func() error) error { return f() },
+		changed: make(chan struct{}), notes: map[volume.ID][]store.Event{}, stops: map[types.UID]context.CancelFunc{},
+	}
+	m.Notify = a.notify
+	if opts.EnterHost {
+		a.onHost = hostns.Do
+		if m.Drivers.Flex.Launch, err = hostns.Launcher(); err != nil {
+			return err
+		}
+	}
+	var registered atomic.Bool
+	if opts.MetricsAddress != "" {
+		if err := metrics.Serve(ctx, opts.MetricsAddress, metrics.ForNode(m), func() bool { return opts.Standalone || registered.Load() }); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	server := &csi.Server{Manager: m, Version: opts.Version}
+	if !opts.Standalone {
+		if err := a.join(ctx, opts.Kubeconfig); err != nil {
+			return err
+		}
+		server.Cluster = a
+	}
+	if err := a.keepUp(ctx); err != nil {
+		return err
+	}
+	stop, err := server.Serve(ctx, socket)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if !opts.Standalone {
+		unregister, err := csi.Register(ctx, opts.KubeletDir, socket, func(err error) {
+			// Kubelet tries again by itself.
+			if registered.Store(err == nil); err != nil {
+				slog.Error("not registered", "error", err)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		defer unregister()
+	}
+	slog.Info("ready", "node", cfg.NodeName, "socket", socket)
+	<-ctx.Done()
+	return nil
+}
+
+// join starts the work on assignments. It does not wait for the API server, so
+// that a node that boots without one still mounts what is stored on it.
+func (a *agent) join(ctx context.Context, kubeconfig string) (err error) {
+	if a.client, err = api.Connect(kubeconfig, ""); err != nil {
+		return fmt.Errorf("%w (or use --standalone)", err)
+	}
+	a.events, a.tasks = a.client.Recorder(ctx, "berth-node", a.m.Config.NodeName), work.New[string]()
+	source := mirror.Watch[*api.Assignment](a.client.Assignments, "spec.node="+a.m.Config.NodeName)
+	a.assignments = mirror.Pick(source, mirror.Whole, nil)
+	a.assignments.OnChange(func(old, now *api.Assignment) {
+		if now != nil && (old == nil || old.UID != now.UID || old.Generation != now.Generation) {
+			a.tasks.Forget(now.Name)
+			if a.tasks.Add(now.Name); now.Spec.Task == api.Revoke {
+				go a.halt(now.Spec.Volume.ID) // its task may be stuck on the lost disk
+			}
+		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if now == nil && a.stops[old.UID] != nil {
+			a.stops[old.UID]() // as for a wipe that has been taken back
+		}
+		close(a.changed)
+		a.changed = make(chan struct{})
+	})
+	source.Start(ctx)
+	go a.tasks.Run(ctx, "assignment", a.carryOut)
+	return a.watchNode(ctx)
+}
+
+// notify passes on what a driver has to say: to a running task's answer, and to
+// the pods that have the volume.
+func (a *agent) notify(v *store.Volume, e store.Event) {
+	slog.Info(e.Message, "volume", v.Spec.ID, "reason", e.Reason)
+	a.mu.Lock()
+	if notes, running := a.notes[v.Spec.ID]; running {
+		a.notes[v.Spec.ID] = append(notes, e)
+	}
+	a.mu.Unlock()
+	for _, u := range v.Uses {
+		if a.events != nil && u.Pod.Namespace != "" && u.Owner == volume.OwnerCSI {
+			a.events.Event(api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID), map[bool]string{true: corev1.EventTypeWarning, false: corev1.EventTypeNormal}[e.Warning],
+				e.Reason, "volume "+v.Spec.Name+": "+e.Message)
+		}
+	}
+}
+
+// TrustsRoot implements csi.Cluster. When in doubt, ownership is checked throughout.
+func (a *agent) TrustsRoot(ctx context.Context, p volume.Pod) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	pod, _ := api.Fetch(ctx, a.client.Core.Pods(p.Namespace), p.Name)
+	return pod != nil && volume.UseFor(pod).TrustRoot
+}
+
+// Changed implements csi.Cluster. A mount may have finished a growth, and an
+// unmount may let a deletion go on.
+func (a *agent) Changed(id volume.ID) {
+	for _, task := range []api.Task{api.Grow, api.Delete} {
+		if name := api.Name(task, id, a.m.Config.NodeName); a.assignments.Get(name) != nil {
+			a.tasks.Add(name)
+		}
+	}
+}

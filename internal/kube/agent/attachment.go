@@ -1,0 +1,209 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// verifyEvery is how often the driver is asked whether an attachment stands.
+const verifyEvery = time.Minute
+
+// attachment takes the step that an attachment's record asks for. The caller has
+// the lock that Use and Leave take too. The controller decides on retries.
+func (a *agent) attachment(ctx context.Context, job *api.Assignment) error {
+	v := job.Spec.Volume
+	if job.Spec.Task == api.Attach {
+		a.tasks.AddAfter(job.Name, verifyEvery)
+	}
+	var settled bool
+	job, err := a.edit(ctx, job, func(now *api.Assignment) error {
+		outcome := now.Outcome()
+		if settled = outcome == api.Done || outcome == api.Failed && now.Spec.Task != api.Revoke && now.Spec.Task != api.Disown; !settled {
+			now.Status.ObservedGeneration, now.Status.Result = now.Generation, api.Working
+			now.Status.InUse = now.Status.InUse || now.Spec.Task == api.Attach
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	} else if settled {
+		return a.review(ctx, job)
+	}
+	var device string
+	var failure error
+	switch job.Spec.Task { //nolint:exhaustive // Withdraw needs only the answer
+	case api.Attach:
+		content := v.Content
+		if job.Status.Used {
+			content = volume.ContentUsed
+		}
+		if device, failure = a.m.Attach(ctx, v.Spec, content); failure == nil && v.GrowTo > 0 {
+			failure = a.m.DeviceGrown(ctx, v.ID, v.GrowTo)
+		}
+	case api.Detach:
+		failure = cmp.Or(a.m.ReleaseStale(ctx, v.ID, volume.OwnerCSI), a.m.Detach(ctx, v.Spec))
+	case api.Revoke:
+		failure = a.m.Abandon(ctx, v.ID)
+	case api.Disown:
+		failure = a.m.Disown(ctx, v.ID)
+	}
+	err = a.answer(ctx, job, failure, func(s *api.Status) { s.Device, s.InUse = device, a.mounted(v.ID) })
+	if task := job.Spec.Task; task == api.Revoke || task == api.Disown {
+		return cmp.Or(err, failure)
+	}
+	return err
+}
+
+// review compares a settled record with the kernel and the driver. A reboot, for
+// one, ends a use without a word.
+func (a *agent) review(ctx context.Context, job *api.Assignment) error {
+	id := job.Spec.Volume.ID
+	if job.Spec.Task == api.Attach && job.Outcome() == api.Done {
+		if attached, err := a.m.Attached(ctx, id); err != nil {
+			slog.Warn("cannot verify an attachment", "volume", id, "error", err)
+		} else if !attached {
+			return a.answer(ctx, job, errors.New("the driver says that it is no longer attached"), func(s *api.Status) { s.InUse = a.mounted(id) })
+		}
+	}
+	return a.endUse(ctx, job)
+}
+
+// mounted is whether the volume is in use here. When in doubt, it is.
+func (a *agent) mounted(id volume.ID) bool {
+	record, err := a.m.Store.Volume(id)
+	if err != nil {
+		return !errors.Is(err, volume.ErrNotFound)
+	}
+	return a.m.Store.Locked(store.VolumeLock, string(id)) || a.m.Mounted(record)
+}
+
+// endUse clears "in use" if that is no longer true, and else looks again later.
+func (a *agent) endUse(ctx context.Context, job *api.Assignment) error {
+	if !job.Status.InUse {
+		return nil
+	}
+	if a.mounted(job.Spec.Volume.ID) {
+		a.tasks.AddAfter(job.Name, verifyEvery)
+		return nil
+	}
+	_, err := a.edit(ctx, job, func(now *api.Assignment) error {
+		now.Status.InUse = false
+		return nil
+	})
+	if err != nil {
+		a.tasks.AddRateLimited(job.Name)
+	}
+	return err
+}
+
+func (a *agent) halt(id volume.ID) {
+	if err := a.m.Halt(id); err != nil {
+		slog.Error("cannot halt a volume that was taken from this node", "volume", id, "error", err)
+	}
+}
+
+func (a *agent) recordOf(id volume.ID) string { return api.Name(api.Attach, id, a.m.Config.NodeName) }
+
+func usable(job *api.Assignment) bool {
+	return job != nil && job.Spec.Task == api.Attach && job.Outcome() == api.Done
+}
+
+// Await implements csi.Cluster. It takes nearly all of kubelet's deadline, since
+// an early error would only drive up kubelet's backoff.
+func (a *agent) Await(ctx context.Context, id volume.ID) error {
+	for {
+		a.mu.Lock()
+		changed := a.changed
+		a.mu.Unlock()
+		job := a.assignments.Get(a.recordOf(id))
+		if usable(job) {
+			return nil
+		}
+		select {
+		case <-changed:
+			continue
+		case <-ctx.Done():
+		}
+		why := "the controller has not given it to this node; the pod's FailedAttachVolume event says why, and without one, see whether berth-controller runs"
+		if job != nil && job.Spec.Task == api.Attach {
+			why = cmp.Or(job.Status.Message, "its driver is attaching it")
+		}
+		return volume.Errorf(volume.ErrRefused, "volume %s is not attached yet: %s", id, why)
+	}
+}
+
+// Use implements csi.Cluster.
+func (a *agent) Use(ctx context.Context, from volume.Spec, up func(volume.Spec) error) error {
+	held, err := a.m.Store.Lock(ctx, store.PVLock, string(from.ID))
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	// Each write fails unless the attachment stands at that very moment.
+	store := func(job *api.Assignment, change func(*api.Status)) (*api.Assignment, error) {
+		err := errOver
+		if job != nil {
+			job, err = a.edit(ctx, job, func(now *api.Assignment) error {
+				if change(&now.Status); now.Spec.Task != api.Attach {
+					return errOver
+				}
+				return nil
+			})
+		}
+		if errors.Is(err, errOver) {
+			return nil, volume.Errorf(volume.ErrRefused, "volume %s has just been withdrawn from this node", from.ID)
+		} else if err != nil {
+			return nil, fmt.Errorf("the use of volume %s must be stored in the API server first: %w", from.ID, err)
+		}
+		return job, nil
+	}
+	job, err := store(a.assignments.Get(a.recordOf(from.ID)), func(s *api.Status) { s.InUse = true })
+	if err != nil {
+		return err
+	}
+	spec := job.Spec.Volume.Spec
+	spec.MountOptions = from.MountOptions
+	if err := up(spec); err != nil {
+		_ = a.endUse(ctx, job) // it is tried again
+		return err
+	}
+	if !job.Status.Used {
+		_, err = store(job, func(s *api.Status) { s.Used = true })
+	}
+	return err
+}
+
+// Leave implements csi.Cluster.
+func (a *agent) Leave(ctx context.Context, id volume.ID, down func() error) error {
+	if record, _ := a.m.Store.Volume(id); record == nil || !record.Plan.Attach {
+		return cmp.Or(down(), a.m.LetGo(ctx, id))
+	}
+	held, err := a.m.Store.Lock(ctx, store.PVLock, string(id))
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	// An unmount flushes, so the cache's word that the disk is still ours will not do.
+	asking, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	job, err := api.Fetch(asking, a.client.Assignments, a.recordOf(id))
+	switch {
+	case err != nil:
+		return fmt.Errorf("volume %s is not unmounted until the API server says that it is still this node's: %w", id, err)
+	case job == nil:
+		return down()
+	case job.Spec.Task == api.Revoke:
+		return a.m.Abandon(ctx, id)
+	}
+	err = down()
+	_ = a.endUse(ctx, job) // it is tried again
+	return err
+}

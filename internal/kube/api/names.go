@@ -1,0 +1,94 @@
+package api
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// What Berth puts on Kubernetes' objects. These are stored, and never change.
+const (
+	// TopologyKey is the label by which a volume is tied to a node.
+	TopologyKey = "berth.dev/node"
+	// NodeKey is the annotation that names a PV's node, if it has one.
+	NodeKey = "berth.dev/node"
+	// ContentKey is the annotation that holds a PV's volume.Content.
+	ContentKey = "berth.dev/content"
+	// OptionsKey is the annotation that holds, as JSON, the options that a PV's
+	// volume was made with, where its driver has added to them.
+	OptionsKey = "berth.dev/provisioned-with"
+	// NodeGoneKey is the annotation that says since when a PV's node is missing.
+	NodeGoneKey = "berth.dev/node-gone-since"
+	// Finalizer holds a PV until it is reclaimed, and an attachment until it is undone.
+	Finalizer = "berth.dev/protection"
+)
+
+// DefaultNamespace is where Berth is installed.
+const DefaultNamespace = "berth-system"
+
+// TopologyValue returns a node's value of TopologyKey: its name, if a label can hold that.
+func TopologyValue(node string) string {
+	if len(validation.IsValidLabelValue(node)) == 0 {
+		return node
+	}
+	return strings.TrimRight(node[:min(len(node), 40)], ".-") + "-" + volume.Digest(16, node)
+}
+
+// OnlyOn returns the affinity for one node.
+func OnlyOn(node string) *corev1.VolumeNodeAffinity {
+	return volume.OnlyOn(TopologyKey, TopologyValue(node))
+}
+
+// ReportName names a node's Report.
+func ReportName(node string) string { return "report-" + TopologyValue(node) }
+
+// Name names the assignment that first has a task for a volume on a node.
+func Name(task Task, id volume.ID, node string) string {
+	return strings.ToLower(string(task)) + "-" + volume.Digest(24, string(id), node)
+}
+
+// New returns an assignment for a volume.
+func New(task Task, v *Volume, node string) *Assignment {
+	return &Assignment{ObjectMeta: metav1.ObjectMeta{Name: Name(task, v.ID, node)}, Spec: Spec{Node: node, Task: task, Volume: v}}
+}
+
+// Ours reports whether Berth's CSI driver mounts a PV.
+func Ours(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == volume.CSIDriver
+}
+
+// Ready reports whether a node's Ready condition is true.
+func Ready(node *corev1.Node) bool {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// Finished is Kubernetes' rule for when a pod no longer needs its volumes.
+func Finished(pod *corev1.Pod) bool {
+	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return true
+	}
+	for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses} {
+		for _, s := range statuses {
+			if s.State.Waiting == nil && s.State.Terminated == nil {
+				return false
+			}
+		}
+	}
+	return pod.DeletionTimestamp != nil
+}
+
+// PodRef refers to a pod in an event.
+func PodRef(namespace, name, uid string) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: namespace, Name: name, UID: types.UID(uid)}
+}

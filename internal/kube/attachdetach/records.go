@@ -1,0 +1,316 @@
+package attachdetach
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/attach"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// This file attaches through assignments, which the agents serve. Every change
+// starts from the API server's own copy, and is conditional on its version.
+
+func (c *Controller) onAssignment(old, now *api.Assignment) {
+	a := cmp.Or(now, old)
+	switch task := a.Spec.Task; {
+	case task == api.Report:
+		if drivers := func(a *api.Assignment) []api.Driver {
+			return cmp.Or(cmp.Or(a, &api.Assignment{}).Status.Inventory, &api.Inventory{}).Drivers
+		}; !reflect.DeepEqual(drivers(old), drivers(now)) {
+			c.resolveAll(c.pods.Find(a.Spec.Node))
+		}
+	case a.Spec.Volume == nil:
+	case task == api.Fence:
+		if !c.poke(recorded(a.Spec.Volume).key(a.Spec.From)) {
+			c.chores.Add(a.Name)
+		}
+	case task.Attachment():
+		c.onRecord(old, now)
+	}
+}
+
+func (c *Controller) onRecord(old, now *api.Assignment) {
+	a := cmp.Or(now, old)
+	s, node := recorded(a.Spec.Volume), a.Spec.Node
+	key := s.key(node)
+	if s.kind == ownKind {
+		c.step(attach.Use{Key: key, InUse: now != nil && now.Holds() && now.Status.InUse})
+	}
+	if a.Status.Used && (old == nil || !old.Status.Used) {
+		c.chores.Add(a.Name)
+	}
+	awaited := c.poke(key)
+	if !a.Holds() || s.kind == flexKind && !c.managed(node) {
+		// A controller that does not stand in looks only when it starts, so that
+		// one that runs beside it is left alone.
+		if !a.Holds() || c.Replace || c.started.IsZero() {
+			c.chores.Add(a.Name)
+		}
+		return
+	}
+	confirmed := func(a *api.Assignment) bool { return a != nil && a.Spec.Task == api.Attach && a.Outcome() == api.Done }
+	switch {
+	case awaited:
+	case old == nil && a.Spec.Task == api.Revoke:
+		c.found(s, node, attach.Revoked, a.CreationTimestamp.Time)
+	case old == nil && confirmed(a) && s.kind == ownKind:
+		c.found(s, node, attach.Confirmed, a.CreationTimestamp.Time)
+	case old == nil:
+		c.found(s, node, attach.Uncertain, a.CreationTimestamp.Time)
+	case confirmed(old) && !confirmed(now):
+		c.step(attach.Doubt{Key: key})
+	}
+}
+
+func (j *job) recordName() string { return api.Name(api.Attach, j.volumeID(), string(j.Node)) }
+
+// ask stores a task in an attachment's record, which it creates if there is none.
+func (c *Controller) ask(ctx context.Context, j *job, record *api.Assignment, task api.Task) (*api.Assignment, error) {
+	if record != nil {
+		return api.Patch(ctx, c.client.Assignments, record, func(a *api.Assignment) {
+			a.Spec.Task = task
+			a.Spec.Attempt++
+		})
+	}
+	v, err := c.describe(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	record = api.New(api.Attach, v, string(j.Node))
+	record.Spec.Task, record.Finalizers = task, []string{api.Finalizer}
+	return c.client.Assignments.Create(ctx, record, metav1.CreateOptions{})
+}
+
+// describe returns what an agent needs to know of a volume. Whether it may be
+// formatted must not come from a cache.
+func (c *Controller) describe(ctx context.Context, j *job) (*api.Volume, error) {
+	if j.kind == flexKind {
+		driver, _ := c.inventory(string(j.Node)).Driver(j.driver)
+		return &api.Volume{Spec: *j.flex, Listed: string(j.id), RemoteDetach: driver.RemoteDetach}, nil
+	}
+	pv, err := c.client.Core.PersistentVolumes().Get(ctx, j.name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	v, err := api.VolumeOf(pv)
+	if err != nil {
+		return nil, err
+	}
+	v.RemoteDetach, v.Content = j.remote, volume.Content(pv.Annotations[api.ContentKey])
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		claim, err := api.Fetch(ctx, c.client.Core.PersistentVolumeClaims(ref.Namespace), ref.Name)
+		if err != nil {
+			return nil, err
+		} else if claim != nil && claim.Status.Capacity.Storage().Value() < v.Size {
+			v.Size, v.GrowTo = claim.Status.Capacity.Storage().Value(), v.Size
+		}
+	}
+	return v, nil
+}
+
+// await remembers which answer a call waits for.
+func (j *job) await(record *api.Assignment, err error) error {
+	if err == nil {
+		j.uid, j.generation = record.UID, record.Generation
+	}
+	return cmp.Or(err, errPending)
+}
+
+// answered returns the record once the agent has done what a call asked.
+func (c *Controller) answered(ctx context.Context, j *job) (record *api.Assignment, err error) {
+	if record = c.assignments.Get(j.recordName()); record == nil || record.UID != j.uid {
+		if record, err = api.Fetch(ctx, c.client.Assignments, j.recordName()); record == nil || record.UID != j.uid {
+			return nil, cmp.Or(err, errors.New("its assignment has been deleted"))
+		}
+	}
+	switch outcome := record.Outcome(); {
+	case record.Generation < j.generation, outcome == api.Pending, outcome == api.Working:
+		return nil, errPending
+	case outcome != api.Done:
+		return nil, errors.New(record.Status.Message)
+	}
+	return record, nil
+}
+
+func (c *Controller) attachRecord(ctx context.Context, j *job) (device string, err error) {
+	if j.uid != "" {
+		record, err := c.answered(ctx, j)
+		if err != nil {
+			return "", err
+		}
+		return record.Status.Device, nil
+	}
+	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
+	if err != nil {
+		return "", err
+	} else if record != nil && !record.Holds() {
+		return "", errPending // the node must first drop what it had
+	}
+	return "", j.await(c.ask(ctx, j, record, api.Attach))
+}
+
+func (c *Controller) withdrawRecord(ctx context.Context, j *job) (inUse bool, err error) {
+	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
+	if record == nil || !record.Holds() {
+		return false, err
+	}
+	if record, err = c.ask(ctx, j, record, api.Withdraw); err != nil {
+		return false, err
+	}
+	return record.Status.InUse, nil
+}
+
+func (c *Controller) detachRecord(ctx context.Context, j *job) error {
+	if j.uid != "" {
+		record, err := c.answered(ctx, j)
+		if err != nil {
+			return err
+		}
+		if err := c.keepContent(ctx, record); err != nil {
+			return err
+		}
+		return api.Remove(ctx, c.client.Assignments, record)
+	}
+	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
+	switch {
+	case err != nil, record == nil && j.kind == ownKind, record != nil && !record.Holds():
+		return err
+	case j.kind == ownKind && record.Status.InUse:
+		return errors.New("the node has it in use")
+	case j.kind == ownKind && record.Status.ObservedGeneration == 0: // no agent ever began
+		return api.Remove(ctx, c.client.Assignments, record)
+	}
+	return j.await(c.ask(ctx, j, record, api.Detach))
+}
+
+// keepContent moves the word that a volume holds data to its PV, before the record can go.
+func (c *Controller) keepContent(ctx context.Context, record *api.Assignment) error {
+	v := record.Spec.Volume
+	if !record.Status.Used || v.Content == volume.ContentUsed {
+		return nil
+	}
+	pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), v.PV)
+	if pv != nil {
+		_, err = api.Patch(ctx, c.client.Core.PersistentVolumes(), pv, func(pv *corev1.PersistentVolume) {
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, api.ContentKey, string(volume.ContentUsed))
+		})
+	}
+	return err
+}
+
+// revokeRecord takes a volume from a node. The record stays until that node has
+// dropped its mounts.
+func (c *Controller) revokeRecord(ctx context.Context, j *job) error {
+	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
+	if err != nil || record == nil && j.kind == ownKind || record != nil && !record.Holds() {
+		return err
+	}
+	if record == nil || record.Spec.Task != api.Revoke {
+		if record, err = c.ask(ctx, j, record, api.Revoke); err != nil {
+			return err
+		}
+	}
+	if err := c.keepContent(ctx, record); err != nil {
+		return err
+	}
+	if err := c.fence(ctx, j, record); err != nil {
+		return err
+	}
+	_, err = api.Patch(ctx, c.client.Assignments, record, func(a *api.Assignment) { a.Spec.Fenced = true })
+	return err
+}
+
+func fenceName(record *api.Assignment) string {
+	return "fence-" + volume.Digest(24, string(record.UID))
+}
+
+// fence has another node run the driver's detach. That may fail only for a driver
+// that promises nothing, on a node that the operator has declared dead.
+func (c *Controller) fence(ctx context.Context, j *job, record *api.Assignment) error {
+	v, old := record.Spec.Volume, c.nodes.Get(record.Spec.Node)
+	remote := v.RemoteDetach || j.remote
+	optional := !remote && (old == nil || old.OutOfService)
+	fence, err := api.Fetch(ctx, c.client.Assignments, fenceName(record))
+	switch {
+	case err != nil:
+		return err
+	case fence == nil:
+	case fence.Outcome() == api.Done, fence.Outcome() == api.Failed && optional:
+		return nil
+	case fence.Outcome() == api.Failed:
+		return cmp.Or(api.Remove(ctx, c.client.Assignments, fence), errors.New(fence.Describe()))
+	case c.ready(fence.Spec.Node):
+		c.queue.AddAfter(j.Key, 10*time.Second) // that node may die too
+		return errPending
+	default:
+		return cmp.Or(api.Remove(ctx, c.client.Assignments, fence), fmt.Errorf("node %s, which was to detach it, is not Ready", fence.Spec.Node))
+	}
+	helpers := slices.DeleteFunc(c.nodes.Keys(), func(node string) bool {
+		switch driver, _ := c.inventory(node).Driver(v.Driver); {
+		case !driver.Attaches || !c.ready(node):
+			return true
+		case node == record.Spec.Node: // once it is back, and has let go
+			return record.Outcome() != api.Done
+		case remote:
+			return !driver.RemoteDetach
+		}
+		// A driver that ignores detach's node would take the volume from this one.
+		return c.assignments.Get(api.Name(api.Attach, v.ID, node)) != nil
+	})
+	if len(helpers) == 0 && optional {
+		return nil
+	} else if len(helpers) == 0 {
+		return fmt.Errorf("no Ready node has driver %s as this one had it, to run its detach", v.Driver)
+	}
+	fence = api.New(api.Fence, v, helpers[rand.IntN(len(helpers))]) // one that is broken is not asked each time
+	fence.Name, fence.Spec.From = fenceName(record), record.Spec.Node
+	_, err = c.client.Assignments.Create(ctx, fence, metav1.CreateOptions{})
+	c.queue.AddAfter(j.Key, 10*time.Second)
+	return cmp.Or(err, errPending)
+}
+
+func (c *Controller) ready(name string) bool {
+	n := c.nodes.Get(name)
+	return n != nil && n.Ready
+}
+
+// clear deletes a record or a fence that has no more use, gives up the record of a
+// volume that is no longer Berth's to detach, and passes on that a volume is used.
+func (c *Controller) clear(ctx context.Context, name string) error {
+	a := c.assignments.Get(name)
+	if a == nil {
+		return nil
+	}
+	if a.Spec.Task == api.Fence {
+		record, err := api.Fetch(ctx, c.client.Assignments, api.Name(api.Attach, a.Spec.Volume.ID, a.Spec.From))
+		if err != nil || record != nil && record.Holds() && fenceName(record) == name {
+			return err
+		}
+		return api.Remove(ctx, c.client.Assignments, a)
+	}
+	c.mu.Lock()
+	foreign := a.Spec.Volume.Listed != "" && !c.managed(a.Spec.Node)
+	c.mu.Unlock()
+	switch {
+	case a.Holds() && foreign:
+		_, err := api.Patch(ctx, c.client.Assignments, a, func(a *api.Assignment) { a.Spec.Task = api.Disown })
+		return err
+	case a.Holds():
+		return c.keepContent(ctx, a)
+	}
+	if c.chores.Add(fenceName(a)); a.Outcome() == api.Done {
+		return api.Remove(ctx, c.client.Assignments, a)
+	}
+	return nil
+}

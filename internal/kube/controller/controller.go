@@ -1,0 +1,297 @@
+// Package controller is Berth's one authority in a cluster. It turns claims and
+// PersistentVolumes into assignments for the agents, and their answers back into
+// those objects. Kubernetes itself binds claims and places pods.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/kube/attachdetach"
+	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/work"
+	"github.com/berth-storage/berth/internal/metrics"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Options are the settings of `berth controller`.
+type Options struct {
+	Kubeconfig     string
+	Namespace      string
+	LeaderElect    bool
+	MetricsAddress string
+	// WipeClasses are the classes whose hand-written local PVs may be wiped.
+	WipeClasses []string
+	// ReleaseAfter is how long a claim outlives its Node; 0 is for ever.
+	ReleaseAfter time.Duration
+	Attach       attachdetach.Options
+}
+
+type controller struct {
+	Options
+	client *api.Client
+	events record.EventRecorder
+
+	assignments *mirror.Map[api.Assignment]
+	nodes       *mirror.Map[corev1.Node]
+	pvs         *mirror.Map[corev1.PersistentVolume]
+	claims      *mirror.Map[corev1.PersistentVolumeClaim] // only those that need work
+	classes     *mirror.Map[storagev1.StorageClass]
+	capacities  *mirror.Map[storagev1.CSIStorageCapacity]
+
+	volumeQueue work.Queue[string] // by the PV's name
+	nodeQueue   work.Queue[string]
+}
+
+// Run runs the controller until the context ends, or its lease is lost.
+func Run(ctx context.Context, opts Options) error {
+	if opts.ReleaseAfter < 0 || opts.Attach.MaxWait < 0 {
+		return errors.New("--release-lost-claims-after and --max-wait-for-unmount cannot be negative")
+	}
+	client, err := api.Connect(opts.Kubeconfig, "")
+	if err != nil {
+		return err
+	}
+	if err := client.Installed(ctx); err != nil {
+		return err
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if opts.MetricsAddress != "" {
+		if err := metrics.Serve(ctx, opts.MetricsAddress, registry, nil); err != nil {
+			return err
+		}
+	}
+	lead := func(ctx context.Context) {
+		c := &controller{Options: opts, client: client, events: client.Recorder(ctx, "berth-controller", ""), volumeQueue: work.New[string](), nodeQueue: work.New[string]()}
+		c.run(ctx, registry)
+	}
+	if opts.LeaderElect {
+		return whileLeading(ctx, client, opts.Namespace, lead)
+	}
+	lead(ctx)
+	return nil
+}
+
+func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
+	assignments := mirror.Watch[*api.Assignment](c.client.Assignments, "")
+	nodes := mirror.Watch[*corev1.Node](c.client.Core.Nodes(), "")
+	pvs := mirror.Watch[*corev1.PersistentVolume](c.client.Core.PersistentVolumes(), "")
+	claims := mirror.Watch[*corev1.PersistentVolumeClaim](c.client.Core.PersistentVolumeClaims(""), "")
+	classes := mirror.Watch[*storagev1.StorageClass](c.client.Storage.StorageClasses(), "")
+	capacities := mirror.Watch[*storagev1.CSIStorageCapacity](c.client.Storage.CSIStorageCapacities(c.Namespace), "")
+
+	c.assignments = mirror.Pick(assignments, mirror.Whole, assignmentTerms)
+	c.nodes = mirror.Pick(nodes, slimNode, nil)
+	c.pvs = mirror.Pick(pvs, pickPV, pvTerms)
+	c.claims = mirror.Pick(claims, pickClaim, func(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} })
+	c.classes = mirror.Pick(classes, pickClass, nil)
+	c.capacities = mirror.Pick(capacities, pickCapacity, func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[api.NodeKey]} })
+	c.listen()
+	attacher := attachdetach.New(c.client, c.events, c.Attach, registry, attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims})
+
+	if mirror.Await(ctx, assignments.Start(ctx), nodes.Start(ctx), pvs.Start(ctx), claims.Start(ctx), classes.Start(ctx), capacities.Start(ctx)) != nil {
+		return
+	}
+	var wg sync.WaitGroup
+	wg.Go(func() { c.volumeQueue.Run(ctx, "volume", c.syncVolume) })
+	wg.Go(func() { c.nodeQueue.Run(ctx, "node", c.syncNode) })
+	attacher.Run(ctx, func() {
+		debug.FreeOSMemory() // what the first lists took
+		slog.Info("ready")
+	})
+	wg.Wait()
+}
+
+// listen has each change queue the work that it bears on.
+func (c *controller) listen() {
+	waitingClaims := func() {
+		for _, claim := range c.claims.All() {
+			c.volumeQueue.Add(pvNameOf(claim))
+		}
+	}
+	onNode := func(node string) {
+		c.nodeQueue.Add(node)
+		for _, pv := range c.pvs.Find(node) {
+			c.volumeQueue.Add(pv.Name)
+		}
+		for _, job := range c.assignments.Find(byNode(node)) {
+			c.volumeQueue.Add(job.Spec.Volume.PV)
+		}
+		waitingClaims()
+	}
+	c.assignments.OnChange(func(old, now *api.Assignment) {
+		if job := cmp.Or(now, old); job.Spec.Task == api.Report {
+			onNode(job.Spec.Node)
+		} else if job.Spec.Volume != nil && job.Spec.Volume.PV != "" {
+			if c.volumeQueue.Add(job.Spec.Volume.PV); job.Spec.Volume.Discovered {
+				c.nodeQueue.Add(job.Spec.Node)
+			}
+		}
+	})
+	c.nodes.OnChange(func(old, now *corev1.Node) {
+		if !reflect.DeepEqual(old, now) {
+			onNode(cmp.Or(now, old).Name)
+		}
+	})
+	c.pvs.OnChange(func(old, now *corev1.PersistentVolume) {
+		pv := cmp.Or(now, old)
+		if localPath(pv) != "" {
+			for _, wipe := range c.assignments.Find(wipes) {
+				c.volumeQueue.Add(wipe.Spec.Volume.PV)
+			}
+		}
+		if c.volumeQueue.Add(pv.Name); discovered(pv) {
+			c.nodeQueue.Add(pv.Annotations[api.NodeKey])
+		}
+	})
+	c.claims.OnChange(func(old, now *corev1.PersistentVolumeClaim) {
+		for _, claim := range []*corev1.PersistentVolumeClaim{old, now} {
+			if claim != nil {
+				c.volumeQueue.Add(pvNameOf(claim))
+			}
+		}
+	})
+	c.classes.OnChange(func(_, _ *storagev1.StorageClass) {
+		for _, node := range c.nodes.Keys() {
+			c.nodeQueue.Add(node)
+		}
+		waitingClaims()
+	})
+	c.capacities.OnChange(func(old, now *storagev1.CSIStorageCapacity) {
+		c.nodeQueue.Add(cmp.Or(now, old).Annotations[api.NodeKey])
+	})
+}
+
+func byNode(name string) string { return "node " + name }
+
+func byID(id volume.ID) string { return "volume " + string(id) }
+
+// wipes is the term that finds all assignments to wipe.
+const wipes = "all wipes"
+
+// assignmentTerms finds a volume's assignments by its PV's name, its id and its node.
+func assignmentTerms(job *api.Assignment) (terms []string) {
+	if v := job.Spec.Volume; v != nil && v.PV != "" {
+		if terms = []string{v.PV, byID(v.ID), byNode(job.Spec.Node)}; job.Spec.Task == api.Wipe {
+			terms = append(terms, wipes)
+		}
+	}
+	return terms
+}
+
+// jobs returns a volume's assignments that have one of the tasks.
+func (c *controller) jobs(pv string, tasks ...api.Task) []*api.Assignment {
+	return slices.DeleteFunc(c.assignments.Find(pv), func(job *api.Assignment) bool { return !slices.Contains(tasks, job.Spec.Task) })
+}
+
+func slimNode(node *corev1.Node) *corev1.Node {
+	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable}}
+	if slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels; api.Ready(node) {
+		slim.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	}
+	return slim
+}
+
+func pickPV(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+	if api.Ours(pv) || localPath(pv) != "" {
+		return pv
+	}
+	return nil
+}
+
+func pvTerms(pv *corev1.PersistentVolume) []string {
+	terms := []string{pv.Annotations[api.NodeKey]}
+	if localPath(pv) != "" {
+		terms = append(terms, localPVs)
+	}
+	return slices.DeleteFunc(terms, func(term string) bool { return term == "" })
+}
+
+func pickClass(class *storagev1.StorageClass) *storagev1.StorageClass {
+	if class.Provisioner == volume.CSIDriver {
+		return class
+	}
+	return nil
+}
+
+func pickClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	if claim.DeletionTimestamp == nil && claim.Spec.VolumeName == "" || growing(claim) {
+		return claim
+	}
+	return nil
+}
+
+// pvNameOf returns the name of the PV that a claim has, or would be given.
+func pvNameOf(claim *corev1.PersistentVolumeClaim) string {
+	return cmp.Or(claim.Spec.VolumeName, "pvc-"+string(claim.UID))
+}
+
+// syncVolume does whatever one volume needs, from its claim's first wish to its deletion.
+func (c *controller) syncVolume(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	var claim *corev1.PersistentVolumeClaim
+	pv := c.pvs.Get(name)
+	for _, candidate := range c.claims.Find(name) {
+		if pv == nil || pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == candidate.UID {
+			claim = candidate
+		}
+	}
+	if err := errors.Join(c.provision(ctx, name, claim), c.grow(ctx, name, pv, claim)); err != nil {
+		return err
+	}
+	if pv == nil {
+		return c.tidy(ctx, name)
+	}
+	return errors.Join(c.checkNode(ctx, pv), c.reclaim(ctx, pv))
+}
+
+func (c *controller) warn(about runtime.Object, reason, format string, args ...any) {
+	c.events.Eventf(about, corev1.EventTypeWarning, reason, format, args...)
+}
+
+// patience is how long an agent may be silent before that is worth an event.
+const patience = 15 * time.Second
+
+// explain raises an event if an assignment has failed, or has waited for long.
+func (c *controller) explain(job *api.Assignment, about runtime.Object, reason string) {
+	c.volumeQueue.AddAfter(job.Spec.Volume.PV, 10*time.Minute) // before the event expires
+	if early := time.Until(job.CreationTimestamp.Add(patience)); early > 0 && job.Status.Message == "" {
+		c.volumeQueue.AddAfter(job.Spec.Volume.PV, early)
+		return
+	}
+	switch node := c.nodes.Get(job.Spec.Node); {
+	case node == nil:
+		c.warn(about, reason, "it waits for node %s, which no longer exists", job.Spec.Node)
+	case !api.Ready(node):
+		c.warn(about, reason, "it waits for node %s, which is not Ready", job.Spec.Node)
+	case job.Outcome() == api.Working:
+		c.events.Event(about, corev1.EventTypeNormal, "Working", job.Describe())
+	default:
+		c.warn(about, reason, "%s", job.Describe())
+	}
+}
+
+// assign creates an assignment, unless it exists.
+func (c *controller) assign(ctx context.Context, task api.Task, v *api.Volume, node string) error {
+	_, err := c.client.Assignments.Create(ctx, api.New(task, v, node), metav1.CreateOptions{})
+	return api.IgnoreExists(err)
+}

@@ -1,0 +1,131 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	helpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+func discovered(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.Local != nil && pv.Annotations[disks.Discovered] != "" && pv.Annotations[api.NodeKey] != ""
+}
+
+// bound reports whether a PV's disk may hold data that is to be kept.
+func bound(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != "" && !toReclaim(pv)
+}
+
+// syncNode asks a node for its report, and publishes what that says.
+func (c *controller) syncNode(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	node, report := c.nodes.Get(name), c.assignments.Get(api.ReportName(name))
+	pvs := slices.DeleteFunc(c.pvs.Find(name), func(pv *corev1.PersistentVolume) bool { return !discovered(pv) })
+	err := c.publishCapacity(ctx, name)
+	switch {
+	case node == nil:
+		for _, pv := range pvs {
+			err = errors.Join(err, c.review(ctx, pv, disks.Disk{Unfit: "node " + name + " no longer exists"}))
+		}
+		return err
+	case report == nil:
+		_, failure := c.client.Assignments.Create(ctx, &api.Assignment{
+			ObjectMeta: metav1.ObjectMeta{Name: api.ReportName(name), OwnerReferences: ownedBy(node)},
+			Spec:       api.Spec{Node: name, Task: api.Report, Bound: boundNames(pvs, nil)},
+		}, metav1.CreateOptions{})
+		return errors.Join(err, api.IgnoreExists(failure))
+	}
+	return errors.Join(err, c.publishDisks(ctx, report, pvs))
+}
+
+func boundNames(pvs []*corev1.PersistentVolume, also []string) []string {
+	names := slices.Clone(also)
+	for _, pv := range pvs {
+		if bound(pv) {
+			names = append(names, pv.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// publishDisks keeps a PV for each disk that a node offers.
+//
+// Kubelet mounts local PVs without Berth, so the agent learns that a disk is used
+// only from its report's spec. A name leaves that only after the agent has seen it,
+// and disks are offered only from an answer to the present spec.
+func (c *controller) publishDisks(ctx context.Context, report *api.Assignment, pvs []*corev1.PersistentVolume) error {
+	answered := report.Outcome() == api.Done && report.Status.Inventory != nil
+	unseen := report.Spec.Bound
+	if answered {
+		unseen = nil
+	}
+	if names := boundNames(pvs, unseen); !slices.Equal(names, report.Spec.Bound) {
+		_, err := api.Patch(ctx, c.client.Assignments, report, func(report *api.Assignment) { report.Spec.Bound = names })
+		return err
+	} else if !answered {
+		return nil
+	}
+	found := report.Status.Inventory.Disks
+	var errs []error
+	for _, pv := range pvs {
+		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[disks.Discovered]}
+		if i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == pv.Name }); i >= 0 {
+			d = found[i]
+		}
+		errs = append(errs, c.review(ctx, pv, d))
+	}
+	for _, d := range found {
+		if d.Unfit == "" && c.pvs.Get(d.Name) == nil && len(c.assignments.Find(d.Name)) == 0 && !slices.Contains(report.Spec.Bound, d.Name) {
+			errs = append(errs, c.offer(ctx, report.Spec.Node, d))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *controller) offer(ctx context.Context, node string, d disks.Disk) error {
+	// The name and the affinity come from the node that reported, so that one node
+	// cannot offer in another's place.
+	if !disks.IsName(d.Name) {
+		return fmt.Errorf("node %s reports a disk named %q", node, d.Name)
+	}
+	pv := d.PV(api.OnlyOn(node))
+	pv.Finalizers, pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = []string{api.Finalizer}, node, volume.CSIDriver
+	_, err := c.client.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	return api.IgnoreExists(err)
+}
+
+// review withdraws a free PV whose disk has changed, and marks the health of one that is taken.
+func (c *controller) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.Disk) error {
+	client, problem := c.client.Core.PersistentVolumes(), d.Unfit
+	switch {
+	case toReclaim(pv):
+		return nil
+	case pv.Spec.ClaimRef == nil && (problem != "" || !d.Matches(pv)):
+		return api.Remove(ctx, client, pv)
+	case problem == "" && (d.Path != pv.Spec.Local.Path || d.Drive != pv.Annotations[disks.Drive]):
+		problem = "its drive is no longer at " + pv.Spec.Local.Path + ", which is what kubelet mounts"
+	}
+	if problem == pv.Annotations[disks.Unhealthy] {
+		return nil
+	}
+	_, err := api.Patch(ctx, client, pv, func(pv *corev1.PersistentVolume) {
+		if pv.Annotations[disks.Unhealthy] = problem; problem == "" {
+			delete(pv.Annotations, disks.Unhealthy)
+		}
+	})
+	if err == nil && problem != "" && pv.Spec.ClaimRef != nil {
+		c.warn(pv.Spec.ClaimRef, "Unhealthy", "the disk of PersistentVolume %s: %s", pv.Name, problem)
+	}
+	return err
+}

@@ -1,0 +1,85 @@
+// Package inspect answers kubectl berth, from the API server alone.
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Volume is one of Berth's persistent volumes, or one that is being made or deleted.
+type Volume struct {
+	Name, Claim, Driver string
+	Nodes               []string // where it is stored or attached
+	Capacity            int64
+	State, Waiting      string
+}
+
+// Volumes lists them.
+func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
+	pvs, errPVs := client.Core.PersistentVolumes().List(ctx, metav1.ListOptions{})
+	jobs, errJobs := client.Assignments.List(ctx, metav1.ListOptions{})
+	if err := cmp.Or(errPVs, errJobs); err != nil {
+		return nil, err
+	}
+	volumes := map[string]*Volume{}
+	for _, pv := range pvs.Items {
+		if !api.Ours(&pv) && pv.Annotations[disks.Discovered] == "" {
+			continue
+		}
+		source, _ := volume.FromPV(&pv)
+		v := &Volume{Name: pv.Name, Driver: source.Driver, Capacity: source.Size, State: string(pv.Status.Phase), Waiting: pv.Annotations[disks.Unhealthy]}
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			v.Claim = ref.Namespace + "/" + ref.Name
+		}
+		if node := pv.Annotations[api.NodeKey]; node != "" {
+			v.Nodes = []string{node}
+		}
+		if since := pv.Annotations[api.NodeGoneKey]; since != "" {
+			v.Waiting = "its node has not existed since " + since
+		}
+		volumes[pv.Name] = v
+	}
+	for _, job := range jobs.Items {
+		of := job.Spec.Volume
+		if of == nil || of.PV == "" || job.Spec.Task == api.Fence || job.Spec.Task.Attachment() && !job.Holds() {
+			continue
+		}
+		if volumes[of.PV] == nil {
+			volumes[of.PV] = &Volume{Name: of.PV, Claim: of.Claim, Driver: of.Driver, Capacity: of.Size, State: string(corev1.VolumePending)}
+		}
+		v := volumes[of.PV]
+		if v.Waiting = cmp.Or(job.Describe(), v.Waiting); !slices.Contains(v.Nodes, job.Spec.Node) {
+			v.Nodes = append(v.Nodes, job.Spec.Node)
+		}
+	}
+	return slices.SortedFunc(maps.Values(volumes), func(a, b *Volume) int { return cmp.Compare(a.Name, b.Name) }), nil
+}
+
+// A Node is what one node's agent has reported.
+type Node struct {
+	Name string
+	api.Inventory
+}
+
+// Nodes lists the nodes that have an agent.
+func Nodes(ctx context.Context, client *api.Client) (nodes []Node, err error) {
+	jobs, err := client.Assignments.List(ctx, metav1.ListOptions{FieldSelector: "spec.task=" + string(api.Report)})
+	if err != nil {
+		return nil, err
+	}
+	for _, job := range jobs.Items {
+		if job.Status.Inventory != nil {
+			nodes = append(nodes, Node{job.Spec.Node, *job.Status.Inventory})
+		}
+	}
+	return nodes, nil
+}

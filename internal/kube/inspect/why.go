@@ -1,0 +1,157 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Why says what the volumes of a pod or a claim wait for. The name may start with
+// pod/ or pvc/. It needs no rights outside the namespace.
+func Why(ctx context.Context, client *api.Client, namespace, name string) ([]string, error) {
+	w := asker{client, namespace}
+	kind, bare, qualified := strings.Cut(name, "/")
+	if !qualified {
+		kind, bare = "", name
+	}
+	isPod := slices.Contains([]string{"", "po", "pod", "pods"}, strings.ToLower(kind))
+	isClaim := slices.Contains([]string{"", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"}, strings.ToLower(kind))
+	if !isPod && !isClaim {
+		return nil, fmt.Errorf("%q is neither pod nor pvc", kind)
+	}
+	if isPod {
+		if pod, err := api.Fetch(ctx, client.Core.Pods(namespace), bare); err != nil {
+			return nil, err
+		} else if pod != nil {
+			return w.pod(ctx, pod)
+		}
+	}
+	if isClaim {
+		if claim, err := api.Fetch(ctx, client.Core.PersistentVolumeClaims(namespace), bare); err != nil {
+			return nil, err
+		} else if claim != nil {
+			return w.claimAndPods(ctx, claim)
+		}
+	}
+	return nil, fmt.Errorf("namespace %s has no %s %s", namespace, cmp.Or(kind, "pod or claim"), bare)
+}
+
+type asker struct {
+	client    *api.Client
+	namespace string
+}
+
+// latest returns an object's newest event among those with the reasons, or an empty one.
+func (w asker) latest(ctx context.Context, of metav1.Object, reasons ...string) (newest corev1.Event, err error) {
+	events, err := w.client.Core.Events(w.namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(of.GetUID())})
+	if err != nil {
+		return newest, err
+	}
+	when := func(e corev1.Event) time.Time { return cmp.Or(e.LastTimestamp.Time, e.EventTime.Time) }
+	for _, e := range events.Items { // in the order of their names, which end in the time of their making
+		if slices.Contains(reasons, e.Reason) && !when(e).Before(when(newest)) {
+			newest = e
+		}
+	}
+	return newest, nil
+}
+
+// claim returns what a claim waits for, or "".
+func (w asker) claim(ctx context.Context, claim *corev1.PersistentVolumeClaim) (string, error) {
+	if claim.DeletionTimestamp != nil {
+		return "it is being deleted, once no pod uses it", nil
+	}
+	if claim.Status.Phase != corev1.ClaimBound {
+		e, err := w.latest(ctx, claim, "ProvisioningFailed", "Working")
+		if e.Message == "" && err == nil {
+			e, err = w.latest(ctx, claim, "WaitForFirstConsumer", "WaitForPodScheduled", "ExternalProvisioning", "FailedBinding", "ClaimLost")
+		}
+		return cmp.Or(e.Message, "it is "+string(claim.Status.Phase)), err
+	}
+	// Whoever may not read PVs is told the rest.
+	if pv, _ := api.Fetch(ctx, w.client.Core.PersistentVolumes(), claim.Spec.VolumeName); pv != nil && pv.Annotations[disks.Unhealthy] != "" {
+		return "its disk is unhealthy: " + pv.Annotations[disks.Unhealthy], nil
+	} else if pv == nil || pv.Annotations[api.NodeGoneKey] != "" {
+		if e, err := w.latest(ctx, claim, "NodeGone"); e.Message != "" || err != nil {
+			return e.Message, err
+		}
+	}
+	for _, c := range claim.Status.Conditions {
+		if c.Status == corev1.ConditionTrue {
+			return strings.TrimSuffix(string(c.Type)+": "+c.Message, ": "), nil
+		}
+	}
+	return "", nil
+}
+
+func (w asker) claimAndPods(ctx context.Context, claim *corev1.PersistentVolumeClaim) ([]string, error) {
+	waits, errClaim := w.claim(ctx, claim)
+	pods, errPods := w.client.Core.Pods(w.namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Pending"})
+	if err := cmp.Or(errClaim, errPods); err != nil {
+		return nil, err
+	}
+	lines := []string{"pvc/" + claim.Name + ": " + cmp.Or(waits, "it is bound to "+claim.Spec.VolumeName+", and waits for nothing")}
+	for _, pod := range pods.Items {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.ClaimName(&pod, &v) == claim.Name }) {
+			line, err := w.start(ctx, &pod)
+			if err != nil {
+				return nil, err
+			}
+			lines = append(lines, line)
+		}
+	}
+	return lines, nil
+}
+
+func (w asker) pod(ctx context.Context, pod *corev1.Pod) ([]string, error) {
+	line, err := w.start(ctx, pod)
+	lines := []string{line}
+	for _, v := range pod.Spec.Volumes {
+		name, waits := volume.ClaimName(pod, &v), "it does not exist"
+		if name == "" || err != nil {
+			continue
+		}
+		var claim *corev1.PersistentVolumeClaim
+		if claim, err = api.Fetch(ctx, w.client.Core.PersistentVolumeClaims(w.namespace), name); claim != nil {
+			waits, err = w.claim(ctx, claim)
+		}
+		if waits != "" {
+			lines = append(lines, "pvc/"+name+": "+waits)
+		}
+	}
+	return lines, err
+}
+
+// start says what keeps a pod from having its volumes.
+func (w asker) start(ctx context.Context, pod *corev1.Pod) (string, error) {
+	say := func(text string) string { return "pod/" + pod.Name + ": " + text }
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue {
+			return say("it is not scheduled: " + c.Message), nil
+		} else if c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue {
+			return say("its volumes are mounted on node " + pod.Spec.NodeName), nil
+		}
+	}
+	switch {
+	case api.Finished(pod):
+		return say("it has ended"), nil
+	case pod.Spec.NodeName == "":
+		return say("it is not scheduled yet"), nil
+	}
+	// The controller's sentence comes first, since kubelet only knows that it waits.
+	e, err := w.latest(ctx, pod, "FailedAttachVolume", "SuccessfulAttachVolume")
+	if err == nil && e.Reason != "FailedAttachVolume" {
+		e, err = w.latest(ctx, pod, "FailedMount", "FailedMapVolume")
+	}
+	return say(cmp.Or(e.Message, "node "+pod.Spec.NodeName+" is setting it up, and no volume has failed so far")), err
+}
