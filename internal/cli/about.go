@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-storage/berth/internal/host"
+)
+
+// commit is set by the Makefile, for builds that Go does not stamp.
+var commit string
+
+// Version returns the version and the commit of this build.
+func Version() string {
+	version, revision := "", commit
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = info.Main.Version
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				revision = cmp.Or(revision, setting.Value)
+			}
+		}
+	}
+	return fmt.Sprintf("%s commit %s", cmp.Or(version, "(devel)"), cmp.Or(revision, "unknown"))
+}
+
+func version() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: takes(0, 0),
+		Run: func(*cobra.Command, []string) {
+			fmt.Println("berth", Version(), runtime.Version(), runtime.GOOS+"/"+runtime.GOARCH)
+		},
+	}
+}
+
+func (a *app) doctor() *cobra.Command {
+	return &cobra.Command{
+		Use: "doctor", Short: "Say what this machine can and cannot do, and the fix", Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 {
+				return err
+			}
+			rows := [][]string{{"CHECK", "RESULT", "DETAIL"}}
+			for _, f := range host.Doctor(cmd.Context(), &a.cfg) {
+				if rows = append(rows, []string{f.Check, string(f.Verdict), f.Detail}); f.Verdict == host.Broken {
+					err = exitStatus(1)
+				}
+			}
+			printTable("", rows)
+			return err
+		},
+	}
+}

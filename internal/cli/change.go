@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/kube/agent"
+	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/store"
+)
+
+func filesFlag(cmd *cobra.Command, files *[]string) *cobra.Command {
+	cmd.Flags().StringArrayVarP(files, "filename", "f", nil, "a manifest, a directory of them, or - for stdin; may be repeated")
+	return cmd
+}
+
+func readFiles(ctx context.Context, files []string) (*manifest.Set, error) {
+	return interruptible(ctx, func() (*manifest.Set, error) { return manifest.Read(files, os.Stdin) })
+}
+
+// interruptible lets Ctrl-C end a wait for stdin.
+func interruptible[T any](ctx context.Context, f func() (T, error)) (none T, err error) {
+	done := make(chan struct{})
+	var read T
+	var failure error
+	go func() {
+		defer close(done)
+		read, failure = f()
+	}()
+	select {
+	case <-done:
+		return read, failure
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}
+
+func (a *app) run() *cobra.Command {
+	var files, named []string
+	cmd := &cobra.Command{
+		Use:   "run (-f FILE... | -v NAME:PATH...) [-- CMD...]",
+		Short: "Run a command with a pod's volumes, then release them",
+		Long: `Applies the files, and runs CMD on this machine with the pod's volumes at its first
+container's mount paths, where only CMD sees them. Then it releases the pod, and
+exits with CMD's status. Claims and PersistentVolumes stay.
+
+Without CMD it runs the container's command, or else a shell.`,
+		Example: "  berth run -f examples/limit.yaml -- df -h /logs\n  berth run -v data:/data -- ls /data",
+	}
+	cmd.RunE = a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+		// Between -f and --, a shell pattern may have put more files.
+		if dash := cmd.ArgsLenAtDash(); dash > 0 {
+			files, args = append(files, args[:dash]...), args[dash:]
+		}
+		set, err := readFiles(ctx, files)
+		if err != nil {
+			return err
+		}
+		status, ran, err := h.Run(ctx, set, a.namespace, named, args)
+		if !ran {
+			return err
+		} else if err != nil {
+			warn(err.Error() + "\nonce that is resolved, `berth sync` finishes the release")
+		}
+		return exitStatus(status)
+	})
+	cmd.Flags().StringArrayVarP(&named, "volume", "v", nil, "a named volume and where to show it, as NAME:PATH[:ro]; may be repeated")
+	return a.namespaced(filesFlag(cmd, &files))
+}
+
+func (a *app) apply() *cobra.Command {
+	var files []string
+	cmd := &cobra.Command{
+		Use:   "apply -f FILE|DIR|-",
+		Short: "Store objects, and mount their pods' volumes",
+		Long: `Stores the objects, all or none, and brings them about. Exit status 0 means that the
+volumes of all pods in the files are mounted, and each resize is done or explained.`,
+	}
+	cmd.RunE = a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+		if len(files) == 0 {
+			return usageError(cmd, "apply needs -f FILE")
+		}
+		set, err := readFiles(ctx, append(files, args...))
+		if err != nil {
+			return err
+		}
+		return h.Apply(ctx, set)
+	})
+	return filesFlag(cmd, &files)
+}
+
+func (a *app) delete() *cobra.Command {
+	var files []string
+	cmd := &cobra.Command{
+		Use:               "delete (KIND NAME... | -f FILE)",
+		Short:             "Remove objects, and release or reclaim their volumes",
+		ValidArgsFunction: a.completeObjects,
+	}
+	cmd.RunE = a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+		if len(files) > 0 {
+			set, err := readFiles(ctx, append(files, args...))
+			if err != nil {
+				return err
+			}
+			return h.DeleteSet(ctx, set)
+		}
+		k, names, err := parseKind(args)
+		if err != nil {
+			return err
+		} else if len(names) == 0 {
+			return usageError(cmd, "delete needs KIND NAME, or -f FILE")
+		}
+		return h.Delete(ctx, k.kind, a.namespace, names)
+	})
+	return a.namespaced(filesFlag(cmd, &files))
+}
+
+func (a *app) sync() *cobra.Command {
+	var adopt bool
+	cmd := &cobra.Command{
+		Use: "sync", Args: takes(0, 0),
+		Short: "Converge once: recover after a crash or a reboot, expire, discover",
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if !adopt || os.Geteuid() != 0 {
+				return nil
+			}
+			kept, err := store.SetAside(cmd.Context(), a.cfg.Root)
+			if kept != "" {
+				warn("the damaged database is kept as " + kept)
+			}
+			return err
+		},
+		RunE: a.onHost(func(ctx context.Context, h *host.Host, _ []string) (err error) {
+			if adopt && h.InCluster() {
+				manifests, err := agent.Adopt(ctx, h.Node)
+				fmt.Print(string(manifests))
+				return err
+			} else if adopt {
+				err = h.Adopt(ctx)
+			}
+			return errors.Join(err, h.Sync(ctx))
+		}),
+	}
+	cmd.Flags().BoolVar(&adopt, "adopt", false, "first rebuild PVs and claims from the pools, and a damaged database; in an agent's pod, print the PVs")
+	return cmd
+}
+
+func (a *app) serve() *cobra.Command {
+	var opts host.ServeOptions
+	cmd := &cobra.Command{
+		Use: "serve", Args: takes(0, 0),
+		Short: "Keep converging, and serve Docker, Podman and Prometheus",
+		RunE:  a.onHost(func(ctx context.Context, h *host.Host, _ []string) error { return h.Serve(ctx, opts) }),
+	}
+	cmd.Flags().StringVar(&opts.PluginSocket, "plugin-socket", "/run/docker/plugins/berth.sock", `socket of the volume plugin, or "" for none`)
+	return daemon(cmd, &opts.MetricsAddress)
+}

@@ -1,0 +1,141 @@
+// Package cli is Berth's command line: commands, flags and tables. What they do
+// is in the packages below.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/linux/sandbox"
+)
+
+// Main runs the process's command, and returns its exit status.
+func Main() int {
+	sandbox.Main()
+	stopOn := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) {
+		stopOn = append(stopOn, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), stopOn...)
+	defer stop()
+	// A reader that goes away, such as head, must not stop a command halfway.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	command := Command
+	if filepath.Base(os.Args[0]) == "kubectl-berth" {
+		command = kubectlPlugin
+	}
+	err := command().ExecuteContext(ctx)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	} else if err != nil {
+		warn(err.Error())
+		return 1
+	}
+	return 0
+}
+
+// exitStatus ends a command that has nothing more to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// app holds the global flags.
+type app struct {
+	cfg       config.Config
+	namespace string
+}
+
+// Command returns the tree of berth's commands.
+func Command() *cobra.Command {
+	a := new(app)
+	root := &cobra.Command{
+		Use:   "berth",
+		Short: "Size-limited disks, local drives, NFS shares and FlexVolume drivers for workloads",
+		Long: `Berth gives workloads volumes, and takes each through its life: provision, attach,
+mount, grow, detach, wipe. It reads Kubernetes manifests, and needs no daemon.
+
+Each global flag is also a variable: --root is BERTH_ROOT, and so on.`,
+		SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return fromEnvironment(cmd.Root().PersistentFlags()) },
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.cfg.Root, "root", config.DefaultRoot, "directory of all state, mount points and the default pool")
+	flags.StringVar(&a.cfg.Path, "config", "", "file of pools and discovery (default ROOT/config.yaml)")
+	flags.StringVar(&a.cfg.PluginDir, "plugin-dir", config.DefaultPluginDir, "directory of FlexVolume drivers")
+	flags.StringVar(&a.cfg.CollectDir, "collect-dir", config.DefaultCollectDir, "directory of mirrors for log collectors")
+	flags.StringVar(&a.cfg.NodeName, "node-name", "", "this node's name (default the host name)")
+	flags.StringToStringVar(&a.cfg.NodeLabels, "node-label", nil, "a label of this node, as KEY=VALUE, for node affinity")
+	flags.DurationVar(&a.cfg.DriverTimeout, "driver-timeout", config.DefaultDriverTimeout, "deadline of each driver call")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
+	root.AddCommand(a.run(), a.apply(), a.delete(), a.get(), a.describe(), a.path(), a.volume(), a.sync(), a.serve(), a.doctor(), a.flex(),
+		migrate(), a.node(), controllerCommand(), version())
+	return root
+}
+
+func fromEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		variable := "BERTH_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(variable); value != "" && !f.Changed {
+			if bad := f.Value.Set(value); bad != nil {
+				err = cmp.Or(err, fmt.Errorf("%s: %w", variable, bad))
+			}
+		}
+	})
+	return err
+}
+
+func usageError(cmd *cobra.Command, problem string) error {
+	return fmt.Errorf("%s; see `%s --help`", problem, cmd.CommandPath())
+}
+
+// takes checks the number of arguments; most is -1 for any number.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usageError(cmd, "usage: "+cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// group returns a command that only holds others.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+type runner = func(*cobra.Command, []string) error
+
+// onHost opens the machine's state around a command.
+func (a *app) onHost(f func(ctx context.Context, h *host.Host, args []string) error) runner {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 { // else Open says what is really missing
+			return err
+		}
+		h, err := host.Open(cmd.Context(), &a.cfg, &reporter{quiet: cmd.Name() == "run"})
+		if err != nil {
+			return err
+		}
+		defer h.Close()
+		return f(cmd.Context(), h, args)
+	}
+}
+
+func (a *app) namespaced(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "default", "namespace of pods, claims and secrets that are named on the command line")
+	return cmd
+}

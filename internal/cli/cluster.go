@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/berth-storage/berth/internal/flextool"
+	"github.com/berth-storage/berth/internal/kube/agent"
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/kube/controller"
+	"github.com/berth-storage/berth/internal/manifest"
+)
+
+// daemon makes a command's own flags variables too, and its logs structured.
+func daemon(cmd *cobra.Command, metricsAddress *string) *cobra.Command {
+	cmd.Flags().StringVar(metricsAddress, "metrics-address", "", "HOST:PORT at which to serve /metrics (default none)")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+		klog.SetSlogLogger(slog.Default())
+		return fromEnvironment(cmd.LocalFlags())
+	}
+	return cmd
+}
+
+const kubeconfigUsage = "the cluster to use (default as kubectl, or the pod's own)"
+
+func (a *app) node() *cobra.Command {
+	opts := agent.Options{Version: Version()}
+	var shims bool
+	cmd := &cobra.Command{
+		Use: "node", Args: takes(0, 0),
+		Short: "Serve CSI to this node's kubelet, and do the controller's assignments",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 {
+				return err
+			}
+			if shims {
+				if err := flextool.InstallFromPod(&a.cfg); err != nil {
+					return err
+				}
+			}
+			return agent.Run(cmd.Context(), &a.cfg, opts)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&opts.Standalone, "standalone", false, "serve CSI alone, with no API server or kubelet")
+	flags.StringVar(&opts.Endpoint, "csi-endpoint", "", "unix://PATH of the CSI socket (default KUBELET-DIR/plugins/berth.dev/csi.sock)")
+	flags.StringVar(&opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root directory")
+	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
+	flags.BoolVar(&opts.EnterHost, "enter-host", false, "run FlexVolume drivers and wipes in the namespaces of process 1")
+	flags.BoolVar(&shims, "flex-shims", false, "first install the built-in drivers for flexVolume sources, as flex install does")
+	return daemon(cmd, &opts.MetricsAddress)
+}
+
+func controllerCommand() *cobra.Command {
+	var opts controller.Options
+	cmd := &cobra.Command{
+		Use: "controller", Args: takes(0, 0),
+		Short: "Provision, attach, grow and reclaim a cluster's volumes, through its agents",
+		RunE:  func(cmd *cobra.Command, _ []string) error { return controller.Run(cmd.Context(), opts) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
+	flags.StringVar(&opts.Namespace, "namespace", api.DefaultNamespace, "where the lease and the CSIStorageCapacity objects are")
+	flags.BoolVar(&opts.LeaderElect, "leader-elect", true, "work only while holding the lease")
+	flags.StringSliceVar(&opts.WipeClasses, "wipe-class", nil, "a class whose hand-written local PVs are wiped when released; may be repeated")
+	flags.DurationVar(&opts.ReleaseAfter, "release-lost-claims-after", 0, "delete a claim whose Node has not existed for this long (default never)")
+	flags.DurationVar(&opts.Attach.MaxWait, "max-wait-for-unmount", 6*time.Minute, "take an unwanted volume from a node that is not Ready after this long; 0 is never")
+	flags.BoolVar(&opts.Attach.Replace, "replace-attach-detach", false, "stand in for Kubernetes' attach/detach controller, which must be off")
+	return daemon(cmd, &opts.MetricsAddress)
+}
+
+func migrate() *cobra.Command {
+	var files []string
+	cmd := &cobra.Command{
+		Use: "migrate -f FILE...", Args: takes(0, 0),
+		Short: "Print manifests rewritten for Berth on today's Kubernetes",
+		Long: `Rewrites flexVolume sources to CSI, and alpha node affinity to spec.nodeAffinity. The
+rest of each file, comments too, stays as it is. Warnings go to stderr.`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if len(files) == 0 {
+				return usageError(cmd, "name a file with -f")
+			}
+			var warnings []string
+			text, err := interruptible(cmd.Context(), func() (text []byte, err error) {
+				text, warnings, err = manifest.MigrateFiles(files, os.Stdin)
+				return text, err
+			})
+			if err != nil {
+				return err
+			}
+			for _, warning := range warnings {
+				warn(warning)
+			}
+			_, err = os.Stdout.Write(text)
+			return err
+		},
+	}
+	return filesFlag(cmd, &files)
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// plain keeps text from manifests and drivers from steering the terminal.
+func plain(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+func lines(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
+}
+
+// warn writes to stderr.
+func warn(text string) {
+	for _, line := range lines(text) {
+		fmt.Fprintln(os.Stderr, "berth:", plain(line))
+	}
+}
+
+func printTable(indent string, rows [][]string) {
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = plain(strings.Join(lines(cell), "; ")); cells[i] == "" {
+				cells[i] = "-"
+			}
+		}
+		fmt.Fprintln(w, indent+strings.Join(cells, "\t"))
+	}
+	_ = w.Flush()
+}
+
+func age(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return duration.HumanDuration(time.Since(t))
+}
+
+func size(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return volume.FormatSize(bytes)
+}
+
+// reporter shows a command's doings.
+type reporter struct {
+	quiet bool // stdout is another program's
+	mu    sync.Mutex
+	shown time.Time
+}
+
+func (r *reporter) Changed(subject, how string) {
+	if !r.quiet {
+		fmt.Println(plain(subject), plain(how))
+	}
+}
+
+func (r *reporter) Note(message string) { warn(message) }
+
+func (r *reporter) Progress(subject string, done, total int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !term.IsTerminal(int(os.Stderr.Fd())) || done < total && time.Since(r.shown) < 200*time.Millisecond {
+		return
+	}
+	r.shown = time.Now()
+	fmt.Fprintf(os.Stderr, "\rwiping %s: %3.0f%% of %s", plain(subject), 100*float64(done)/float64(total), volume.FormatSize(total))
+	if done == total {
+		fmt.Fprintln(os.Stderr)
+	}
+}

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// sizeValue is a flag that holds a size.
+type sizeValue int64
+
+func (s *sizeValue) String() string { return size(int64(*s)) }
+func (s *sizeValue) Type() string   { return "size" }
+
+func (s *sizeValue) Set(text string) error {
+	bytes, err := volume.ParseVolumeSize(text)
+	*s = sizeValue(bytes)
+	return err
+}
+
+func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
+	cmd.Flags().Var((*sizeValue)(bytes), "size", "how much it holds, such as 512Mi or 4Gi")
+	_ = cmd.MarkFlagRequired("size") // it has just been defined
+	return cmd
+}
+
+func (a *app) volume() *cobra.Command {
+	var n host.Named
+	create := &cobra.Command{
+		Use: "create NAME --size SIZE", Args: takes(1, 1),
+		Short: "Make a persistent volume",
+		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+			n.Namespace, n.Name = a.namespace, args[0]
+			return h.CreateVolume(ctx, n)
+		}),
+	}
+	create.Flags().StringVar(&n.Class, "class", "", "its StorageClass (default the default class)")
+	create.Flags().BoolVar(&n.Block, "block", false, "make a raw block device")
+	create.Flags().StringToStringVarP(&n.Parameters, "option", "o", nil, "a class parameter for this volume alone, such as fsType=xfs")
+	grow := &cobra.Command{
+		Use: "grow NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Claims),
+		Short: "Enlarge a volume",
+		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+			return h.GrowVolume(ctx, a.namespace, args[0], n.Size)
+		}),
+	}
+	rm := &cobra.Command{
+		Use: "rm NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
+		Short: "Delete volumes and, unless their class retains it, their data",
+		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+			return h.Delete(ctx, host.Claims, a.namespace, args)
+		}),
+	}
+	wipe := &cobra.Command{
+		Use: "wipe DISK", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Disks),
+		Short: "Erase a discovered disk that is held back because it was used",
+		RunE:  a.onHost(func(ctx context.Context, h *host.Host, args []string) error { return h.WipeDisk(ctx, args[0]) }),
+	}
+	formatOnce := &cobra.Command{
+		Use: "format-once TOKEN", Args: takes(1, 1),
+		Short: "Allow the one formatting whose refusal named TOKEN",
+		RunE: a.onHost(func(_ context.Context, _ *host.Host, args []string) error {
+			err := device.NewFormatter(a.cfg.Root).Grant(args[0])
+			if err == nil {
+				fmt.Println("that device will be erased when it is next mounted, if its contents are still the same")
+			}
+			return err
+		}),
+	}
+	return group("volume", "Make, grow and delete named volumes, without YAML",
+		a.namespaced(sizeFlag(create, &n.Size)), a.namespaced(sizeFlag(grow, &n.Size)), a.namespaced(rm), wipe, formatOnce)
+}
