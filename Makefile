@@ -1,0 +1,68 @@
+# Everything is built as the caller. Only running needs root, and uses sudo.
+GO ?= go
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT := $(SUDO) env CI=$(CI)
+COMMIT := $(shell git rev-parse HEAD 2>/dev/null)
+export CGO_ENABLED := 0
+
+OUTPUT := bin/berth
+ARCHES := amd64 arm64
+
+.PHONY: build demo image manifest dist test test-crash test-guest test-install e2e bench bench-cluster lint clean
+
+build:
+	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
+
+demo: build
+	$(SUDO) examples/demo.sh bin/berth
+
+image: build
+	mkdir -p dist
+	$(GO) run ./deploy/image bin/berth localhost/berth:dev dist/berth-image.tar
+
+RENDER := { echo '\# Made from deploy/helm/berth by `make manifest`.'; \
+	helm template berth deploy/helm/berth --namespace berth-system --kube-version 1.34.0 --set createNamespace=true; }
+
+manifest:
+	$(RENDER) >deploy/berth.yaml
+
+dist:
+	deploy/dist.sh $(ARCHES)
+
+test-install:
+	deploy/dist.sh $(shell $(GO) env GOARCH)
+	test/install.sh
+
+# RUN picks benchmarks. Without it, the chart in docs is drawn anew.
+bench: build
+	$(GO) test -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x -timeout 30m -exec '$(AS_ROOT) CHART=$(if $(RUN),,$(CURDIR)/docs/performance.svg)' ./test/bench
+
+test:
+	$(GO) test -count=1 -exec '$(AS_ROOT)' ./...
+
+# A kill before and after each journal write and each side effect.
+test-crash:
+	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 20m -exec '$(AS_ROOT)' ./test/crash
+
+# What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux and power cuts.
+test-guest: build
+	$(GO) test -c -tags guest,failpoints -o bin/guest.test ./test/guest
+	test/guest/boot.sh bin/guest.test
+	test/guest/power.sh bin/berth
+
+# Real kubelets, in a cluster of namespaces on this machine. RUN picks tests.
+LAB := $(GO) test -tags e2e -count=1 -v -parallel 8 -timeout 40m -exec '$(AS_ROOT) PATH=$(PATH)' ./test/e2e
+
+e2e: image
+	$(LAB) -run '$(RUN)'
+
+bench-cluster: image
+	$(LAB) -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x
+
+lint:
+	golangci-lint run
+	$(GO) vet -tags guest,e2e,failpoints ./...
+	$(RENDER) | diff -u deploy/berth.yaml - || { echo 'run `make manifest`'; exit 1; }
+
+clean:
+	rm -rf bin dist

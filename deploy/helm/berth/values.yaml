@@ -1,0 +1,71 @@
+image:
+  repository: localhost/berth
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Make the release's namespace too, with the label that lets it run privileged pods.
+createNamespace: false
+
+# Directories on each node. The agent sees them at the same paths.
+root: /var/lib/berth
+kubeletDir: /var/lib/kubelet
+pluginDir: /usr/libexec/kubernetes/kubelet-plugins/volume/exec
+collectDir: /var/log/collection
+
+# As in the configuration file. A pool named "default" is in the root unless it is listed.
+pools: []
+# - {name: fast, path: /mnt/nvme/berth, keepFree: 10Gi}
+discovery: []
+# - {path: /mnt/disks, class: drives}
+wipeCommands: {}
+
+# What anybody who can write a Pod may ask for in it, without a claim.
+inline:
+  drivers: [bounded]
+  maxSize: 16Gi
+
+# Install the built-in drivers for kubelet's flexVolume sources.
+flexShims: false
+driverTimeout: 2m
+
+# Each may have: default, parameters, mountOptions, allowedTopologies, reclaimPolicy,
+# volumeBindingMode and allowVolumeExpansion. Each discovery class gets one by itself.
+classes:
+- name: berth
+
+metrics:
+  # The agent uses its node's network. When this is off, it listens there on loopback only.
+  enabled: false
+  port: 9811
+
+probes:
+  enabled: true
+  periodSeconds: 10
+  failureThreshold: 6
+
+node:
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+
+controller:
+  # The second one stands by, so that volumes still move when the first one's node dies.
+  replicas: 2
+  # Classes whose hand-written local PVs are wiped when released with the policy Delete.
+  wipeClasses: []
+  # Delete a claim whose Node has not existed for this long. 0 is never.
+  releaseLostClaimsAfter: 0
+  # Take an unwanted volume from a node that is not Ready after this long. 0 is never.
+  maxWaitForUnmount: 6m
+  # Stand in for Kubernetes' attach/detach controller, which must be off.
+  replaceAttachDetach: false
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
