@@ -1,0 +1,22 @@
+// Package cli_test runs the real program, as a user would, from the scripts in testdata.
+package cli_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/berth-storage/berth/test/script"
+)
+
+func TestMain(m *testing.M) { script.Main(m) }
+
+func TestScripts(t *testing.T) {
+	dirs, err := os.ReadDir("testdata")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, dir := range dirs {
+		t.Run(dir.Name(), func(t *testing.T) { script.Run(t, filepath.Join("testdata", dir.Name()), "../..") })
+	}
+}

@@ -1,0 +1,153 @@
+// Package crash takes a volume through its life again and again. In round n each
+// command is killed at its nth failure point, until no command has that many.
+package crash
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/failpoint"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
+	"github.com/berth-storage/berth/test/script"
+)
+
+type trial struct {
+	Subject
+	*script.Machine
+	t        *testing.T
+	log      string
+	rootDisk string
+
+	round  int
+	killed bool
+	data   string // what the volume must hold, once that has been synced
+}
+
+// Run runs one subject's rounds, or with a stride above 1 only some of them. The
+// place of each kill is appended to log.
+func Run(t *testing.T, subject Subject, stride int, repo, log string) {
+	x := &trial{Subject: subject, Machine: script.NewMachine(t, repo), t: t, log: log}
+	x.Env = append(x.Env, "DRIVE="+testenv.Disk(t, x.Dir+"/drive", 32*volume.MiB))
+	if subject.Cut {
+		x.rootDisk = testenv.Filesystem(t, x.Dir+"/root", filesystem.Ext4, 128*volume.MiB)
+	}
+	t.Cleanup(func() { testenv.Must(t, mount.Unmount(x.Dir+"/pool")) })
+	x.Must(t, subject.Setup)
+	for x.killed = true; x.killed; {
+		x.round, x.killed, x.data = x.round+stride, false, ""
+		x.live()
+	}
+}
+
+func (x *trial) write(name, text string) {
+	testenv.Must(x.t, os.WriteFile(x.Dir+"/"+name, []byte(x.Expand(text)), 0o600))
+}
+
+func (x *trial) live() {
+	source, mode, mount := x.Source, "Filesystem", ""
+	if x.Block {
+		mode, mount = "Block", ", containers: [{name: c, volumeDevices: [{name: v, devicePath: /dev/v}]}]"
+	}
+	if source == "" {
+		source = "persistentVolumeClaim: {claimName: data}"
+		x.write("claim.yaml", fmt.Sprintf("%s\n---\n{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: c, volumeMode: %s,"+
+			" accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}", x.Objects, mode, x.Sizes[0]))
+		x.step("apply -f claim.yaml")
+	}
+	x.write("pod.yaml", fmt.Sprintf("{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, %s}]%s}}", source, mount))
+	x.step("apply -f pod.yaml")
+	x.data = fmt.Sprintf("round %05d", x.round)
+	x.Must(x.t, fmt.Sprintf(`printf '%s' | dd of=%s conv=fsync status=none; sync -f "$(berth path p v)"`, x.data, x.file()))
+	if len(x.Sizes) > 1 {
+		x.step("volume grow data --size " + x.Sizes[1])
+	}
+	if x.Source != "" {
+		x.data = "" // it goes with its pod
+	}
+	x.step("delete -f pod.yaml")
+	if x.Source == "" {
+		if len(x.Sizes) > 2 {
+			x.step("volume grow data --size " + x.Sizes[2])
+		}
+		x.Must(x.t, "berth apply -f pod.yaml")
+		x.check("the last mount")
+		if size := x.Sizes[len(x.Sizes)-1]; len(x.Sizes) > 1 {
+			x.Must(x.t, `berth get pvc | grep " `+size+` "`)
+		}
+		x.Must(x.t, "berth delete pod p")
+		x.data = ""
+		x.step("delete -f claim.yaml")
+	}
+	x.check("the end")
+	x.Must(x.t, x.Wiped)
+}
+
+func (x *trial) file() string {
+	if x.Block {
+		return `"$(berth path p v)"`
+	}
+	return `"$(berth path p v)/file"`
+}
+
+// step runs a command. If that is killed, it has sync recover, and runs it again.
+func (x *trial) step(command string) {
+	out, err := x.Try(fmt.Sprintf("%s=%d %s=%s berth %s || [ $? = 137 ] && exit; exit 1", failpoint.Count, x.round, failpoint.Log, x.Dir+"/killed", command))
+	if err != nil {
+		x.t.Fatalf("round %d: %s: %s", x.round, command, out)
+	}
+	where, err := os.ReadFile(x.Dir + "/killed")
+	if err != nil {
+		return
+	}
+	x.killed = true
+	x.Must(x.t, "cat killed >>"+x.log+"; rm killed")
+	after := fmt.Sprintf("`%s` was killed %s", command, strings.TrimSpace(string(where)))
+	if x.Cut {
+		x.cut()
+	}
+	if out, err := x.Try("berth sync"); err != nil {
+		x.t.Fatalf("round %d: after %s, sync failed: %s", x.round, after, out)
+	}
+	x.check(after)
+	if out, err := x.Try("berth " + command); err != nil {
+		x.t.Fatalf("round %d: after %s, it fails: %s", x.round, after, out)
+	}
+}
+
+// cut does to the root what a power cut would.
+func (x *trial) cut() {
+	root := x.Dir + "/root"
+	testenv.Must(x.t, filesystem.Halt(x.rootDisk, []string{root}))
+	testenv.Reboot(root)
+	testenv.Must(x.t, mount.Unmount(root))
+	testenv.Must(x.t, unix.Mount(x.rootDisk, root, "ext4", 0, ""))
+}
+
+// check compares what is on the machine with the objects that there are.
+func (x *trial) check(after string) {
+	x.t.Helper()
+	root := x.Dir + "/root"
+	var left []string
+	if _, err := x.Try("berth get pod p"); err == nil {
+		if got, _ := x.Try("head -c 11 " + x.file()); x.data != "" && got != x.data {
+			x.t.Fatalf("round %d: after %s, the volume holds %q, not %q", x.round, after, got, x.data)
+		}
+		return
+	} else if _, err := x.Try("berth get pvc data"); err == nil {
+		left = x.Leftovers(root+"/pools/*/*.draft", root+"/pools/*/.*.new")
+	} else if left = x.Leftovers(root+"/pools/*/[^.]*", root+"/pools/*/.*.new"); x.Objects == "" || !strings.Contains(x.Objects, "PersistentVolume") {
+		if out := x.Must(x.t, "berth get volumes 2>/dev/null"); out != "" {
+			left = append(left, out)
+		}
+	}
+	if len(left) > 0 {
+		x.t.Fatalf("round %d: after %s, these have leaked: %q", x.round, after, left)
+	}
+}

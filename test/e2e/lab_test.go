@@ -1,0 +1,123 @@
+//go:build e2e
+
+// Package e2e_test installs the real image with the real manifests on the cluster
+// of test/lab, and uses it as people would. Run it with `make e2e`.
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	testenv.Isolate()
+	os.Exit(m.Run())
+}
+
+// A lab is one running cluster.
+type lab struct {
+	*api.Client
+	dir, repo string
+	env       []string
+}
+
+// up starts a cluster that lasts as long as the test.
+func up(t testing.TB, nodes int, kcmFlags string) *lab {
+	t.Helper()
+	testenv.Need(t, "etcd", "kube-apiserver", "kubelet", "containerd", "helm", "mkfs.xfs", "bindfs")
+	repo, err := filepath.Abs("../..")
+	testenv.Must(t, err)
+	l := &lab{dir: testenv.Dir(t), repo: repo}
+	bin := t.TempDir()
+	for _, name := range []string{"berth", "kubectl-berth"} {
+		testenv.Must(t, os.Symlink(repo+"/bin/berth", filepath.Join(bin, name)))
+	}
+	l.env = []string{"PATH=" + strings.Join([]string{repo + "/test/e2e/bin", os.Getenv("PATH"), bin}, ":"), "LAB_PATH=" + os.Getenv("PATH") + ":" + bin,
+		"LAB_DIR=" + l.dir, "REPO=" + repo, "KCM_FLAGS=" + kcmFlags, "HOME=" + bin, "LC_ALL=C"}
+	t.Cleanup(func() {
+		if t.Failed() && nodes > 0 {
+			logs, _ := l.try(`kubectl get pods,assignments -A -o wide; tail -n 25 $LAB_DIR/node*/log/pods/berth-system*/*/*.log`)
+			t.Log(logs)
+		}
+		l.sh(t, "lab down")
+	})
+	l.sh(t, fmt.Sprint("lab up ", nodes))
+	if nodes > 0 {
+		l.sh(t, "lab load $REPO/dist/berth-image.tar")
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", l.dir+"/pki/admin.conf")
+	testenv.Must(t, err)
+	testenv.Must(t, rest.LoadTLSFiles(config))
+	config.CertFile, config.KeyFile, config.CAFile = "", "", ""                                   // or they would be read again after the lab has gone
+	config.Dial, config.Proxy = l.dial, func(*http.Request) (*url.URL, error) { return nil, nil } //nolint:nilnil // no proxy
+	l.Client, err = api.NewClient(config)
+	testenv.Must(t, err)
+	return l
+}
+
+// dial connects from the control plane's network, the only one that has the API server.
+func (l *lab) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	pid, err := os.ReadFile(l.dir + "/control/pid")
+	if err != nil {
+		return nil, err
+	}
+	namespace, err := os.Open("/proc/" + strings.Fields(string(pid))[0] + "/ns/net")
+	if err != nil {
+		return nil, err
+	}
+	defer namespace.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		}
+	}()
+	<-done
+	return conn, err
+}
+
+func (l *lab) try(line string) (string, error) {
+	cmd := exec.CommandContext(context.Background(), "sh", "-ec", line)
+	cmd.Env, cmd.Dir = l.env, l.dir
+	out, err := cmd.CombinedOutput()
+	return strings.TrimSpace(string(out)), err
+}
+
+// sh runs a shell line with the helpers in bin.
+func (l *lab) sh(t testing.TB, line string) string {
+	t.Helper()
+	out, err := l.try(line)
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, out)
+	}
+	return out
+}
+
+func await(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for start := time.Now(); !done(); time.Sleep(5*time.Millisecond + min(time.Since(start)/20, time.Second)) {
+		if time.Since(start) > 5*time.Minute {
+			t.Fatalf("waited in vain for %s", what)
+		}
+	}
+}

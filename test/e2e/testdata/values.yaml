@@ -1,0 +1,18 @@
+createNamespace: true
+flexShims: true
+metrics: {enabled: true}
+pools:
+- {name: small, path: /var/lib/pools/small}
+discovery:
+- {path: /var/lib/disks, class: drives}
+inline:
+  drivers: [bounded, test/secret, example/loop]
+classes:
+- {name: berth}
+- {name: small, parameters: {pool: small}}
+- {name: array, parameters: {driver: example/loop, fsType: xfs}}
+- {name: manual, parameters: {driver: example/manual}}
+controller:
+  maxWaitForUnmount: 10s
+  releaseLostClaimsAfter: 10s
+  wipeClasses: [by-hand]

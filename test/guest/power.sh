@@ -1,0 +1,25 @@
+#!/bin/sh
+# Cuts a guest's power, several times, while volumes are written to, made and grown.
+# Each boot first checks all that the earlier ones acknowledged on the console.
+# Usage: power.sh BERTH
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp "$1" "$work/berth"
+: >"$work/acknowledged"
+export GUEST_DISK="$work/disk" GUEST_MEM=1536
+
+for moment in create grow write none; do
+	status=0
+	"$here/../lab/guest.sh" "$here/power-boot.sh" "$work" $moment >"$work/console" 2>&1 || status=$?
+	tr -d '\r' <"$work/console" | sed -n 's/^ack \(.*\) \.$/\1/p' >>"$work/acknowledged"
+	# The guest lab answers 125 for a guest that stopped in mid-command.
+	if ! grep -q '^checked' "$work/console" || [ $status != "$([ $moment = none ] && echo 0 || echo 125)" ]; then
+		cat "$work/console"
+		echo "FAIL: the boot that was to be cut during $moment ended with status $status"
+		exit 1
+	fi
+	grep '^checked' "$work/console"
+done
+grep -q ^grown "$work/acknowledged" && grep -q ^written "$work/acknowledged" && echo PASS

@@ -1,0 +1,169 @@
+// Package script runs testscript files against the real program, each with a
+// root of its own. Beyond testscript's own, a script has these commands:
+//
+//	need TOOL...          skip, or fail under CI, unless the tools are installed
+//	sh 'LINE'             exec sh -c
+//	await 'LINE'          repeat a shell line until it succeeds
+//	render FILE...        replace $VARIABLES in files
+//	driver NAME FILE      install FILE as a FlexVolume driver, after a small prelude
+//	disk VARIABLE SIZE    make a blank drive, kept in $WORK/disks/VARIABLE
+//	mountfs DIR SIZE      mount the ext4 filesystem kept for DIR, making it if new
+//	reboot                drop the mounts and loop devices under $BERTH_ROOT
+//	clean                 fail if any mount, device, file or record of a volume is left
+//
+// A script that leaves a mount or a loop device of Berth's behind fails.
+package script
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/cli"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Main is the TestMain of a package with scripts.
+func Main(m *testing.M) {
+	if strings.HasSuffix(os.Args[0], ".test") {
+		testenv.Isolate()
+	} else { // a copy of the test binary, started as berth or by it
+		os.Exit(cli.Main())
+	}
+	testscript.Main(m, map[string]func(){"berth": func() { os.Exit(cli.Main()) }})
+}
+
+// prelude starts each test driver. It logs the call, with each argument in brackets.
+const prelude = `#!/bin/sh
+printf '[%%s]' "$@" >>%[1]s/calls; echo >>%[1]s/calls
+WORK=%[1]s
+ok() { echo "{\"status\":\"Success\"${1:+,$1}}"; exit 0; }
+no() { echo "{\"status\":\"Failure\",\"message\":\"$1\"}"; exit 1; }
+skip() { echo '{"status":"Not supported"}'; exit "${1:-0}"; }
+plain() { ok '"capabilities":{"attach":false}'; }
+tmpfs() { mkdir -p "$1" && mount -t tmpfs tmpfs "$1"; }
+`
+
+// Run runs the scripts in dir. They find the repository as $REPO.
+func Run(t *testing.T, dir, repo string) {
+	testenv.Need(t, "mkfs.ext4", "blkid")
+	repo, err := filepath.Abs(repo)
+	testenv.Must(t, err)
+	testscript.Run(t, testscript.Params{
+		Dir: dir,
+		Setup: func(env *testscript.Env) error {
+			env.Vars = append(env.Vars, variables(env.WorkDir, repo)...)
+			env.Values[testKey{}] = env.T()
+			env.Defer(func() {
+				left := append(testenv.Leftovers(env.WorkDir+"/root/volumes"), testenv.Leftovers(env.WorkDir+"/root/pods")...)
+				testenv.Reboot(env.WorkDir + "/root")
+				if testenv.Reboot(env.WorkDir); len(left) > 0 {
+					t.Errorf("%s left behind: %q", filepath.Base(env.WorkDir), left)
+				}
+			})
+			return nil
+		},
+		Cmds: Commands(),
+	})
+}
+
+// Commands returns the commands that this package adds.
+func Commands() map[string]func(*testscript.TestScript, bool, []string) {
+	return map[string]func(*testscript.TestScript, bool, []string){
+		"need": need, "sh": sh, "await": await, "render": render, "driver": driver, "disk": disk, "mountfs": mountfs, "reboot": reboot, "clean": clean,
+	}
+}
+
+type skipper struct{ ts *testscript.TestScript }
+
+func (s skipper) Skip(args ...any)  { s.ts.Value(testKey{}).(testscript.T).Skip(args...) } //nolint:forcetypeassert // set by Run
+func (s skipper) Fatal(args ...any) { s.ts.Fatalf("%s", fmt.Sprint(args...)) }
+
+type testKey struct{}
+
+func need(ts *testscript.TestScript, _ bool, tools []string) { testenv.Need(skipper{ts}, tools...) }
+
+func sh(ts *testscript.TestScript, negated bool, args []string) {
+	if err := ts.Exec("sh", "-ec", args[0]); (err != nil) != negated {
+		ts.Fatalf("unexpected outcome: %v", err)
+	}
+}
+
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	last := filepath.Join(ts.Getenv("WORK"), ".await")
+	for start := time.Now(); ts.Exec("sh", "-ec", `exec >"$0" 2>&1; `+args[0], last) != nil; time.Sleep(50*time.Millisecond + min(time.Since(start)/4, 2*time.Second)) {
+		if time.Since(start) > 150*time.Second {
+			ts.Fatalf("it never succeeded; the last try printed:\n%s", ts.ReadFile(last))
+		}
+	}
+}
+
+func render(ts *testscript.TestScript, _ bool, files []string) {
+	for _, file := range files {
+		ts.Check(os.WriteFile(ts.MkAbs(file), []byte(os.Expand(ts.ReadFile(file), ts.Getenv)), 0o600))
+	}
+}
+
+func driver(ts *testscript.TestScript, _ bool, args []string) {
+	dir := filepath.Join(ts.Getenv("BERTH_PLUGIN_DIR"), strings.ReplaceAll(args[0], "/", "~"))
+	ts.Check(os.MkdirAll(dir, 0o755))
+	draft := ts.MkAbs(".driver")
+	ts.Check(os.WriteFile(draft, []byte(fmt.Sprintf(prelude, ts.Getenv("WORK"))+ts.ReadFile(args[1])), 0o600))
+	// Were this process to write the executable, a fork elsewhere in it could leave the file busy.
+	ts.Check(ts.Exec("install", draft, filepath.Join(dir, filepath.Base(args[0]))))
+}
+
+func attach(ts *testscript.TestScript, name, size string, opts loop.Options) (d *loop.Device, isNew bool) {
+	path := filepath.Join(ts.Getenv("WORK"), "disks", name)
+	if _, err := os.Stat(path); err != nil {
+		bytes, err := volume.ParseSize(size)
+		ts.Check(cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, nil, 0o600), os.Truncate(path, bytes)))
+		isNew = true
+	}
+	d, err := loop.Open(path, "", opts)
+	ts.Check(err)
+	return d, isNew
+}
+
+func disk(ts *testscript.TestScript, _ bool, args []string) {
+	d, _ := attach(ts, args[0], args[1], loop.Options{})
+	d.Close()
+	ts.Setenv(args[0], d.Path())
+}
+
+func mountfs(ts *testscript.TestScript, _ bool, args []string) {
+	d, isNew := attach(ts, filepath.Base(args[0]), args[1], loop.Options{Autoclear: true})
+	defer d.Close()
+	if isNew {
+		ts.Check(filesystem.Format(context.Background(), filesystem.Ext4, d.Path()))
+	}
+	ts.Check(os.MkdirAll(ts.MkAbs(args[0]), 0o755))
+	ts.Check(unix.Mount(d.Path(), ts.MkAbs(args[0]), "ext4", 0, ""))
+}
+
+func reboot(ts *testscript.TestScript, _ bool, _ []string) {
+	ts.Check(mount.DropBelow(ts.Getenv("BERTH_COLLECT_DIR")))
+	testenv.Reboot(ts.Getenv("BERTH_ROOT"))
+}
+
+func clean(ts *testscript.TestScript, _ bool, _ []string) {
+	root := ts.Getenv("BERTH_ROOT")
+	if left := (&Machine{Dir: ts.Getenv("WORK")}).Leftovers(root+"/pools/*/[^.]*", root+"/pools/*/.*.new"); len(left) > 0 {
+		ts.Fatalf("left behind: %q", left)
+	}
+	if ts.Exec("sh", "-ec", `for kind in pods volumes pvc; do out=$(berth get $kind); echo "$out"; [ -z "$out" ]; done`) != nil {
+		ts.Fatalf("records are left behind")
+	}
+}
