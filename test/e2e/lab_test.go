@@ -13,17 +13,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
-
 	"golang.org/x/sys/unix"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/linux/thread"
 	"github.com/berth-storage/berth/internal/testenv"
 )
 
@@ -84,15 +83,12 @@ func (l *lab) dial(ctx context.Context, network, address string) (conn net.Conn,
 		return nil, err
 	}
 	defer namespace.Close()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
+	err = thread.Disposable(func() (err error) {
 		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		}
-	}()
-	<-done
+		return err
+	})
 	return conn, err
 }
 

@@ -9,33 +9,26 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/linux/thread"
 )
 
 // A daemon that a driver starts needs more than the host's mounts: the pod's
 // network goes with the pod.
 var kinds = []string{"ipc", "uts", "net", "mnt"}
 
-// The main thread cannot end, and /proc/self shows its namespaces, so it must
-// never be the one that enters.
-func init() { runtime.LockOSThread() }
-
 // Do runs f on a thread in the namespaces of process 1. Goroutines that f starts
 // are not in them; programs that it starts are.
 func Do(f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
-		err := enter()
-		if err == nil {
-			err = f()
+	return thread.Disposable(func() error {
+		if err := enter(); err != nil {
+			return err
 		}
-		done <- err
-	}()
-	return <-done
+		return f()
+	})
 }
 
 func enter() error {

@@ -53,7 +53,8 @@ func prepare() {
 	if !discardsOff(d.name()) {
 		_ = turnOffDiscards(d.name()) // Open looks again
 	}
-	if spare.device, spare.expiry = d, time.AfterFunc(spareLife, Finish); spare.keep {
+	spare.device, spare.expiry = d, time.AfterFunc(spareLife, Finish)
+	if spare.keep {
 		spare.expiry.Stop()
 	}
 }
@@ -63,7 +64,8 @@ func takeSpare() (name string, replace bool) {
 	spare.Lock()
 	defer spare.Unlock()
 	d := spare.device
-	if spare.device = nil; d == nil {
+	spare.device = nil
+	if d == nil {
 		return "", spare.keep
 	}
 	spare.expiry.Stop()
