@@ -20,7 +20,7 @@ linters:
           deny: &upward [{pkg: github.com/berth-storage/berth, desc: a package imports only from the groups below its own}]
         vocabulary:
           list-mode: lax
-          files: ["**/internal/volume/**", "**/internal/config/**", "!$test"]
+          files: ["**/internal/volume/**", "**/internal/config/**", "**/internal/pace/**", "!$test"]
           allow: [github.com/berth-storage/berth/internal/volume]
           deny: *upward
         store:
@@ -44,6 +44,7 @@ linters:
           - github.com/berth-storage/berth/internal/config
           - github.com/berth-storage/berth/internal/driver
           - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/pace
           - github.com/berth-storage/berth/internal/store
           - github.com/berth-storage/berth/internal/volume
           deny: *upward

@@ -8,12 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/pace"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -91,31 +90,15 @@ func (f failures) Error() string   { return errors.Join(f...).Error() }
 func (f failures) Unwrap() []error { return f }
 
 func join(errs ...error) error {
-	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > 0 {
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if len(errs) > 0 {
 		return failures(errs)
 	}
 	return nil
 }
 
-// each runs f on all items side by side. To spare the machine only some start
-// at once, but a slow one soon gives up its place.
-func each[T any](items []T, f func(T) error) error {
-	const places, patience = 32, time.Second
-	errs := make([]error, len(items))
-	running := make(chan struct{}, places)
-	var wg sync.WaitGroup
-	for i, item := range items {
-		running <- struct{}{}
-		leave := sync.OnceFunc(func() { <-running })
-		wg.Go(func() {
-			defer time.AfterFunc(patience, leave).Stop()
-			defer leave()
-			errs[i] = f(item)
-		})
-	}
-	wg.Wait()
-	return join(errs...)
-}
+// each runs f on all items side by side.
+func each[T any](items []T, f func(T) error) error { return join(pace.Each(items, f)...) }
 
 // orNil turns a missing object into nil, without an error.
 func orNil[T any](object *T, err error) (*T, error) {

@@ -63,7 +63,8 @@ func (h *Host) plan(thorough bool) (agenda, error) {
 		_, due := v.Due()
 		if v.Lingers() {
 			staged, _ := mount.Is(h.Node.StagePath(v.Spec))
-			if due = !staged; a.expiry.IsZero() || v.Expires.Before(a.expiry) {
+			due = !staged
+			if a.expiry.IsZero() || v.Expires.Before(a.expiry) {
 				a.expiry = v.Expires
 			}
 		}

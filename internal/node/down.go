@@ -87,7 +87,8 @@ func (j *job) unstage(ctx context.Context) error {
 	}
 	if staged, _ := mount.Is(j.m.StagePath(j.Spec)); staged && j.Inherited {
 		points, err := mount.Elsewhere(j.m.StagePath(j.Spec))
-		if points = slices.DeleteFunc(points, func(point string) bool { return point == j.Facts.Mirror }); len(points) > 0 {
+		points = slices.DeleteFunc(points, func(point string) bool { return point == j.Facts.Mirror })
+		if len(points) > 0 {
 			err = volume.Errorf(volume.ErrInUse, "it is mounted at %s, for a pod that is not on record; stop what uses that, and unmount it", points[0])
 		}
 		if err != nil {

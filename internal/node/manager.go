@@ -13,12 +13,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/pace"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -185,18 +187,15 @@ func (m *Manager) Settle(ctx context.Context, id volume.ID) error {
 // process is working on.
 func (m *Manager) Expire(ctx context.Context) error {
 	records, err := m.Store.VolumesDue()
-	errs := make([]error, len(records))
-	var wg sync.WaitGroup
-	for i, v := range records {
-		if id := v.Spec.ID; !v.Expires.IsZero() && len(v.Uses) == 0 && !v.Lingers() && !m.Store.Locked(store.VolumeLock, string(id)) {
-			wg.Go(func() {
-				if err := m.Settle(ctx, id); err != nil {
-					errs[i] = fmt.Errorf("%s has expired, but: %w", Subject(id), err)
-				}
-			})
+	expired := slices.DeleteFunc(records, func(v *store.Volume) bool {
+		return v.Expires.IsZero() || len(v.Uses) > 0 || v.Lingers() || m.Store.Locked(store.VolumeLock, string(v.Spec.ID))
+	})
+	errs := pace.Each(expired, func(v *store.Volume) error {
+		if err := m.Settle(ctx, v.Spec.ID); err != nil {
+			return fmt.Errorf("%s has expired, but: %w", Subject(v.Spec.ID), err)
 		}
-	}
-	wg.Wait()
+		return nil
+	})
 	return errors.Join(append(errs, err)...)
 }
 

@@ -5,11 +5,12 @@ package work
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/berth-storage/berth/internal/pace"
 )
 
 // A Queue holds the keys that need work.
@@ -22,24 +23,17 @@ func New[K comparable]() Queue[K] {
 	return Queue[K]{workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[K](250*time.Millisecond, time.Minute))}
 }
 
-// Run works until the context ends and all calls have returned. Only some keys
-// are begun at once, but a slow one soon gives up its place.
+// Run works until the context ends and all calls have returned.
 func (q Queue[K]) Run(ctx context.Context, what string, f func(context.Context, K) error) {
-	const places, patience = 32, time.Second
 	context.AfterFunc(ctx, q.ShutDown)
-	running := make(chan struct{}, places)
-	var wg sync.WaitGroup
-	defer wg.Wait()
+	group := pace.NewGroup()
+	defer group.Wait()
 	for {
-		running <- struct{}{}
 		key, stopped := q.Get()
 		if stopped || ctx.Err() != nil {
 			return
 		}
-		leave := sync.OnceFunc(func() { <-running })
-		wg.Go(func() {
-			defer time.AfterFunc(patience, leave).Stop()
-			defer leave()
+		group.Go(func() {
 			defer q.Done(key)
 			err := f(ctx, key)
 			if err == nil {
