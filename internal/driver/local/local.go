@@ -93,8 +93,8 @@ func (d Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) err
 	case err != nil:
 		return err
 	case block.Is(path) && v.Block:
-		if block.Busy(path) {
-			return block.ProveFree(path)
+		if err := block.ProveFree(path); err != nil {
+			return err
 		}
 		return device.StageRaw(v)
 	case block.Is(path):
