@@ -39,7 +39,8 @@ func (m *Machine) decide(a *attachment) {
 	}
 	wanted := slices.ContainsFunc(a.wants, func(w want) bool { return m.stillWants(a, w.pod) })
 	if wanted != a.unwanted.IsZero() {
-		if a.unwanted = (time.Time{}); !wanted {
+		a.unwanted = time.Time{}
+		if !wanted {
 			a.unwanted = m.now
 		}
 		if !a.forced {
@@ -131,7 +132,8 @@ func (m *Machine) deadline(a *attachment) (at time.Time, ever bool) {
 	if a.node.Ready && m.obeys(ruleReady) || m.maxWait == 0 || a.volume.Forcing == ByOperator && m.obeys(ruleCutOff) {
 		return at, false
 	}
-	if at = a.unwanted; a.node.unready.After(at) {
+	at = a.unwanted
+	if a.node.unready.After(at) {
 		at = a.node.unready
 	}
 	return at.Add(m.maxWait), true
@@ -180,7 +182,8 @@ func (m *Machine) later(a *attachment, problem string) {
 // enter changes an attachment's phase, which ends any call that was under way.
 func (m *Machine) enter(a *attachment, p phase) {
 	was := a.phase
-	if a.phase, a.serial = p, 0; p == attached || p == detached {
+	a.phase, a.serial = p, 0
+	if p == attached || p == detached {
 		a.forced, a.problem, a.backoff, a.retry = false, "", 0, time.Time{}
 	}
 	switch id := a.volume.ID; {

@@ -19,7 +19,8 @@ func (m *Machine) tell(a *attachment, wanted bool) {
 			return
 		}
 		for i := range a.wants {
-			if a.wants[i].said = ""; wanted {
+			a.wants[i].said = ""
+			if wanted {
 				m.actions = append(m.actions, Notice{a.wants[i].pod, false, fmt.Sprintf("volume %s is attached to node %s", a.volume.Name, a.node.Name), m.now.Sub(a.waiting)})
 			}
 		}
@@ -78,8 +79,11 @@ func (m *Machine) holding(h *attachment, namespace string) string {
 	case h.unwanted.IsZero():
 		return "that node is not Ready, and " + user(h, namespace) + " wants it there until the pod is deleted and its grace has passed; " + taint
 	case h.node.Ready && (h.node.inUse[h.volume.ID] || h.phase == uncertain && h.problem == ""):
-		return "that node has not unmounted it, and is never forced while it is Ready; the log of its " +
-			map[bool]string{true: "kubelet", false: "berth-node pod"}[h.volume.Forcing == AsStock] + " says why"
+		mounter := "berth-node pod"
+		if h.volume.Forcing == AsStock {
+			mounter = "kubelet"
+		}
+		return "that node has not unmounted it, and is never forced while it is Ready; the log of its " + mounter + " says why"
 	case h.node.Ready:
 		return "it is being detached" + failure
 	case timed:

@@ -154,7 +154,8 @@ func (e Pod) apply(m *Machine) {
 			}
 		}
 	}
-	if delete(m.pods, e.ID); len(e.Volumes) > 0 {
+	delete(m.pods, e.ID)
+	if len(e.Volumes) > 0 {
 		m.pods[e.ID] = &e
 	}
 	for _, v := range e.Volumes {
@@ -164,7 +165,8 @@ func (e Pod) apply(m *Machine) {
 		}
 		w, known := kept[a]
 		w.pod = &e
-		if a.volume, a.wants = v, append(a.wants, w); !known {
+		a.volume, a.wants = v, append(a.wants, w)
+		if !known {
 			touched = append(touched, a)
 		}
 	}
@@ -175,7 +177,8 @@ func (e Pod) apply(m *Machine) {
 
 func (e Node) apply(m *Machine) {
 	n := m.node(e.Name)
-	if e.Ready = e.Ready && !e.Deleted; n.Node == e {
+	e.Ready = e.Ready && !e.Deleted
+	if n.Node == e {
 		return
 	}
 	if n.Ready && !e.Ready {
@@ -212,8 +215,13 @@ func (e Found) apply(m *Machine) {
 	if a.phase != detached {
 		return
 	}
-	m.enter(a, map[bool]phase{true: attached, false: uncertain}[e.Finding == Confirmed])
-	if a.forced = e.Finding == Revoked; !e.Since.IsZero() {
+	if e.Finding == Confirmed {
+		m.enter(a, attached)
+	} else {
+		m.enter(a, uncertain)
+	}
+	a.forced = e.Finding == Revoked
+	if !e.Since.IsZero() {
 		a.since = e.Since
 	}
 	m.decide(a)
@@ -221,7 +229,8 @@ func (e Found) apply(m *Machine) {
 
 func (e Doubt) apply(m *Machine) {
 	if a := m.find(e.Key); a != nil {
-		if a.retry = (time.Time{}); a.phase == attached {
+		a.retry = time.Time{}
+		if a.phase == attached {
 			m.enter(a, uncertain)
 		}
 		m.decide(a)

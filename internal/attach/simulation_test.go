@@ -20,7 +20,8 @@ func TestSimulation(t *testing.T) {
 			t.Fatalf("history %d: %s", seed, fault)
 		}
 	}
-	if t.Log("calls:", seen); len(seen) != 4 {
+	t.Log("calls:", seen)
+	if len(seen) != 4 {
 		t.Error("the histories do not reach every verb")
 	}
 }
@@ -197,7 +198,8 @@ func (w *world) restart() {
 		w.listing = append(w.listing, n.Node)
 	}
 	for _, l := range w.links {
-		if l.call = nil; l.task == "" || l.fenced {
+		l.call = nil
+		if l.task == "" || l.fenced {
 			continue
 		}
 		found := Found{Volume: l.volume, Node: l.Node}
@@ -279,7 +281,8 @@ func (w *world) adapt(l *simLink) {
 	case l.awaited == 0:
 		l.task = verb
 		l.version++
-		if l.awaited, answer.InUse = l.version, l.inUse; verb != Withdraw {
+		l.awaited, answer.InUse = l.version, l.inUse
+		if verb != Withdraw {
 			return
 		}
 	case verb == Force:
@@ -311,14 +314,16 @@ func (w *world) agent(l *simLink) {
 		if !l.failed || w.IntN(2) == 0 {
 			w.act(l)
 		}
-		if l.running = ""; !l.node.cut {
+		l.running = ""
+		if !l.node.cut {
 			l.answered = l.runningFor
 			w.report(l, l.mounted)
 		}
 	case l.node.cut:
 	case l.task == Force:
 		l.mounted = false
-		if w.report(l, false); l.fenced {
+		w.report(l, false)
+		if l.fenced {
 			l.task, l.fenced = "", false
 		}
 	case l.answered < l.version && (l.task == Attach || l.task == Detach):
@@ -330,7 +335,8 @@ func (w *world) agent(l *simLink) {
 }
 
 func (w *world) act(l *simLink) {
-	if l.attached = l.running == Attach; !l.attached && l.mounted {
+	l.attached = l.running == Attach
+	if !l.attached && l.mounted {
 		w.failf("%v is detached while it is in use", l.Key)
 	}
 	for _, other := range w.links {
@@ -351,7 +357,8 @@ func (w *world) kubelet(l *simLink) {
 		l.mounted = false
 		w.report(l, false)
 	case !l.mounted && l.usable() && (w.wants(l) || w.unlucky(3)): // or for a pod that it has not seen go
-		if w.report(l, true); !l.attached {
+		w.report(l, true)
+		if !l.attached {
 			w.failf("%v is mounted while it is not attached", l.Key)
 		}
 		l.mounted = true

@@ -47,7 +47,8 @@ func (a *app) doctor() *cobra.Command {
 			}
 			rows := [][]string{{"CHECK", "RESULT", "DETAIL"}}
 			for _, f := range host.Doctor(cmd.Context(), &a.cfg) {
-				if rows = append(rows, []string{f.Check, string(f.Verdict), f.Detail}); f.Verdict == host.Broken {
+				rows = append(rows, []string{f.Check, string(f.Verdict), f.Detail})
+				if f.Verdict == host.Broken {
 					err = exitStatus(1)
 				}
 			}

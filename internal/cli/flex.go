@@ -64,7 +64,8 @@ driver has a fault that Berth cannot make up for.`,
 			findings, err := flextool.Check(cmd.Context(), &a.cfg, trial)
 			rows := [][]string{{"CHECK", "RESULT", "DETAIL"}}
 			for _, f := range findings {
-				if rows = append(rows, []string{f.Check, string(f.Verdict), f.Detail}); f.Verdict == flextool.Fault {
+				rows = append(rows, []string{f.Check, string(f.Verdict), f.Detail})
+				if f.Verdict == flextool.Fault {
 					err = cmp.Or(err, error(exitStatus(1)))
 				}
 			}

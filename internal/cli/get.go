@@ -101,7 +101,8 @@ func (a *app) get() *cobra.Command {
 func printItems(k kind, items []item, wide, withNamespace bool) {
 	waits := slices.ContainsFunc(items, func(it item) bool { return it.waiting != "" })
 	row := func(namespace string, cells []string, waiting string) []string {
-		if cells = slices.Clone(cells); !wide {
+		cells = slices.Clone(cells)
+		if !wide {
 			cells = cells[:k.narrow]
 		}
 		if withNamespace {
@@ -136,7 +137,8 @@ func printObjects(items []item, format string, single bool) error {
 	if single {
 		data, err = json.MarshalIndent(list.Items[0], "", "    ")
 	}
-	if data = append(data, '\n'); err == nil && format == "yaml" {
+	data = append(data, '\n')
+	if err == nil && format == "yaml" {
 		data, err = yaml.JSONToYAML(data)
 	}
 	if err == nil {

@@ -120,7 +120,8 @@ func claimItem(c host.ClaimView) item {
 		age(c.CreationTimestamp.Time), quantity(c.Spec.Resources.Requests), string(*c.Spec.VolumeMode), strings.Join(c.Users, ","),
 	}}
 	for _, condition := range c.Status.Conditions {
-		if it.details = append(it.details, []string{"Condition", string(condition.Type)}); c.Status.Phase == corev1.ClaimBound {
+		it.details = append(it.details, []string{"Condition", string(condition.Type)})
+		if c.Status.Phase == corev1.ClaimBound {
 			it.waiting = string(condition.Type) + ": " + it.waiting
 		}
 	}
@@ -211,5 +212,5 @@ func eventItem(e *store.Event) item {
 	if e.Count > 1 {
 		message += fmt.Sprintf(" (%d times)", e.Count)
 	}
-	return item{name: e.Subject, cells: []string{age(e.Time), map[bool]string{true: "Warning", false: "Normal"}[e.Warning], e.Reason, e.Subject, message}}
+	return item{name: e.Subject, cells: []string{age(e.Time), e.Type(), e.Reason, e.Subject, message}}
 }

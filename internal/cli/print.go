@@ -45,7 +45,8 @@ func printTable(indent string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = plain(strings.Join(lines(cell), "; ")); cells[i] == "" {
+			cells[i] = plain(strings.Join(lines(cell), "; "))
+			if cells[i] == "" {
 				cells[i] = "-"
 			}
 		}

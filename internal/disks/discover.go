@@ -69,7 +69,8 @@ func (k Keeper) Scan(ctx context.Context, offered func(name string) bool) ([]Dis
 				d.Name, d.Unfit = "", "it is the same drive as "+found[i].Path
 			}
 			if d.Unfit == "" && !offered(d.Name) {
-				if d.Unfit, d.Used = k.onRecord(d); d.Unfit == "" {
+				d.Unfit, d.Used = k.onRecord(d)
+				if d.Unfit == "" {
 					d.Unfit = k.inspect(ctx, d)
 				}
 			}
@@ -104,7 +105,8 @@ func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
 			d.Drive = string(block.Identify(of.Dev))
 		}
 	}
-	if d.Name = "local-" + volume.Digest(12, k.Config.NodeName, key); err != nil {
+	d.Name = "local-" + volume.Digest(12, k.Config.NodeName, key)
+	if err != nil {
 		d.Unfit = err.Error()
 	}
 	return d

@@ -84,7 +84,8 @@ func overwrite(ctx context.Context, f *os.File, from, to int64, random bool) err
 	defer failpoint.Around()()
 	buf := make([]byte, min(to-from, volume.MiB))
 	for ; from < to; from += int64(len(buf)) {
-		if buf = buf[:min(int64(len(buf)), to-from)]; random {
+		buf = buf[:min(int64(len(buf)), to-from)]
+		if random {
 			_, _ = rand.Read(buf) // never fails
 		}
 		if _, err := f.WriteAt(buf, from); err != nil || ctx.Err() != nil {

@@ -70,7 +70,8 @@ func (k Keeper) Wipe(ctx context.Context, w Wipe) error {
 			if w.Progress != nil {
 				w.Progress(done, total)
 			}
-			if record.Wiped, record.Total = done, total; durable {
+			record.Wiped, record.Total = done, total
+			if durable {
 				return k.Store.PutDisk(record)
 			}
 			return nil

@@ -105,9 +105,13 @@ func (r *Registry) List(ctx context.Context) []Info {
 		wg.Go(func() {
 			found[i].Name = name
 			found[i].Path, _ = flex.Executable(r.Flex.Path, name)
-			if d, err := r.Flex.Load(ctx, name); err != nil {
+			d, err := r.Flex.Load(ctx, name)
+			if err != nil {
 				found[i].Problem = err.Error()
-			} else if found[i].Traits = d.Traits; r.builtIn[name] != nil {
+				return
+			}
+			found[i].Traits = d.Traits
+			if r.builtIn[name] != nil {
 				found[i].Problem = "never used, because a built-in driver has this name"
 			}
 		})
@@ -122,7 +126,11 @@ func builtInInfo(name, own string) Info {
 	if name != own {
 		info.Why = "another name for " + own
 	}
-	if err := map[bool]func() error{true: loop.Available, false: nfs.Available}[isBounded](); err != nil {
+	available := nfs.Available
+	if isBounded {
+		available = loop.Available
+	}
+	if err := available(); err != nil {
 		info.Problem = err.Error()
 	}
 	return info

@@ -209,7 +209,10 @@ func (c *checker) twice(ctx context.Context, check string, step func() error) bo
 	c.calls = nil
 	after, _ := mount.Under(c.work)
 	// Callers look at the mount table before the calls that mount and unmount.
-	guarded := map[bool]Verdict{true: Tolerated, false: Fault}[strings.Contains(check, "mount")]
+	guarded := Fault
+	if strings.Contains(check, "mount") {
+		guarded = Tolerated
+	}
 	switch {
 	case again.Status != flex.Success:
 		c.add(check+" again", guarded, fmt.Sprintf("%v; calls are repeated after a crash, so succeed if the work is done already", again.Err()))

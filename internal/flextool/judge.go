@@ -32,7 +32,11 @@ func (c *checker) judge(check string, err error, detail string) bool {
 		if fix := stockWouldFail(r); fix != "" && (check != "init" || r.Verb() == "init") { // later ones are Berth's probes
 			c.add(r.Verb(), Tolerated, fix)
 		}
-		outcomes = append(outcomes, r.Verb()+": "+map[bool]string{true: leftToCaller, false: string(r.Status)}[r.Skipped()])
+		outcome := string(r.Status)
+		if r.Skipped() {
+			outcome = leftToCaller
+		}
+		outcomes = append(outcomes, r.Verb()+": "+outcome)
 	}
 	c.add(check, OK, cmp.Or(detail, strings.Join(outcomes, ", "), leftToCaller))
 	return true

@@ -23,7 +23,8 @@ func (w writer) admitPV(pv, old *corev1.PersistentVolume) error {
 	} else if other != nil && other.Name != pv.Name {
 		return w.set.Errorf(pv, "spec", "volume %s belongs to the PersistentVolume %s already", source.ID, other.Name)
 	}
-	if pv.Status.Phase = corev1.VolumeAvailable; old == nil {
+	pv.Status.Phase = corev1.VolumeAvailable
+	if old == nil {
 		return nil
 	}
 	was, _ := volume.FromPV(old)
@@ -58,7 +59,8 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 	claim.Spec.VolumeName = cmp.Or(claim.Spec.VolumeName, old.Spec.VolumeName)
 	claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, old.Spec.StorageClassName)
 	rest := claim.Spec
-	if rest.Resources = old.Spec.Resources; !same(rest, old.Spec) {
+	rest.Resources = old.Spec.Resources
+	if !same(rest, old.Spec) {
 		return w.set.Errorf(claim, "spec", "it is bound, so only its size can change; delete it first, or give the new one another name")
 	}
 	const field = "spec.resources.requests.storage"
@@ -80,7 +82,8 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 
 // prepareClaim completes a claim that is not bound.
 func prepareClaim(tx store.Tx, claim, old *corev1.PersistentVolumeClaim) error {
-	if claim.Status.Phase = corev1.ClaimPending; old != nil {
+	claim.Status.Phase = corev1.ClaimPending
+	if old != nil {
 		claim.Status = old.Status
 	}
 	if claim.Spec.StorageClassName != nil || claim.Spec.VolumeName != "" {

@@ -45,7 +45,8 @@ func (h *Host) Adopt(ctx context.Context) error {
 			made = append(made, store.Claims.Subject(claim))
 			return store.Claims.Put(tx, claim)
 		})
-		if failure = join(failure, err); err == nil {
+		failure = join(failure, err)
+		if err == nil {
 			for _, subject := range made {
 				h.to.Changed(subject, "adopted")
 			}

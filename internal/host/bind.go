@@ -79,8 +79,11 @@ func (h *Host) match(tx store.Tx, claim *corev1.PersistentVolumeClaim) (*corev1.
 		return nil, err
 	}
 	slices.SortStableFunc(pvs, func(a, b *corev1.PersistentVolume) int {
-		if reservedFor(claim, a) != reservedFor(claim, b) {
-			return map[bool]int{true: -1, false: 1}[reservedFor(claim, a)]
+		switch first, second := reservedFor(claim, a), reservedFor(claim, b); {
+		case first && !second:
+			return -1
+		case second && !first:
+			return 1
 		}
 		return cmp.Or(cmp.Compare(len(a.Spec.AccessModes), len(b.Spec.AccessModes)), a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()))
 	})

@@ -100,7 +100,8 @@ func (h *Host) finishClaim(ctx context.Context, claim *corev1.PersistentVolumeCl
 	}
 	var pv *corev1.PersistentVolume
 	err := h.store.Update(func(tx store.Tx) (err error) {
-		if pv, err = orNil(store.PVs.Get(tx, "", claim.Spec.VolumeName)); pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == claim.UID {
+		pv, err = orNil(store.PVs.Get(tx, "", claim.Spec.VolumeName))
+		if pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == claim.UID {
 			pv.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased}
 			err = store.PVs.Put(tx, pv)
 		} else {

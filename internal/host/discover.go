@@ -64,7 +64,8 @@ func (h *Host) discover(ctx context.Context) error {
 			d = found[i]
 		}
 		withdrawn, err := h.review(ctx, pv, d)
-		if errs = append(errs, about(store.PVs.Subject(pv), err)); withdrawn {
+		errs = append(errs, about(store.PVs.Subject(pv), err))
+		if withdrawn {
 			delete(pvs, name)
 		}
 	}
@@ -115,7 +116,8 @@ func (h *Host) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.
 	}
 	err = h.store.Update(func(tx store.Tx) error {
 		now, err := orNil(store.PVs.Get(tx, "", pv.Name))
-		if withdrawn = now != nil && now.Status.Phase == corev1.VolumeAvailable; !withdrawn {
+		withdrawn = now != nil && now.Status.Phase == corev1.VolumeAvailable
+		if !withdrawn {
 			return err
 		}
 		return cmp.Or(store.PVs.Delete(tx, now), tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Reason: "Withdrawn", Message: problem}))
@@ -131,7 +133,8 @@ func (h *Host) markHealth(pv *corev1.PersistentVolume, problem string) error {
 		return nil
 	}
 	return h.editPV(pv, func(tx store.Tx, now *corev1.PersistentVolume) error {
-		if delete(now.Annotations, disks.Unhealthy); problem == "" {
+		delete(now.Annotations, disks.Unhealthy)
+		if problem == "" {
 			return tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Reason: "Healthy", Message: "its disk is back"})
 		}
 		metav1.SetMetaDataAnnotation(&now.ObjectMeta, disks.Unhealthy, problem)
@@ -149,7 +152,8 @@ func (h *Host) WipeDisk(ctx context.Context, name string) error {
 			return err
 		}
 		err = h.wipeDisk(ctx, name)
-		if held.Release(); err != nil {
+		held.Release()
+		if err != nil {
 			return err
 		}
 		h.to.Changed("disk/"+name, "wiped")

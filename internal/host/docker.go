@@ -100,7 +100,8 @@ func (d docker) existing(n Named, claim *corev1.PersistentVolumeClaim) (*corev1.
 	if err != nil {
 		return nil, err
 	}
-	if spec.Dynamic = true; plan.Provision || spec.Options["share"] == "" && d.canPlan(spec) {
+	spec.Dynamic = true
+	if plan.Provision || spec.Options["share"] == "" && d.canPlan(spec) {
 		return nil, nil //nolint:nilnil // its driver makes it
 	}
 	name := "docker-" + volume.Digest(12, n.Name)

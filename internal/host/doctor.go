@@ -61,9 +61,14 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 	add("online ext4 growth", Limited, canGrowExt4(), "permitted")
 	add("local drives", Limited, hasTools("blkid", "e2fsck", "resize2fs"), "can probe, check and grow")
 	add("nfs", Limited, nfs.Available(), "the kernel has a client")
-	add("selinux", OK, nil, map[bool]string{true: "on: volumes get their pods' labels", false: "off: nothing is labelled"}[selinux.GetEnabled()])
+	if selinux.GetEnabled() {
+		add("selinux", OK, nil, "on: volumes get their pods' labels")
+	} else {
+		add("selinux", OK, nil, "off: nothing is labelled")
+	}
 	strays, err := checkStore(ctx, cfg)
-	if add("database", Broken, err, store.Path(cfg.Root)); strays > 0 {
+	add("database", Broken, err, store.Path(cfg.Root))
+	if strays > 0 {
 		add("volumes", Limited, fmt.Errorf("%d in the pools are not on record; `berth sync --adopt` takes them in", strays), "")
 	}
 	for _, pool := range bounded.Pools(cfg) {

@@ -108,7 +108,8 @@ func (h *Host) undoCreate(ctx context.Context, claim *corev1.PersistentVolumeCla
 		if now.Status.Phase == corev1.ClaimBound {
 			return nil
 		}
-		if now.DeletionTimestamp = new(metav1.Now()); pv != nil {
+		now.DeletionTimestamp = new(metav1.Now())
+		if pv != nil {
 			return store.PVs.Delete(tx, pv)
 		}
 		return nil

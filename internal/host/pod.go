@@ -100,7 +100,10 @@ func (h *Host) reportPod(pod *corev1.Pod, outcome error) error {
 		if err != nil || outcome == nil {
 			return err
 		}
-		reason := map[bool]string{true: "FailedUnmount", false: "FailedMount"}[pod.DeletionTimestamp != nil]
+		reason := "FailedMount"
+		if pod.DeletionTimestamp != nil {
+			reason = "FailedUnmount"
+		}
 		return tx.AddEvent(store.Event{Subject: store.Pods.Subject(pod), Warning: true, Reason: reason, Message: status.Message})
 	})
 }
@@ -115,7 +118,8 @@ func useFor(pod *corev1.Pod, v *corev1.Volume) volume.Use {
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for _, m := range container.VolumeMounts {
 			if m.Name == v.Name {
-				if mounts++; !m.ReadOnly || m.SubPath != "" {
+				mounts++
+				if !m.ReadOnly || m.SubPath != "" {
 					writers++
 				}
 			}

@@ -111,7 +111,8 @@ func (s *server) loop(ctx context.Context) {
 			time.Sleep(settleTime)
 		}
 		next, busy := s.pass(ctx)
-		if timer.Stop(); !next.IsZero() {
+		timer.Stop()
+		if !next.IsZero() {
 			timer.Reset(time.Until(next))
 		}
 		if !busy {
@@ -152,7 +153,8 @@ func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 		consider("verify"+t.name, t, verifyEvery)
 	}
 	for key, try := range s.tries {
-		if busy = busy || try.running; !onAgenda[key] && !try.running {
+		busy = busy || try.running
+		if !onAgenda[key] && !try.running {
 			delete(s.tries, key)
 		}
 	}

@@ -76,7 +76,8 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 		view.Volumes = append(view.Volumes, pv)
 	}
 	status, ready := &pod.Status, corev1.ConditionFalse
-	if status.Phase = corev1.PodPending; status.Message == "" || h.store.Locked(store.PodLock, string(pod.UID)) {
+	status.Phase = corev1.PodPending
+	if status.Message == "" || h.store.Locked(store.PodLock, string(pod.UID)) {
 		status.Message = strings.Join(waits, "\n")
 	}
 	switch {
@@ -103,7 +104,8 @@ func (h *Host) Path(namespace, podName, name string) (string, error) {
 	}
 	var names []string
 	for _, v := range view.Volumes {
-		if names = append(names, v.Name); v.Name == name && v.Path != "" {
+		names = append(names, v.Name)
+		if v.Name == name && v.Path != "" {
 			return v.Path, nil
 		} else if v.Name == name {
 			return "", fmt.Errorf("%s: volume %q is not mounted: %s", store.Pods.Subject(pod), name, cmp.Or(v.Waiting, pod.Status.Message))
@@ -199,7 +201,8 @@ func (h *Host) Classes() ([]*storagev1.StorageClass, error) {
 	}
 	name, err := defaultClass(h.store.Tx)
 	for _, class := range classes {
-		if delete(class.Annotations, IsDefaultKey); class.Name == name {
+		delete(class.Annotations, IsDefaultKey)
+		if class.Name == name {
 			metav1.SetMetaDataAnnotation(&class.ObjectMeta, IsDefaultKey, "true")
 		}
 	}

@@ -35,7 +35,8 @@ func (c *checker) require(field, value string) {
 }
 
 func (c *checker) name(field, name string, faults func(string) []string) {
-	if c.require(field, name); len(faults(name)) > 0 {
+	c.require(field, name)
+	if len(faults(name)) > 0 {
 		c.fail(field, "%q is not a valid name; use lower-case letters, digits and dashes, and not too many", name)
 	}
 }

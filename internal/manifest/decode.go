@@ -187,7 +187,8 @@ type pair struct {
 
 // pairs lists a mapping's entries, with those that it merges in.
 func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
-	if n = resolve(n); n.Kind != yaml.MappingNode {
+	n = resolve(n)
+	if n.Kind != yaml.MappingNode {
 		return nil, d.errorf(path, `must be "key: value" lines; check the indentation, and the space after each colon`)
 	}
 	var pairs []pair
@@ -199,7 +200,8 @@ func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
 			return nil, err
 		}
 		if key.ShortTag() == "!!merge" {
-			if merges = append(merges, value); resolve(value).Kind == yaml.SequenceNode {
+			merges = append(merges, value)
+			if resolve(value).Kind == yaml.SequenceNode {
 				merges = append(merges[:len(merges)-1], resolve(value).Content...)
 			}
 			continue

@@ -97,7 +97,8 @@ func (m *migration) fields(n *yaml.Node, depth int) map[string]field {
 		return found
 	}
 	n = resolve(n)
-	if m.err = cmp.Or(m.err, m.decoder.spend(n, "", depth)); m.err != nil || n.Kind != yaml.MappingNode {
+	m.err = cmp.Or(m.err, m.decoder.spend(n, "", depth))
+	if m.err != nil || n.Kind != yaml.MappingNode {
 		return found
 	}
 	for i := 0; i < len(n.Content); i += 2 {
@@ -106,7 +107,11 @@ func (m *migration) fields(n *yaml.Node, depth int) map[string]field {
 			found[key.Value] = field{n, key, value, i}
 			continue
 		}
-		for _, from := range map[bool][]*yaml.Node{true: value.Content, false: {value}}[value.Kind == yaml.SequenceNode] {
+		sources := []*yaml.Node{value}
+		if value.Kind == yaml.SequenceNode {
+			sources = value.Content
+		}
+		for _, from := range sources {
 			merged := m.fields(from, depth+1)
 			maps.Copy(merged, found)
 			found = merged
@@ -167,7 +172,8 @@ func (m *migration) source(flex field) volume.Spec {
 	}
 	m.replace(options.key, "volumeAttributes")
 	for name, option := range m.fields(options.value, 0) {
-		if spec.Options[name] = option.text(); volume.Attribute(name) != name {
+		spec.Options[name] = option.text()
+		if volume.Attribute(name) != name {
 			m.replace(option.key, volume.Attribute(name))
 		}
 		// Kubernetes takes only strings, and reads words such as "yes" as something else.
@@ -194,7 +200,8 @@ func (m *migration) inline(name string, spec volume.Spec, at *yaml.Node) {
 func (m *migration) pv(metadata, spec map[string]field) {
 	if flex := spec["flexVolume"]; flex.value != nil {
 		name, f := metadata["name"].text(), m.fields(flex.value, 0)
-		if m.source(flex); m.err != nil {
+		m.source(flex)
+		if m.err != nil {
 			return
 		} else if name == "" || flex.value.Anchor != "" || f["driver"].in != flex.value {
 			m.fail(flex.key, "a PersistentVolume needs a name and a flexVolume of its own, without anchors, to be given a volumeHandle")

@@ -104,7 +104,8 @@ func (c *checker) container(container *corev1.Container, field string, volumes m
 			c.fail(field, "volume %q is mounted here, but Berth does not provide %s volumes; remove the mount, or use another type", name, typeOf(v))
 		}
 		c.require(field+pathField, at)
-		if at = path.Clean("/" + at); at == "/" || paths[at] || strings.ContainsRune(at, 0) {
+		at = path.Clean("/" + at)
+		if at == "/" || paths[at] || strings.ContainsRune(at, 0) {
 			c.fail(field+pathField, "%q is the root directory, or has another volume already", at)
 		}
 		paths[at] = true
@@ -121,7 +122,8 @@ func (c *checker) container(container *corev1.Container, field string, volumes m
 	}
 	for i, d := range container.VolumeDevices {
 		field := fmt.Sprintf("%s.volumeDevices[%d]", field, i)
-		if check(field, d.Name, ".devicePath", d.DevicePath); volumes[d.Name] != nil && volumes[d.Name].PersistentVolumeClaim == nil && volumes[d.Name].Ephemeral == nil {
+		check(field, d.Name, ".devicePath", d.DevicePath)
+		if volumes[d.Name] != nil && volumes[d.Name].PersistentVolumeClaim == nil && volumes[d.Name].Ephemeral == nil {
 			c.fail(field, "only a claim can be a device")
 		}
 	}

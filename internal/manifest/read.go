@@ -197,7 +197,8 @@ func parseJSON(data []byte) (values []*yaml.Node, ok bool) {
 	for line, column, seen := 1, 1, 0; ; {
 		from := len(data) - len(bytes.TrimLeft(data[decoder.InputOffset():], " \t\r\n,:"))
 		for _, r := range string(data[seen:from]) {
-			if column++; r == '\n' {
+			column++
+			if r == '\n' {
 				line, column = line+1, 1
 			}
 		}

@@ -78,6 +78,13 @@ var (
 	poolGiven        = poolGauge("given_bytes", "The sum of its volumes' capacities.")
 )
 
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
 // state measures at each scrape, so that nothing runs between them.
 type state struct{ m *node.Manager }
 
@@ -87,7 +94,6 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	truth := map[bool]int64{true: 1}
 	volumes, errVolumes := s.m.Volumes()
 	pools, errPools := s.m.Pools()
 	if err := cmp.Or(errVolumes, errPools); err != nil {
@@ -97,7 +103,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	for _, v := range volumes {
 		labels := []string{string(v.ID), v.Driver, v.Claim}
 		gauge(volumeCapacity, v.Capacity, labels...)
-		gauge(volumeWaiting, truth[v.Status.Waiting != "" && v.Status.State != node.Lingering], labels...)
+		gauge(volumeWaiting, oneIf(v.Status.Waiting != "" && v.Status.State != node.Lingering), labels...)
 		if u := v.Usage; u != nil {
 			gauge(volumeUsed, u.UsedBytes, labels...)
 			gauge(volumeAvailable, u.FreeBytes, labels...)
@@ -107,7 +113,8 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, p := range pools {
 		gauge(poolGiven, p.Given, p.Name)
-		if gauge(poolUp, truth[p.Problem == ""], p.Name); p.Problem == "" {
+		gauge(poolUp, oneIf(p.Problem == ""), p.Name)
+		if p.Problem == "" {
 			gauge(poolSize, p.Total, p.Name)
 			gauge(poolFree, p.Free, p.Name)
 		}

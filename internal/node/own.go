@@ -33,7 +33,8 @@ func (j *job) own(ctx context.Context, u *store.Use) error {
 			j.event(true, "SELinuxConflict", fmt.Sprintf("pod %s asks for the label %s, but the volume keeps the label %s of pod %s", u.Pod, u.SELinuxLabel, other.SELinuxLabel, other.Pod))
 		}
 	}
-	if u.Shared = share; !share && !label {
+	u.Shared = share
+	if !share && !label {
 		return nil
 	}
 	use := u.Use

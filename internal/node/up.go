@@ -133,7 +133,8 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 		// A driver knows what to detach only by name, so no two may share one.
 		if err := j.saveAfter(func(tx store.Tx) error {
 			taken, err := tx.NameTaken(j.Volume)
-			if j.Facts.Alias = ""; taken {
+			j.Facts.Alias = ""
+			if taken {
 				j.Facts.Alias = j.Spec.Name + "-" + volume.Digest(8, string(j.Spec.ID))
 			}
 			return err

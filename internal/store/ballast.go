@@ -24,7 +24,8 @@ func ballastPath(root string) string { return filepath.Join(root, "ballast") }
 func trim(root string) {
 	var disk unix.Statfs_t
 	var ballast unix.Stat_t
-	if _ = unix.Stat(ballastPath(root), &ballast); unix.Statfs(root, &disk) != nil {
+	_ = unix.Stat(ballastPath(root), &ballast)
+	if unix.Statfs(root, &disk) != nil {
 		return
 	}
 	free := int64(disk.Bavail) * disk.Bsize

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -23,6 +25,14 @@ type Event struct {
 	Reason  string    `json:"reason"`
 	Message string    `json:"message"`
 	Count   int       `json:"count"`
+}
+
+// Type returns the event's type, as Kubernetes has it.
+func (e Event) Type() string {
+	if e.Warning {
+		return corev1.EventTypeWarning
+	}
+	return corev1.EventTypeNormal
 }
 
 // AddEvent records an event. Call it inside Update.

@@ -101,7 +101,8 @@ func (s *Store) Close() error {
 
 // statement returns a query, compiled once. The caller has the turn.
 func (s *Store) statement(query string) (statement *sql.Stmt, err error) {
-	if statement = s.prepared[query]; statement == nil {
+	statement = s.prepared[query]
+	if statement == nil {
 		if statement, err = s.conn.PrepareContext(context.Background(), query); err == nil {
 			s.prepared[query] = statement
 		}

@@ -117,7 +117,8 @@ func SplitMountOptions(lists ...string) []string {
 			quoted = quoted != (r == '"')
 			return r == ',' && !quoted
 		}) {
-			if option = strings.TrimSpace(option); option != "" {
+			option = strings.TrimSpace(option)
+			if option != "" {
 				options = append(options, option)
 			}
 		}

@@ -80,15 +80,19 @@ func NewPV(spec Spec, facts Facts, claim *corev1.PersistentVolumeClaim, class *s
 // Adopted rebuilds the claim for which a volume was made, and a PV that is reserved
 // for it. The PV is retained, since its policy is not known.
 func Adopted(spec Spec, capacity int64) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
+	mode := corev1.PersistentVolumeFilesystem
+	if spec.Block {
+		mode = corev1.PersistentVolumeBlock
+	}
 	claim := &corev1.PersistentVolumeClaim{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes: spec.AccessModes, StorageClassName: &spec.Class,
-			VolumeMode: new(map[bool]corev1.PersistentVolumeMode{true: corev1.PersistentVolumeBlock, false: corev1.PersistentVolumeFilesystem}[spec.Block]),
-			Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(min(spec.Size, capacity))}},
+			AccessModes: spec.AccessModes, StorageClassName: &spec.Class, VolumeMode: &mode,
+			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(min(spec.Size, capacity))}},
 		},
 	}
-	if claim.Namespace, claim.Name, _ = strings.Cut(cmp.Or(spec.Claim, metav1.NamespaceDefault+"/"+spec.Name), "/"); len(spec.AccessModes) == 0 {
+	claim.Namespace, claim.Name, _ = strings.Cut(cmp.Or(spec.Claim, metav1.NamespaceDefault+"/"+spec.Name), "/")
+	if len(spec.AccessModes) == 0 {
 		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	}
 	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: spec.Class}, MountOptions: spec.MountOptions, ReclaimPolicy: new(corev1.PersistentVolumeReclaimRetain)}

@@ -47,8 +47,11 @@ func report() {
 		if r.cost() > 1 {
 			verdict, colour = ", **missed**", "#c2572b"
 		}
-		fmt.Printf("| %s | %.4g %s | %.4g: %s | %.2f | %s %.2f%s |\n", r.work, r.berth, r.unit, r.baseline, r.against, r.berth/r.baseline,
-			map[bool]string{true: "≥", false: "≤"}[r.least], r.ratio, verdict)
+		bound := "≤"
+		if r.least {
+			bound = "≥"
+		}
+		fmt.Printf("| %s | %.4g %s | %.4g: %s | %.2f | %s %.2f%s |\n", r.work, r.berth, r.unit, r.baseline, r.against, r.berth/r.baseline, bound, r.ratio, verdict)
 		y, width := 30+i*height, min(r.cost(), widest)*unit
 		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="14" fill="%s"/><text x="%.0f" y="%d">%.2f</text>`+"\n",
 			left-8, y+12, html.EscapeString(strings.ReplaceAll(r.work, "`", "")), left, y, width, colour, left+max(width, unit)+6, y+12, r.cost())

@@ -49,7 +49,8 @@ func TestKillAtEveryPoint(t *testing.T) {
 				continue
 			}
 			for _, side := range []string{"before", "after"} {
-				if points++; !strings.Contains(string(killed), fmt.Sprintf("%s %s:%d\n", side, path, i+1)) {
+				points++
+				if !strings.Contains(string(killed), fmt.Sprintf("%s %s:%d\n", side, path, i+1)) {
 					t.Errorf("no process was killed %s %s:%d", side, path, i+1)
 				}
 			}

@@ -104,7 +104,8 @@ func offBeat(round int) { time.Sleep(time.Second + time.Duration(round*618%1000)
 func batch(prefix string, count int, fresh bool) (all []*corev1.Pod) {
 	for i := range count {
 		name := fmt.Sprint(prefix, "-", i)
-		if all = append(all, newPod(name, "")); fresh {
+		all = append(all, newPod(name, ""))
+		if fresh {
 			all[i] = newPod(name, "", ofClaim(name))
 		}
 	}
@@ -133,7 +134,8 @@ func BenchmarkNewClaim(b *testing.B) {
 				all := batch(fmt.Sprint("p", size.pods, "-", round, "-", fresh), size.pods, fresh)
 				offBeat(round)
 				start := time.Now()
-				if times[fresh] = append(times[fresh], timed(func() { p.run(fresh, all...) })); fresh {
+				times[fresh] = append(times[fresh], timed(func() { p.run(fresh, all...) }))
+				if fresh {
 					provisioned = append(provisioned, lastPV.Load().Sub(start))
 				}
 				p.end(all...)

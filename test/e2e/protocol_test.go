@@ -63,7 +63,8 @@ func (c protocolCase) settle() {
 }
 
 func (c protocolCase) expect(holds bool, what string) {
-	if c.t.Helper(); !holds {
+	c.t.Helper()
+	if !holds {
 		c.t.Fatal("expected that " + what)
 	}
 }

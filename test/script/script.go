@@ -69,7 +69,8 @@ func Run(t *testing.T, dir, repo string) {
 			env.Defer(func() {
 				left := append(testenv.Leftovers(env.WorkDir+"/root/volumes"), testenv.Leftovers(env.WorkDir+"/root/pods")...)
 				testenv.Reboot(env.WorkDir + "/root")
-				if testenv.Reboot(env.WorkDir); len(left) > 0 {
+				testenv.Reboot(env.WorkDir)
+				if len(left) > 0 {
 					t.Errorf("%s left behind: %q", filepath.Base(env.WorkDir), left)
 				}
 			})

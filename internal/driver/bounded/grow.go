@@ -47,7 +47,8 @@ func (d *Driver) GrowFilesystem(_ context.Context, v *volume.Volume, target stri
 	if err := device.Grow(v, target, imageSize(r.FSType, max(size, r.Capacity))); err != nil {
 		return err
 	}
-	if v.Capacity = r.Capacity; r.Capacity > size {
+	v.Capacity = r.Capacity
+	if r.Capacity > size {
 		v.Journal.Note("RoundedUp", fmt.Sprintf("it has grown to %s, the least that %s allows", volume.FormatSize(r.Capacity), cmp.Or(string(r.FSType), "a block device")))
 	}
 	return nil

@@ -39,7 +39,8 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		}
 		return err
 	}
-	if v.Capacity = r.Capacity; r.Capacity > o.size {
+	v.Capacity = r.Capacity
+	if r.Capacity > o.size {
 		v.Journal.Note("RoundedUp", fmt.Sprintf("the size was rounded up from %s to %s, the least that %s allows",
 			volume.FormatSize(o.size), volume.FormatSize(r.Capacity), cmp.Or(string(o.fsType), "a block device")))
 	}

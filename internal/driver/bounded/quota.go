@@ -83,7 +83,8 @@ func (q *Quota) Provision(ctx context.Context, v *volume.Volume) error {
 	if err != nil {
 		return volume.Errorf(volume.ErrRefused, "%w", err)
 	}
-	if v.Pool = f.pool.Name; exists(f.record()) || v.MustExist {
+	v.Pool = f.pool.Name
+	if exists(f.record()) || v.MustExist {
 		_, r, err := q.find(v)
 		v.Capacity = r.Capacity
 		return err
@@ -96,7 +97,8 @@ func (q *Quota) Provision(ctx context.Context, v *volume.Volume) error {
 		return err
 	}
 	err = quota.Make(f.directory())
-	if held.Release(); err != nil {
+	held.Release()
+	if err != nil {
 		return err
 	}
 	if err := os.Chmod(f.directory(), 0o777); err != nil {

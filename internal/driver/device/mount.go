@@ -20,7 +20,8 @@ func Open(v *volume.Volume, fsType filesystem.Type, use volume.Use, options ...s
 	if v.ReadOnly || v.StagedReadOnly {
 		options = append(options, "ro")
 	}
-	if v.Context = use.SELinuxLabel; v.Context != "" {
+	v.Context = use.SELinuxLabel
+	if v.Context != "" {
 		options = append(options, "context="+v.Context)
 	}
 	return mount.New(string(fsType), v.Device, options)

@@ -129,7 +129,8 @@ func (d *Driver) Detach(ctx context.Context, v *volume.Volume) error {
 	d.settle(v)
 	args := []string{"detach", nameOf(v), d.dir.NodeName}
 	if v.Convention == volume.Legacy {
-		if args = []string{"detach", v.Device}; v.Device == "" {
+		args = []string{"detach", v.Device}
+		if v.Device == "" {
 			return nil
 		}
 	}
@@ -149,7 +150,8 @@ func (d *Driver) Detach(ctx context.Context, v *volume.Volume) error {
 
 // DetachFrom implements volume.Fencer.
 func (d *Driver) DetachFrom(ctx context.Context, v *volume.Volume, node string) error {
-	if d.settle(v); v.Convention == volume.Legacy {
+	d.settle(v)
+	if v.Convention == volume.Legacy {
 		return volume.Errorf(volume.ErrInvalid, "driver %s has the legacy convention, whose detach cannot name a node", d.Name)
 	}
 	return d.detach(ctx, v, "detach", nameOf(v), node)

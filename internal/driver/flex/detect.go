@@ -69,7 +69,10 @@ func (d *Driver) init(ctx context.Context) (err error) {
 		}
 	}
 	if attaches, ok := declared["attach"]; ok {
-		d.Attaches = map[bool]Attaches{true: AttachYes, false: AttachNo}[attaches]
+		d.Attaches = AttachNo
+		if attaches {
+			d.Attaches = AttachYes
+		}
 		d.Why += fmt.Sprintf("; it declares attach: %t", attaches)
 	} else {
 		d.Why += "; its answer to attach tells whether it attaches"

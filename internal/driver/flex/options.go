@@ -88,7 +88,8 @@ func redactor(secrets volume.Secrets) func(string) string {
 		quoted, _ := json.Marshal(string(value))
 		forms = append(forms, base64.StdEncoding.EncodeToString(value), strings.TrimSpace(string(value)), string(quoted[1:len(quoted)-1]))
 		for line := range strings.Lines(string(value)) {
-			if line = strings.TrimSpace(line); len(line) >= 8 {
+			line = strings.TrimSpace(line)
+			if len(line) >= 8 {
 				forms = append(forms, line)
 			}
 		}

@@ -114,7 +114,8 @@ func rankOf(reply Reply, before []byte) int {
 		return 0
 	}
 	rank := 1
-	if before = bytes.TrimRight(before, " \t"); len(before) == 0 || bytes.ContainsAny(before[len(before)-1:], "\n\r}") {
+	before = bytes.TrimRight(before, " \t")
+	if len(before) == 0 || bytes.ContainsAny(before[len(before)-1:], "\n\r}") {
 		rank += 2
 	}
 	if status == Failure {

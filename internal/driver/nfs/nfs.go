@@ -41,7 +41,8 @@ func (Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error
 	if v.ReadOnly {
 		e.options = append(e.options, "ro")
 	}
-	if v.Context = use.SELinuxLabel; v.Context != "" {
+	v.Context = use.SELinuxLabel
+	if v.Context != "" {
 		e.options = append(e.options, "context="+v.Context, "nosharecache")
 	}
 	share, err := e.open(ctx)

@@ -16,7 +16,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/berth-storage/berth/internal/config"
@@ -119,7 +118,8 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	if !opts.Standalone {
 		unregister, err := csi.Register(ctx, opts.KubeletDir, socket, func(err error) {
 			// Kubelet tries again by itself.
-			if registered.Store(err == nil); err != nil {
+			registered.Store(err == nil)
+			if err != nil {
 				slog.Error("not registered", "error", err)
 			}
 		})
@@ -145,7 +145,8 @@ func (a *agent) join(ctx context.Context, kubeconfig string) (err error) {
 	a.assignments.OnChange(func(old, now *api.Assignment) {
 		if now != nil && (old == nil || old.UID != now.UID || old.Generation != now.Generation) {
 			a.tasks.Forget(now.Name)
-			if a.tasks.Add(now.Name); now.Spec.Task == api.Revoke {
+			a.tasks.Add(now.Name)
+			if now.Spec.Task == api.Revoke {
 				go a.halt(now.Spec.Volume.ID) // its task may be stuck on the lost disk
 			}
 		}
@@ -173,8 +174,7 @@ func (a *agent) notify(v *store.Volume, e store.Event) {
 	a.mu.Unlock()
 	for _, u := range v.Uses {
 		if a.events != nil && u.Pod.Namespace != "" && u.Owner == volume.OwnerCSI {
-			a.events.Event(api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID), map[bool]string{true: corev1.EventTypeWarning, false: corev1.EventTypeNormal}[e.Warning],
-				e.Reason, "volume "+v.Spec.Name+": "+e.Message)
+			a.events.Event(api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID), e.Type(), e.Reason, "volume "+v.Spec.Name+": "+e.Message)
 		}
 	}
 }

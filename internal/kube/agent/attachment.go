@@ -26,7 +26,8 @@ func (a *agent) attachment(ctx context.Context, job *api.Assignment) error {
 	var settled bool
 	job, err := a.edit(ctx, job, func(now *api.Assignment) error {
 		outcome := now.Outcome()
-		if settled = outcome == api.Done || outcome == api.Failed && now.Spec.Task != api.Revoke && now.Spec.Task != api.Disown; !settled {
+		settled = outcome == api.Done || outcome == api.Failed && now.Spec.Task != api.Revoke && now.Spec.Task != api.Disown
+		if !settled {
 			now.Status.ObservedGeneration, now.Status.Result = now.Generation, api.Working
 			now.Status.InUse = now.Status.InUse || now.Spec.Task == api.Attach
 		}
@@ -152,7 +153,8 @@ func (a *agent) Use(ctx context.Context, from volume.Spec, up func(volume.Spec) 
 		err := errOver
 		if job != nil {
 			job, err = a.edit(ctx, job, func(now *api.Assignment) error {
-				if change(&now.Status); now.Spec.Task != api.Attach {
+				change(&now.Status)
+				if now.Spec.Task != api.Attach {
 					return errOver
 				}
 				return nil

@@ -124,7 +124,8 @@ func (a *agent) answer(ctx context.Context, job *api.Assignment, failure error, 
 			s := &now.Status
 			s.Result, s.Message = "", ""
 			fill(s)
-			if s.ObservedGeneration, s.Result = job.Generation, cmp.Or(s.Result, api.Done); errors.Is(failure, volume.ErrNoSpace) {
+			s.ObservedGeneration, s.Result = job.Generation, cmp.Or(s.Result, api.Done)
+			if errors.Is(failure, volume.ErrNoSpace) {
 				s.Result, s.Message = api.NoSpace, failure.Error()
 			} else if failure != nil {
 				s.Result, s.Message = api.Failed, failure.Error()
@@ -189,7 +190,8 @@ func (a *agent) grow(ctx context.Context, v *api.Volume) (answer api.Status, err
 	if err != nil {
 		return answer, err
 	}
-	if answer.Capacity = record.Facts.Capacity; record.Growth == nil {
+	answer.Capacity = record.Facts.Capacity
+	if record.Growth == nil {
 		return answer, nil
 	}
 	answer.Result, answer.Message = api.Deferred, record.Growth.Waiting

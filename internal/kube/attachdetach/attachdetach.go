@@ -111,7 +111,8 @@ func New(client *api.Client, events record.EventRecorder, opts Options, registry
 	listen(c, c.assignments, c.onAssignment)
 	listen(c, c.attachments, c.onAttachment)
 	listen(c, c.drivers, c.onDriver)
-	if c.starts = append(c.starts, pods.Start); opts.Replace {
+	c.starts = append(c.starts, pods.Start)
+	if opts.Replace {
 		c.starts = append(c.starts, attachments.Start, drivers.Start, c.watchForStock)
 	}
 	return c
@@ -186,7 +187,8 @@ func (c *Controller) step(e attach.Event) {
 		case attach.Call:
 			l := c.links[a.Key]
 			l.job = &job{Call: a, source: l.source}
-			if c.queue.Add(a.Key); a.Cause != "" {
+			c.queue.Add(a.Key)
+			if a.Cause != "" {
 				c.meters.forced.WithLabelValues(string(a.Cause)).Inc()
 				slog.Warn("forcing a detach", "volume", l.name, "node", a.Node, "cause", a.Cause)
 			}

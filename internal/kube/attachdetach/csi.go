@@ -36,7 +36,11 @@ func pickAttachment(from *storagev1.VolumeAttachment) *attachment {
 	if spec := from.Spec.Source.InlineVolumeSpec; spec != nil && spec.CSI != nil {
 		a.inline = foreign(&corev1.PersistentVolume{Spec: *spec}).id
 	}
-	if failure := map[bool]*storagev1.VolumeError{false: from.Status.AttachError, true: from.Status.DetachError}[a.deleting]; failure != nil {
+	failure := from.Status.AttachError
+	if a.deleting {
+		failure = from.Status.DetachError
+	}
+	if failure != nil {
 		a.problem = cmp.Or(failure.Message, "the attacher gives no reason")
 	}
 	return a

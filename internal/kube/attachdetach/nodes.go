@@ -154,7 +154,8 @@ func (c *Controller) list(ctx context.Context, key attach.Key, device *string) (
 	defer l.writing.Unlock()
 
 	c.mu.Lock()
-	if delete(l.devices, key.Volume); device != nil {
+	delete(l.devices, key.Volume)
+	if device != nil {
 		l.devices[key.Volume] = *device
 	}
 	var patch struct {
@@ -173,7 +174,8 @@ func (c *Controller) list(ctx context.Context, key attach.Key, device *string) (
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l.busy = false; err != nil {
+	l.busy = false
+	if err != nil {
 		if device == nil {
 			err = api.IgnoreNotFound(err)
 		}

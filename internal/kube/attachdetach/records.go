@@ -129,8 +129,10 @@ func (j *job) await(record *api.Assignment, err error) error {
 
 // answered returns the record once the agent has done what a call asked.
 func (c *Controller) answered(ctx context.Context, j *job) (record *api.Assignment, err error) {
-	if record = c.assignments.Get(j.recordName()); record == nil || record.UID != j.uid {
-		if record, err = api.Fetch(ctx, c.client.Assignments, j.recordName()); record == nil || record.UID != j.uid {
+	record = c.assignments.Get(j.recordName())
+	if record == nil || record.UID != j.uid {
+		record, err = api.Fetch(ctx, c.client.Assignments, j.recordName())
+		if record == nil || record.UID != j.uid {
 			return nil, cmp.Or(err, errors.New("its assignment has been deleted"))
 		}
 	}
@@ -309,7 +311,8 @@ func (c *Controller) clear(ctx context.Context, name string) error {
 	case a.Holds():
 		return c.keepContent(ctx, a)
 	}
-	if c.chores.Add(fenceName(a)); a.Outcome() == api.Done {
+	c.chores.Add(fenceName(a))
+	if a.Outcome() == api.Done {
 		return api.Remove(ctx, c.client.Assignments, a)
 	}
 	return nil

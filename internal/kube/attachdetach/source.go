@@ -54,8 +54,10 @@ func (s *source) key(node string) attach.Key {
 
 func (s *source) volume() attach.Volume {
 	v := attach.Volume{ID: s.id, Name: s.name, Multi: s.multi, Forcing: attach.AsStock}
-	if s.kind == ownKind {
-		v.Forcing = map[bool]attach.Forcing{true: attach.ByTimer, false: attach.ByOperator}[s.remote]
+	if s.kind == ownKind && s.remote {
+		v.Forcing = attach.ByTimer
+	} else if s.kind == ownKind {
+		v.Forcing = attach.ByOperator
 	}
 	return v
 }

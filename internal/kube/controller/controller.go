@@ -141,7 +141,8 @@ func (c *controller) listen() {
 		if job := cmp.Or(now, old); job.Spec.Task == api.Report {
 			onNode(job.Spec.Node)
 		} else if job.Spec.Volume != nil && job.Spec.Volume.PV != "" {
-			if c.volumeQueue.Add(job.Spec.Volume.PV); job.Spec.Volume.Discovered {
+			c.volumeQueue.Add(job.Spec.Volume.PV)
+			if job.Spec.Volume.Discovered {
 				c.nodeQueue.Add(job.Spec.Node)
 			}
 		}
@@ -158,7 +159,8 @@ func (c *controller) listen() {
 				c.volumeQueue.Add(wipe.Spec.Volume.PV)
 			}
 		}
-		if c.volumeQueue.Add(pv.Name); discovered(pv) {
+		c.volumeQueue.Add(pv.Name)
+		if discovered(pv) {
 			c.nodeQueue.Add(pv.Annotations[api.NodeKey])
 		}
 	})
@@ -190,7 +192,8 @@ const wipes = "all wipes"
 // assignmentTerms finds a volume's assignments by its PV's name, its id and its node.
 func assignmentTerms(job *api.Assignment) (terms []string) {
 	if v := job.Spec.Volume; v != nil && v.PV != "" {
-		if terms = []string{v.PV, byID(v.ID), byNode(job.Spec.Node)}; job.Spec.Task == api.Wipe {
+		terms = []string{v.PV, byID(v.ID), byNode(job.Spec.Node)}
+		if job.Spec.Task == api.Wipe {
 			terms = append(terms, wipes)
 		}
 	}
@@ -204,7 +207,8 @@ func (c *controller) jobs(pv string, tasks ...api.Task) []*api.Assignment {
 
 func slimNode(node *corev1.Node) *corev1.Node {
 	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable}}
-	if slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels; api.Ready(node) {
+	slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels
+	if api.Ready(node) {
 		slim.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	}
 	return slim

@@ -120,7 +120,8 @@ func (c *controller) review(ctx context.Context, pv *corev1.PersistentVolume, d 
 		return nil
 	}
 	_, err := api.Patch(ctx, client, pv, func(pv *corev1.PersistentVolume) {
-		if pv.Annotations[disks.Unhealthy] = problem; problem == "" {
+		pv.Annotations[disks.Unhealthy] = problem
+		if problem == "" {
 			delete(pv.Annotations, disks.Unhealthy)
 		}
 	})

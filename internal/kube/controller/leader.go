@@ -48,7 +48,8 @@ func whileLeading(ctx context.Context, client *api.Client, namespace string, lea
 		term, stop := context.WithCancel(term)
 		defer stop()
 		defer context.AfterFunc(ctx, stop)()
-		if lead(term); ctx.Err() != nil {
+		lead(term)
+		if ctx.Err() != nil {
 			return nil
 		}
 		return errors.New("lost the lease berth-controller, as when the API server is away; a restart takes it up again")

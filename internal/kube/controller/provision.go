@@ -162,7 +162,8 @@ func (c *controller) finish(ctx context.Context, job *api.Assignment, o *order) 
 	pv := volume.NewPV(v.Spec, facts, o.claim, o.class, volume.SecretOfClass(o.class.Parameters, o.claim))
 	pv.Finalizers, pv.Annotations[api.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: o.claim.Namespace, Name: o.claim.Name, UID: o.claim.UID}
-	if pv.Spec.NodeAffinity = topologyOf(o.class); !v.Shared {
+	pv.Spec.NodeAffinity = topologyOf(o.class)
+	if !v.Shared {
 		pv.Spec.NodeAffinity, pv.Annotations[api.NodeKey] = api.OnlyOn(job.Spec.Node), job.Spec.Node
 	}
 	if v.Wipe != "" {

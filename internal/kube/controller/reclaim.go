@@ -105,7 +105,8 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	if job.Spec.Volume.Shared && !c.ready(job.Spec.Node) {
 		return c.remove(ctx, job) // another node can do it
 	}
-	if c.explain(job, pv, failedDelete); job.Spec.Task != api.Wipe || job.Outcome() == api.Working {
+	c.explain(job, pv, failedDelete)
+	if job.Spec.Task != api.Wipe || job.Outcome() == api.Working {
 		return nil
 	}
 	_, err := api.Patch(ctx, c.client.Assignments, job, func(job *api.Assignment) {
@@ -182,7 +183,8 @@ func (c *controller) toDelete(pv *corev1.PersistentVolume, v *api.Volume) (strin
 		return "", errors.New("Berth did not make this volume, and never deletes one; the data stays") //nolint:staticcheck // a name
 	}
 	if options := pv.Annotations[api.OptionsKey]; options != "" {
-		if v.Kept, v.Options = v.Options, nil; json.Unmarshal([]byte(options), &v.Options) != nil {
+		v.Kept, v.Options = v.Options, nil
+		if json.Unmarshal([]byte(options), &v.Options) != nil {
 			return "", fmt.Errorf("its annotation %s is damaged", api.OptionsKey)
 		}
 	}

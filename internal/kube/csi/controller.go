@@ -52,7 +52,8 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 	}
 	first, least, most := r.GetVolumeCapabilities()[0], r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes()
 	v := volume.FromAttributes(r.GetParameters())
-	if v.ID = volume.IDFor(r.GetName()); len(v.ID) > 128 { // CSI's limit
+	v.ID = volume.IDFor(r.GetName())
+	if len(v.ID) > 128 { // CSI's limit
 		v.ID = volume.IDFor("/" + r.GetName())
 	}
 	v.Name, v.Dynamic, v.Block, v.FSType = string(v.ID), true, first.GetBlock() != nil, cmp.Or(first.GetMount().GetFsType(), v.FSType)

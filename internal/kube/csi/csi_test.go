@@ -93,7 +93,8 @@ func TestASlowDriverIsNamedAndNotBegunAnew(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		_, err := client.NodePublishVolume(ctx, request)
 		cancel()
-		if said = strings.Contains(status.Convert(err).Message(), `driver test/slow is at the step "publish"`); status.Code(err) != codes.DeadlineExceeded || tries > 20 {
+		said = strings.Contains(status.Convert(err).Message(), `driver test/slow is at the step "publish"`)
+		if status.Code(err) != codes.DeadlineExceeded || tries > 20 {
 			t.Fatalf("got %v", err)
 		}
 	}

@@ -63,7 +63,8 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 		}
 		return ok
 	})
-	if use.Name = v.Name; attributes[podKey+"ephemeral"] == "true" {
+	use.Name = v.Name
+	if attributes[podKey+"ephemeral"] == "true" {
 		// Only kubelet's path tells what the pod calls it: .../NAME/mount.
 		use.Name = filepath.Base(filepath.Dir(use.Target))
 		v.ID, v.Name, v.Pod, v.MustExist = volume.InlineID(use.Pod, use.Name), use.Name, &use.Pod, false

@@ -57,7 +57,8 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 			volumes[of.PV] = &Volume{Name: of.PV, Claim: of.Claim, Driver: of.Driver, Capacity: of.Size, State: string(corev1.VolumePending)}
 		}
 		v := volumes[of.PV]
-		if v.Waiting = cmp.Or(job.Describe(), v.Waiting); !slices.Contains(v.Nodes, job.Spec.Node) {
+		v.Waiting = cmp.Or(job.Describe(), v.Waiting)
+		if !slices.Contains(v.Nodes, job.Spec.Node) {
 			v.Nodes = append(v.Nodes, job.Spec.Node)
 		}
 	}

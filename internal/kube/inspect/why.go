@@ -122,7 +122,8 @@ func (w asker) pod(ctx context.Context, pod *corev1.Pod) ([]string, error) {
 			continue
 		}
 		var claim *corev1.PersistentVolumeClaim
-		if claim, err = api.Fetch(ctx, w.client.Core.PersistentVolumeClaims(w.namespace), name); claim != nil {
+		claim, err = api.Fetch(ctx, w.client.Core.PersistentVolumeClaims(w.namespace), name)
+		if claim != nil {
 			waits, err = w.claim(ctx, claim)
 		}
 		if waits != "" {

@@ -103,7 +103,8 @@ func (s *Source[T]) relist(ctx context.Context, _ metav1.ListOptions) (runtime.O
 		if err != nil {
 			return nil, err
 		}
-		if opts.Continue = about.GetContinue(); opts.Continue != "" {
+		opts.Continue = about.GetContinue()
+		if opts.Continue != "" {
 			continue
 		}
 		for _, to := range s.sinks {
@@ -187,7 +188,8 @@ func (m *Map[V]) set(key string, now *V) {
 	if old != nil {
 		delete(m.values, key)
 		for _, term := range m.terms(old) {
-			if m.index[term] = slices.DeleteFunc(m.index[term], func(v *V) bool { return v == old }); len(m.index[term]) == 0 {
+			m.index[term] = slices.DeleteFunc(m.index[term], func(v *V) bool { return v == old })
+			if len(m.index[term]) == 0 {
 				delete(m.index, term)
 			}
 		}

@@ -50,11 +50,11 @@ func Capture(image *os.File) (t Template) {
 	// Reserved space counts as data once it is in the cache, so nothing is read ahead.
 	_ = unix.Fadvise(int(image.Fd()), 0, 0, unix.FADV_RANDOM)
 	data := make([]byte, templateBlock)
-	for at, read := int64(0), 0; ; at += templateBlock {
+	for at, read := int64(0), 0; ; at, read = at+templateBlock, read+templateBlock {
 		var err error
 		if at, err = image.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 			break
-		} else if read += templateBlock; err != nil || read > 4*maxTemplate || len(t) > maxTemplate {
+		} else if err != nil || read >= 4*maxTemplate || len(t) > maxTemplate {
 			return nil
 		}
 		at -= at % templateBlock
@@ -64,7 +64,8 @@ func Capture(image *os.File) (t Template) {
 			t = append(little.AppendUint64(t, uint64(at)), data...)
 		}
 	}
-	if t = little.AppendUint32(t, crc32.Checksum(t, castagnoli)); !t.Valid() {
+	t = little.AppendUint32(t, crc32.Checksum(t, castagnoli))
+	if !t.Valid() {
 		return nil
 	}
 	return t

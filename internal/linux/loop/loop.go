@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/linux/thread"
 )
 
 // A Device is an open loop device. It keeps its file for as long as it is open.
@@ -182,15 +182,12 @@ func turnOffDiscards(name string) error {
 // makes read-only. Each network namespace has a sysfs of its own, so a new one
 // gives a writable mount, which is attached nowhere.
 var ownSysfs = sync.OnceValues(func() (sys *mount.Tree, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
+	err = thread.Disposable(func() (err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
 			sys, err = mount.New("sysfs", "sysfs", nil)
 		}
-	}()
-	<-done
+		return err
+	})
 	return sys, err
 })
 

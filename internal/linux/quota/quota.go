@@ -120,7 +120,8 @@ func Limit(path string, bytes int64) error {
 		const maxReferenced = 1
 		request := make([]byte, 48) // for the directory's own subvolume
 		native.PutUint64(request[8:], maxReferenced)
-		if native.PutUint64(request[16:], uint64(bytes)); bytes == 0 {
+		native.PutUint64(request[16:], uint64(bytes))
+		if bytes == 0 {
 			native.PutUint64(request[16:], ^uint64(0))
 		}
 		err = d.ioctl(btrfsLimit, request)
@@ -153,7 +154,8 @@ const firstProject = 1 << 30
 // project returns a directory's fsxattr, and its project id if that is one of Berth's.
 func (d directory) project() (attributes []byte, id uint32, err error) {
 	attributes = make([]byte, 28)
-	if err = d.ioctl(getAttributes, attributes); native.Uint32(attributes[12:]) >= firstProject {
+	err = d.ioctl(getAttributes, attributes)
+	if native.Uint32(attributes[12:]) >= firstProject {
 		id = native.Uint32(attributes[12:])
 	}
 	return attributes, id, err

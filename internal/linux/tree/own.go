@@ -122,7 +122,8 @@ func (w walker) entry(ctx context.Context, dir *os.File, name string, descend bo
 		err = w.apply(fd, &st)
 	}
 	if err != nil || !descend || st.Mode&unix.S_IFMT != unix.S_IFDIR {
-		if _ = unix.Close(fd); err != nil {
+		_ = unix.Close(fd)
+		if err != nil {
 			return fmt.Errorf("change %s: %w", filepath.Join(dir.Name(), name), err)
 		}
 		return nil
