@@ -121,7 +121,10 @@ func (c *Config) Load() error {
 		return err
 	}
 	c.File = File{}
-	if err := cmp.Or(yaml.UnmarshalStrict(data, &c.File), c.checkPools(), c.checkDiscovery()); err != nil {
+	if err := yaml.UnmarshalStrict(data, &c.File); err != nil {
+		return fmt.Errorf("%s: %w", c.FilePath(), explain(data, err))
+	}
+	if err := cmp.Or(c.checkPools(), c.checkDiscovery()); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), err)
 	}
 	return nil

@@ -1,0 +1,67 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// explain puts a failure to decode the file into its writer's terms, with the line.
+func explain(data []byte, failure error) error {
+	var document yaml.Node
+	if err := yaml.Unmarshal(data, &document); err != nil {
+		return fmt.Errorf("%s; check the indentation (spaces, not tabs)", strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	for _, root := range document.Content {
+		if err := checkShape(root, reflect.TypeFor[File](), "the file"); err != nil {
+			return err
+		}
+	}
+	return failure
+}
+
+func checkShape(n *yaml.Node, t reflect.Type, name string) (err error) {
+	switch kind := t.Kind(); {
+	case n.Kind == yaml.AliasNode || n.ShortTag() == "!!null":
+	case kind == reflect.Slice && n.Kind == yaml.SequenceNode:
+		for i := 0; err == nil && i < len(n.Content); i++ {
+			err = checkShape(n.Content[i], t.Elem(), "each item of "+name)
+		}
+	case kind == reflect.Slice:
+		err = fmt.Errorf(`line %d: %s must be a list; start each item with "- "`, n.Line, name)
+	case (kind == reflect.Struct || kind == reflect.Map) && n.Kind == yaml.MappingNode:
+		for i := 0; err == nil && i < len(n.Content); i += 2 {
+			err = checkEntry(n.Content[i], n.Content[i+1], t)
+		}
+	case kind == reflect.Struct || kind == reflect.Map:
+		err = fmt.Errorf(`line %d: %s must be "key: value" lines`, n.Line, name)
+	case n.Kind != yaml.ScalarNode:
+		err = fmt.Errorf("line %d: %s must be a single value", n.Line, name)
+	case t == reflect.TypeFor[Size]():
+		if _, bad := volume.ParseQuantity(n.Value); bad != nil {
+			err = fmt.Errorf("line %d: %s: %w", n.Line, name, bad)
+		}
+	}
+	return err
+}
+
+func checkEntry(key, value *yaml.Node, in reflect.Type) error {
+	if in.Kind() == reflect.Map {
+		return checkShape(value, in.Elem(), key.Value)
+	}
+	fields := map[string]reflect.Type{}
+	for field := range in.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		fields[name] = field.Type
+	}
+	if t := fields[key.Value]; t != nil {
+		return checkShape(value, t, key.Value)
+	}
+	return fmt.Errorf("line %d: unknown field %q; %s", key.Line, key.Value, volume.Suggest(key.Value, slices.Sorted(maps.Keys(fields))))
+}
