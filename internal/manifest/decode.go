@@ -170,6 +170,8 @@ func (d decoder) fields(n *yaml.Node, out reflect.Value, path string, depth int)
 		case !ok:
 			if cause := mistake(out.Type(), p.key); cause != "" {
 				return d.errorf(p.path, "%s", cause)
+			} else if out.Type().PkgPath() != "" && !strings.HasPrefix(p.key, "x-") && len(d.unknown) < 3 {
+				d.unknown = append(d.unknown, p.path)
 			}
 		case p.key != "status" && p.key != "managedFields": // those are a server's
 			if err := d.value(p.value, out.FieldByIndex(index), p.path, depth+1); err != nil {

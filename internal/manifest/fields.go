@@ -61,5 +61,20 @@ func mistake(t reflect.Type, key string) string {
 	if slices.Contains(storageFields, key) && len(own) > 0 {
 		return fmt.Sprintf("this field does not belong in a %s; check its indentation", t.Name())
 	}
+	if longer := slices.DeleteFunc(own, func(name string) bool { return !abbreviates(key, name) }); len(longer) > 0 {
+		return fmt.Sprintf(`unknown field; did you mean "%s"?`, strings.Join(longer, `" or "`))
+	}
 	return ""
+}
+
+// abbreviates reports whether short is name with letters left out, as params is of parameters.
+func abbreviates(short, name string) bool {
+	rest, found := strings.ToLower(name), len(short) >= 4
+	for _, letter := range strings.ToLower(short) {
+		if !found {
+			break
+		}
+		_, rest, found = strings.Cut(rest, string(letter))
+	}
+	return found
 }

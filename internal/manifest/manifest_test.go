@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -81,6 +84,42 @@ func TestOrdinaryFilesGiveTheCleanResult(t *testing.T) {
 	}
 }
 
+func TestUnknownFieldOfAClassIsNoted(t *testing.T) {
+	set, err := read("kind: StorageClass\nmetadata: {name: c}\nprovisioner: p\nretainPolicy: Retain")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff([]string{`stdin:4: StorageClass "c": retainPolicy: skipped: Berth does not know this field`}, set.Notes); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// Fields that Kubernetes has added show what its next ones will look like.
+func TestRealFieldsAreNoAbbreviations(t *testing.T) {
+	for _, of := range []reflect.Type{
+		reflect.TypeFor[corev1.PodSpec](), reflect.TypeFor[corev1.Container](), reflect.TypeFor[corev1.VolumeMount](), reflect.TypeFor[corev1.PodSecurityContext](),
+		reflect.TypeFor[corev1.Volume](), reflect.TypeFor[corev1.PersistentVolumeClaimSpec](), reflect.TypeFor[corev1.PersistentVolumeSpec](),
+	} {
+		for key := range fieldsOf(of) {
+			for name := range fieldsOf(of) {
+				if !slices.Contains(storageFields, key) && slices.Contains(storageFields, name) && abbreviates(key, name) {
+					t.Errorf("%s.%s would have been taken for %s", of.Name(), key, name)
+				}
+			}
+		}
+	}
+}
+
+func TestMigrateSaysWhatItLeaves(t *testing.T) {
+	_, warnings, err := Migrate("f", []byte("extraVolumes:\n- {name: v, flexVolume: {driver: a/b}}\ntext: |\n  flexVolume: {}\n"))
+	if all := strings.Join(warnings, "\n"); err != nil || !strings.Contains(all, "f:2: a flexVolume here") || !strings.Contains(all, "f:3: a flexVolume here") {
+		t.Errorf("got %q, %v", warnings, err)
+	}
+	if _, _, err := Migrate("f", []byte(with("options", "option"))); err == nil || !strings.Contains(err.Error(), `f:16: flexVolume.option: unknown field; did you mean "options"?`) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 	for _, c := range [][2]string{
 		{with("4Gi", "500m"), `stdin:20: Pod "web": spec.volumes[1].emptyDir.sizeLimit: "500m" means thousandths`},
@@ -103,6 +142,11 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		{with("flexVolume", "futureDisk"), "Berth does not provide such volumes"},
 		{"{kind: Secret, metadata: {name: s}, data: {key: hunter2!}}", "data.key: is not base64; plain text goes under stringData"},
 		{"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {accessModes: [ReadWriteOnce]}}", "requests.storage: must be given"},
+		{"{kind: StorageClass, metadata: {name: c}, provisioner: p, reclaim: Retain}", `reclaim: unknown field; did you mean "reclaimPolicy"?`},
+		{"{kind: StorageClass, metadata: {name: c}, provisioner: p, params: {}}", `did you mean "parameters"?`},
+		{"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {storageClass: a}}", `did you mean "storageClassName"?`},
+		{"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {volume: a}}", `did you mean "volumeMode" or "volumeName"?`},
+		{"{{- if .Values.on }}\n" + clean, "stdin:1: this is a template"},
 		{"# nothing\n", "stdin: there are no objects"},
 	} {
 		if _, err := read(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "hunter2") {

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/volume"
@@ -28,12 +31,17 @@ func Migrate(name string, data []byte) (migrated []byte, warnings []string, err 
 	if at := oddBreak.FindIndex(text); at != nil {
 		return nil, nil, fmt.Errorf("%s:%d: the line ends in neither LF nor CRLF; save the file with one of those", name, 1+bytes.Count(text[:at[0]], []byte("\n")))
 	}
-	m := &migration{editor: newEditor(text), decoder: decoder{origin: &origin{file: name, object: "document", lines: map[string]int{}}, budget: &budget{}}, shared: map[*yaml.Node]string{}}
+	m := &migration{editor: newEditor(text), decoder: decoder{origin: &origin{file: name, object: "document", lines: map[string]int{}}, budget: &budget{}}, shared: map[*yaml.Node]string{}, rewritten: map[*yaml.Node]bool{}}
 	if err := documents(name, text, func(root *yaml.Node) error {
 		m.walk(root, 0)
 		return m.err
 	}); err != nil {
 		return nil, nil, err
+	}
+	for _, n := range m.strays {
+		if !m.rewritten[n] { // as through an alias, later
+			m.warn(n, "a flexVolume here is in no pod's volumes and no PersistentVolume, and was left as it is")
+		}
 	}
 	migrated = m.result()
 	if err := documents(name, migrated, func(*yaml.Node) error { return nil }); err != nil {
@@ -59,10 +67,12 @@ func MigrateFiles(paths []string, stdin io.Reader) (stream []byte, warnings []st
 
 type migration struct {
 	*editor
-	decoder  decoder
-	shared   map[*yaml.Node]string // the driver that was put into each map of options
-	warnings []string
-	err      error
+	decoder   decoder
+	shared    map[*yaml.Node]string // the driver that was put into each map of options
+	rewritten map[*yaml.Node]bool   // the keys of the flexVolumes that were found
+	strays    []*yaml.Node          // those that were in no pod or PV when they were met
+	warnings  []string
+	err       error
 }
 
 func (m *migration) at(n *yaml.Node, format string, args ...any) string {
@@ -136,6 +146,11 @@ func (m *migration) walk(n *yaml.Node, depth int) {
 			}
 		}
 	}
+	if key := f["flexVolume"].key; key != nil && !m.rewritten[key] {
+		m.strays = append(m.strays, key)
+	} else if strings.Contains(n.Value, "flexVolume:") {
+		m.strays = append(m.strays, n)
+	}
 	for _, child := range n.Content {
 		m.walk(child, depth+1)
 	}
@@ -150,6 +165,12 @@ func (m *migration) source(flex field) volume.Spec {
 		m.fail(flex.key, "flexVolume has no driver; check the indentation")
 		return spec
 	}
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		if t := reflect.TypeFor[corev1.FlexVolumeSource](); fieldsOf(t)[name] == nil && mistake(t, name) != "" {
+			m.fail(f[name].key, "flexVolume.%s: %s", name, mistake(t, name))
+		}
+	}
+	m.rewritten[flex.key] = true
 	m.replace(flex.key, "csi")
 	m.replace(driver.in.Content[driver.index+1], volume.CSIDriver)
 	if secret := f["secretRef"]; secret.key != nil {

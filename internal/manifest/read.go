@@ -160,6 +160,7 @@ var pasted = []struct {
 	cause   string
 }{
 	{regexp.MustCompile("(?m)^```"), "this is a Markdown code fence; remove it"},
+	{regexp.MustCompile(`\{\{-? ?(\.|if |include |end|range |with )`), "this is a template; render it first, as with `helm template`"},
 	{regexp.MustCompile(`(?m)^[ -]*[\w./-]+:\x{a0}`), "a no-break space follows the colon, as when copied from a web page; replace it with a space"},
 }
 

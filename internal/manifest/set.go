@@ -37,6 +37,7 @@ func NewSet() *Set { return &Set{origins: map[metav1.Object]*origin{}, seen: map
 type origin struct {
 	file, object string
 	lines        map[string]int // by field; "" is the object itself
+	unknown      []string       // the first few fields that were passed over
 }
 
 func (o *origin) errorf(field, format string, args ...any) error {
@@ -146,6 +147,11 @@ func (s *Set) admit(object metav1.Object, o *origin) error {
 		c.class(object)
 		kind.APIVersion = storagev1.SchemeGroupVersion.String()
 		object.TypeMeta, s.Classes = kind, append(s.Classes, object)
+	}
+	if _, isPod := object.(*corev1.Pod); !isPod { // most of whose fields are not about storage
+		for _, field := range o.unknown {
+			c.notes = append(c.notes, o.errorf(field, "skipped: Berth does not know this field").Error())
+		}
 	}
 	key := kind.Kind + "/" + object.GetNamespace() + "/" + object.GetName()
 	if first := s.seen[key]; first != nil {
