@@ -5,8 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"maps"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -76,31 +74,4 @@ func (o options) withPod(use volume.Use) options {
 func (o options) String() string {
 	data, _ := json.Marshal(map[string]string(o)) // strings always encode
 	return string(data)
-}
-
-var secretOption = regexp.MustCompile(`(kubernetes\.io\\*/secret\\*/[^"\\]*\\*"\s*:\s*\\*")[^"\\]*`)
-
-// redactor returns a function that removes secrets from text, plain or encoded.
-func redactor(secrets volume.Secrets) func(string) string {
-	const hidden = "[secret]"
-	var forms []string
-	for _, value := range secrets {
-		quoted, _ := json.Marshal(string(value))
-		forms = append(forms, base64.StdEncoding.EncodeToString(value), strings.TrimSpace(string(value)), string(quoted[1:len(quoted)-1]))
-		for line := range strings.Lines(string(value)) {
-			line = strings.TrimSpace(line)
-			if len(line) >= 8 {
-				forms = append(forms, line)
-			}
-		}
-	}
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, form := range forms {
-		if form != "" {
-			pairs = append(pairs, form, hidden)
-		}
-	}
-	replacer := strings.NewReplacer(pairs...)
-	return func(s string) string { return secretOption.ReplaceAllString(replacer.Replace(s), "${1}"+hidden) }
 }
