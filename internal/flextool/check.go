@@ -61,6 +61,12 @@ func Check(ctx context.Context, cfg *config.Config, t Trial) ([]Finding, error) 
 	if err != nil {
 		return nil, err
 	}
+	installed := filepath.Join(cfg.PluginDir, strings.ReplaceAll(t.Path, "/", "~"))
+	if _, missing := os.Stat(path); missing != nil {
+		if _, err := os.Stat(installed); err == nil {
+			path = installed
+		}
+	}
 	if info, err := os.Stat(path); err != nil {
 		return nil, err
 	} else if info.IsDir() {
@@ -157,8 +163,9 @@ func (c *checker) mounted(ctx context.Context, check string, use volume.Use, try
 }
 
 func (c *checker) writes(ctx context.Context, use volume.Use, plan volume.Plan) {
-	if mounted, _ := mount.Is(use.Target); !mounted {
-		c.add("write", Tolerated, "it mounts nothing, so the pod's files are on the node's disk and go with the pod; mount something if they should last")
+	mounted, _ := mount.Is(use.Target)
+	if _, notLink := os.Readlink(use.Target); !mounted && notLink != nil {
+		c.add("write", Tolerated, "it mounts nothing, so the pod's files are on the node's disk and go with the pod; mount something if they should last, and fail if that fails")
 	} else if err := probeWrite(use.Target); err != nil {
 		c.add("write", Tolerated, fmt.Sprintf("a pod cannot write to it (%v); fine only if it is meant to be read-only", err))
 	} else {
@@ -175,16 +182,11 @@ func (c *checker) writes(ctx context.Context, use volume.Use, plan volume.Plan) 
 
 func (c *checker) staysUnwritten(use volume.Use) {
 	var st unix.Statfs_t
-	if unix.Statfs(use.Target, &st) == nil && st.Flags&unix.ST_RDONLY != 0 && !c.lastWasFallback() {
+	if unix.Statfs(use.Target, &st) == nil && st.Flags&unix.ST_RDONLY != 0 {
 		c.add("read-only", OK, "it cannot be written to")
 	} else {
 		c.add("read-only", Tolerated, "it is writable unless Berth steps in; mount with the value of kubernetes.io/readwrite")
 	}
-}
-
-// lastWasFallback reports whether Berth, not the driver, made the last mount.
-func (c *checker) lastWasFallback() bool {
-	return strings.Contains(c.findings[len(c.findings)-1].Detail, leftToCaller)
 }
 
 func probeWrite(dir string) error {

@@ -49,10 +49,10 @@ func stockWouldFail(r flex.Result) string {
 		return `a stock kubelet fails on output without a reply; print {"status":"Not supported"} for a verb that you do not handle, and {"status":"Success"} for init`
 	case r.Status != flex.Success && r.Status != flex.NotSupported:
 		return fmt.Sprintf("%v; a stock kubelet would stop here, so succeed, or answer Not supported", r.Err())
-	case !r.Clean:
-		return "a stock kubelet merges stdout and stderr and wants one JSON value, with unquoted booleans; send all other output to a file"
 	case r.Reply.Status != string(r.Status):
 		return fmt.Sprintf("a stock kubelet takes the status %q for a failure; spell it %q", r.Reply.Status, r.Status)
+	case !r.Clean:
+		return "a stock kubelet merges stdout and stderr and wants one JSON value, with unquoted booleans; send all other output to a file"
 	case r.Status == flex.Success && r.Code != 0:
 		return fmt.Sprintf("a stock kubelet takes exit status %d for a failure; exit 0", r.Code)
 	}
