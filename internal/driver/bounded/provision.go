@@ -59,10 +59,9 @@ func create(ctx context.Context, f files, r Record) error {
 			return err
 		}
 	}
-	if err := durable.Sync(f.draft()); err != nil {
-		return err
-	}
-	if err := f.write(r); err != nil {
+	synced := make(chan error)
+	go func() { synced <- durable.Sync(f.draft()) }()
+	if err := cmp.Or(f.write(r), <-synced); err != nil {
 		return err
 	}
 	return durable.Rename(f.draft(), f.image())
