@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,8 +20,11 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/pace"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 	"github.com/berth-storage/berth/test/script"
@@ -129,7 +133,28 @@ func pod(name, source string) string {
 	return fmt.Sprintf("---\n{kind: Pod, metadata: {name: %s}, spec: {volumes: [{name: v, %s}]}}\n", name, source)
 }
 
+// dropNewLoops removes, in the end, the device nodes that the kernel adds meanwhile and
+// would keep. It refuses for any that is in use.
+func dropNewLoops(b *testing.B) {
+	before, _ := filepath.Glob("/sys/block/loop*")
+	b.Cleanup(func() {
+		control, err := os.Open("/dev/loop-control")
+		testenv.Must(b, err)
+		defer control.Close()
+		after, _ := filepath.Glob("/sys/block/loop*")
+		pace.Each(after, func(path string) error {
+			number, err := strconv.Atoi(strings.TrimPrefix(path, "/sys/block/loop"))
+			if err != nil || slices.Contains(before, path) {
+				return err
+			}
+			return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number)
+		})
+	})
+}
+
 func BenchmarkMany(b *testing.B) {
+	testenv.Need(b)
+	dropNewLoops(b)
 	m := machine(b)
 	each := map[int]float64{}
 	for _, count := range []int{100, 1000} {
