@@ -96,7 +96,7 @@ func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
 	case !entry.IsDir():
 		err = errors.New("it is neither a directory nor a link to a block device that is present")
 	case !mounted && !from.Directories:
-		err = errors.New("nothing is mounted there, and plain directories are offered only with `directories: true`")
+		err = errors.New("nothing is mounted there; mount its disk, or set `directories: true` to offer plain directories")
 	default:
 		var st unix.Statfs_t
 		st, err = mount.Statfs(d.Path, 2*time.Second)

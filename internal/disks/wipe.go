@@ -78,7 +78,7 @@ func (k Keeper) Wipe(ctx context.Context, w Wipe) error {
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("wipe %s (%s): %w", w.Path, w.Method, err)
+		return fmt.Errorf("the wipe of %s (%s) has not ended, so data may be left: %w", w.Path, w.Method, err)
 	}
 	return k.Store.DeleteDisk(record.Key)
 }

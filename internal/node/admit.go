@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,6 +66,7 @@ func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 	default:
 		return volume.Errorf(volume.ErrConflict, "volume %s exists with another source, and may hold data; delete it first", spec.ID)
 	}
+	j.Spec.Claim = cmp.Or(spec.Claim, j.Spec.Claim)
 	if j.anyLive() {
 		return nil
 	}

@@ -72,11 +72,13 @@ func (j *job) unpublish(ctx context.Context, u *store.Use) error {
 		}
 		if was.Publish.Mounted {
 			return mount.Remove(was.Target)
+		} else if was.Bare {
+			return j.m.rescue(v, was.Target)
 		}
 		return tree.Remove(ctx, was.Target) // files that a driver put there go with the pod
 	})
 	if err == nil {
-		u.Publish, u.Covered = store.Step{}, false
+		u.Publish, u.Covered, u.Bare = store.Step{}, false, false
 	}
 	return err
 }
@@ -110,10 +112,22 @@ func (j *job) detach(ctx context.Context) error {
 	}
 	j.Attach = store.Uncertain
 	err := do(ctx, j, stepDetach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Detach(ctx, v) })
+	if errors.Is(err, unix.EBUSY) && j.sharesAttachment() {
+		err = nil
+	}
 	if err == nil {
 		j.Attach, j.Facts.StagedReadOnly = store.Undone, false
 	}
 	return err
+}
+
+// sharesAttachment reports whether another volume in use has the same device, from a
+// driver that detaches by device. The last of them to go detaches it.
+func (j *job) sharesAttachment() bool {
+	others, _ := j.m.Store.Volumes() // without them it waits
+	return j.Facts.Convention == volume.Legacy && j.Facts.DriveID != "" && slices.ContainsFunc(others, func(other *store.Volume) bool {
+		return other.Spec.ID != j.Spec.ID && other.Plan.Driver == j.Plan.Driver && other.Facts.DriveID == j.Facts.DriveID && other.Attach == store.Done && other.Needed()
+	})
 }
 
 // idle takes down a volume that has no user, and fails for one that has.

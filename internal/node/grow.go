@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -47,8 +48,8 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 	switch {
 	case !j.Plan.Grow || j.Spec.ReadOnly:
 		return volume.Errorf(volume.ErrInvalid, "this kind of volume cannot grow")
-	case before != nil && before.DeviceDone && j.Plan.Provision && size < before.Size:
-		return volume.Errorf(volume.ErrInvalid, "its device has grown to %s already, and cannot shrink", volume.FormatSize(before.Size))
+	case size < j.Floor():
+		return volume.Errorf(volume.ErrInvalid, "it has begun to grow to %s, and cannot shrink; ask for at least that", volume.FormatSize(j.Floor()))
 	}
 	if err := j.provision(ctx); err != nil {
 		return err
@@ -80,7 +81,7 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 	case err == nil:
 		j.Facts.Capacity, j.Growth = max(size, j.Facts.Capacity), nil
 	case errors.Is(err, volume.ErrNeedsUnmount):
-		j.Growth.Waiting = err.Error() + "; it grows at its next mount, so restart its pods"
+		j.Growth.Waiting = err.Error() + "; it grows at its next mount, so restart its pods, if it has any"
 	default:
 		j.Growth.Waiting = err.Error()
 	}
@@ -111,6 +112,7 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 		j.event(true, "GrowFailed", err.Error())
 		return nil
 	}
+	filesystem.Tidy(u.Target)
 	_ = j.growFilesystem(ctx, u) // this measures
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -59,17 +60,30 @@ func (m *Manager) Status(v *store.Volume) (State, string) {
 	case v.Spec.Dynamic && v.Provision != store.Done:
 		state, waits = Pending, "it has not been made yet; `berth sync` makes it"
 	case !slices.ContainsFunc(v.Uses, m.Live):
-		state = Idle
+		state, waits = Idle, m.missing(v)
 	}
 	switch {
 	case v.Doing != "" && m.Store.Locked(store.VolumeLock, string(v.Spec.ID)):
 		waits = fmt.Sprintf("driver %s is at the step %q", v.Plan.Driver, v.Doing)
+		if v.Problem != "" {
+			waits += ", after: " + v.Problem
+		}
 	case v.Growth != nil && v.Growth.Waiting != "" && waits == "":
 		waits = fmt.Sprintf("growing to %s: %s", volume.FormatSize(v.Growth.Size), v.Growth.Waiting)
 	case v.Problem != "":
 		waits = v.Problem
 	}
 	return state, waits
+}
+
+// missing says why a volume that was made in a pool is not there, or returns "".
+func (m *Manager) missing(v *store.Volume) string {
+	if v.Facts.Pool != "" && v.Provision == store.Done {
+		if err := bounded.Present(m.Config, v.Facts.Pool, v.Spec); err != nil {
+			return err.Error()
+		}
+	}
+	return ""
 }
 
 // Usage is how full a filesystem is.

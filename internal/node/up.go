@@ -170,6 +170,7 @@ func (j *job) publish(ctx context.Context, u *store.Use) error {
 		}
 	}
 	if u.Writable() && !j.Spec.ReadOnly {
+		j.markBare(u)
 		return nil
 	}
 	// Read-only holds whether or not the driver saw to it.

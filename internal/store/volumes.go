@@ -65,6 +65,8 @@ type Use struct {
 	Shared bool `json:"shared,omitempty"`
 	// Covered is set while the engine's own read-only mount may be on top.
 	Covered bool `json:"covered,omitempty"`
+	// Bare is set if a persistent volume's driver left only an empty directory.
+	Bare bool `json:"bare,omitempty"`
 }
 
 // Unfinished reports whether the use's last step has yet to succeed.
@@ -81,6 +83,15 @@ type Growth struct {
 	DeviceDone bool  `json:"deviceDone,omitempty"`
 	// Waiting says why the filesystem has not grown yet.
 	Waiting string `json:"waiting,omitempty"`
+}
+
+// Floor returns the size to which a driver has begun to grow a volume that it made, or 0.
+// Asking it for less could cut data off.
+func (v *Volume) Floor() int64 {
+	if v.Growth != nil && v.Growth.DeviceDone && v.Plan.Provision && !v.Facts.GrowthSkipped {
+		return v.Growth.Size
+	}
+	return 0
 }
 
 // Use returns the use at target, or nil.

@@ -130,6 +130,8 @@ type Facts struct {
 	Convention Convention `json:"convention,omitempty"`
 	// NothingAttached is set once a Flex driver's attach has shown that it has none.
 	NothingAttached bool `json:"nothingAttached,omitempty"`
+	// GrowthSkipped is set if a Flex driver had no answer when it was last asked to grow.
+	GrowthSkipped bool `json:"growthSkipped,omitempty"`
 }
 
 // A Convention is one generation of the FlexVolume calls.

@@ -66,6 +66,9 @@ func ParseSizeOption(text string) (int64, error) {
 // ParseVolumeSize is ParseSize for what people type on a command line, where a
 // small bare number is more likely a forgotten unit than bytes.
 func ParseVolumeSize(text string) (int64, error) {
+	if strings.HasPrefix(text, "+") {
+		return 0, Errorf(ErrInvalid, "%q looks like an amount to add; give the whole size", text)
+	}
 	size, err := ParseSize(text)
 	if _, notBare := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && notBare == nil && size < MiB {
 		return 0, Errorf(ErrInvalid, "%q has no unit; write %[2]sMi or %[2]sGi", text, strings.TrimSpace(text))

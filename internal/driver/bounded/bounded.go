@@ -45,14 +45,32 @@ func (d pools) locate(v *volume.Volume) (files, error) {
 	return files{pool, v.ID}, pool.Check()
 }
 
+// Present fails if a volume that was made in a pool is not there.
+func Present(cfg *config.Config, pool string, spec volume.Spec) error {
+	f, err := pools{cfg}.locate(&volume.Volume{Spec: spec, Facts: volume.Facts{Pool: pool}})
+	if err != nil {
+		return err
+	} else if UnderQuota(spec) {
+		return present(f.directory())
+	}
+	return present(f.image())
+}
+
+func present(path string) error {
+	if !exists(path) {
+		return volume.Errorf(volume.ErrNotFound, "%s is missing; restore it, or delete the volume", path)
+	}
+	return nil
+}
+
 // find is locate for a volume that must be complete.
 func (d *Driver) find(v *volume.Volume) (files, Record, error) {
 	f, err := d.locate(v)
 	if err != nil {
 		return f, Record{}, err
 	}
-	if !exists(f.image()) {
-		return f, Record{}, volume.Errorf(volume.ErrNotFound, "the image %s is missing; restore it, or delete the volume", f.image())
+	if err := present(f.image()); err != nil {
+		return f, Record{}, err
 	}
 	r, err := f.read()
 	if err == nil && v.Block != (r.FSType == raw) {

@@ -50,8 +50,8 @@ func (q *Quota) find(v *volume.Volume) (files, Record, error) {
 	if err != nil {
 		return f, Record{}, err
 	}
-	if !exists(f.directory()) {
-		return f, Record{}, volume.Errorf(volume.ErrNotFound, "the directory %s is missing; restore it, or delete the volume", f.directory())
+	if err := present(f.directory()); err != nil {
+		return f, Record{}, err
 	}
 	r, err := f.read()
 	return f, r, cmp.Or(err, f.pool.enforces())

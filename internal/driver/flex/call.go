@@ -87,7 +87,11 @@ func (d *Driver) invoke(ctx context.Context, convention volume.Convention, secre
 
 	switch {
 	case e.stopped || ctx.Err() != nil && err != nil:
-		r.Status, r.cause = TimedOut, fmt.Errorf("did not finish within %s and was stopped (see --driver-timeout)", d.timeout())
+		limit := "--driver-timeout"
+		if d.settings.Timeout != 0 {
+			limit = "`timeout` in " + settingsPath(d.Path)
+		}
+		r.Status, r.cause = TimedOut, fmt.Errorf("did not finish within %s and was stopped (see %s)", d.timeout(), limit)
 		if errors.Is(ctx.Err(), context.Canceled) {
 			r.cause = errors.New("was interrupted")
 		}

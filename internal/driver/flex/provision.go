@@ -11,6 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -48,12 +49,13 @@ func (d *Driver) GrowDevice(ctx context.Context, v *volume.Volume, size int64) e
 	if r.Status != Success && !r.Skipped() {
 		return r.Err()
 	}
+	v.GrowthSkipped = r.Skipped()
 	return nil
 }
 
 // GrowFilesystem implements volume.Grower.
 func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target string, size int64) error {
-	hasDevice := block.Is(v.Device)
+	hasDevice, answered := block.Is(v.Device), !v.GrowthSkipped
 	if d.RequiresFSResize {
 		r := d.call(ctx, v, nil, "expandfs", optionsOf(v, false).String(), v.Device, target, decimal(size), decimal(v.Capacity))
 		if r.Skipped() && hasDevice {
@@ -61,8 +63,11 @@ func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target st
 		} else if r.Status != Success && !r.Skipped() {
 			return r.Err()
 		}
+		answered = answered || r.Status == Success
 	}
-	if !hasDevice {
+	if !hasDevice && !answered {
+		return d.largeEnough(target, size)
+	} else if !hasDevice {
 		return nil // there is only the driver's word
 	}
 	if err := device.Measure(v.Device, size); err != nil || !mountedFrom(v.Device, target) {
@@ -72,6 +77,15 @@ func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target st
 		return fmt.Errorf("driver %s reported success, but %w", d.Name, err)
 	}
 	return nil
+}
+
+// largeEnough measures a volume whose driver has nothing to say about growth.
+func (d *Driver) largeEnough(target string, size int64) error {
+	st, err := mount.Statfs(target, d.timeout())
+	if has := int64(st.Blocks) * st.Bsize; err == nil && has > 0 && has < size { // some FUSE filesystems say 0
+		return fmt.Errorf("it measures %s, and driver %s supports neither expandvolume nor expandfs; enlarge it by other means, or lower the request", volume.FormatSize(has), d.Name)
+	}
+	return err
 }
 
 // mountedFrom reports whether the filesystem at dir lies directly on the device,

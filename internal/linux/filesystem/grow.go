@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -98,6 +99,9 @@ func GrowUnmounted(ctx context.Context, device string) error {
 	_, err := tool.Finish(ctx, "resize2fs", device)
 	return err
 }
+
+// Tidy removes the lost+found that the check in GrowUnmounted makes, if it is empty.
+func Tidy(root string) { _ = unix.Rmdir(filepath.Join(root, "lost+found")) }
 
 var native = binary.NativeEndian
 
