@@ -65,9 +65,12 @@ Without CMD it runs the container's command, or else a shell.`,
 		if !ran {
 			return err
 		} else if err != nil {
-			warn(err.Error() + "\nonce that is resolved, `berth sync` finishes the release")
+			warn(err.Error())
 		}
 		return exitStatus(status)
+	})
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return usageError(cmd, err.Error()+"; if that is the command's, put -- before the command")
 	})
 	cmd.Flags().StringArrayVarP(&named, "volume", "v", nil, "a named volume and where to show it, as NAME:PATH[:ro]; may be repeated")
 	return a.namespaced(filesFlag(cmd, &files))
@@ -96,6 +99,7 @@ volumes of all pods in the files are mounted, and each resize is done or explain
 
 func (a *app) delete() *cobra.Command {
 	var files []string
+	var force bool
 	cmd := &cobra.Command{
 		Use:               "delete (KIND NAME... | -f FILE)",
 		Short:             "Remove objects, and release or reclaim their volumes",
@@ -110,13 +114,17 @@ func (a *app) delete() *cobra.Command {
 			return h.DeleteSet(ctx, set)
 		}
 		k, names, err := parseKind(args)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if len(names) == 0 {
+		case len(names) == 0:
 			return usageError(cmd, "delete needs KIND NAME, or -f FILE")
+		case force && k.kind == host.Pods:
+			return h.Abandon(ctx, a.namespace, names)
 		}
 		return h.Delete(ctx, k.kind, a.namespace, names)
 	})
+	cmd.Flags().BoolVar(&force, "force", false, "also delete a pod that stands for a mount by Docker or Podman")
 	return a.namespaced(filesFlag(cmd, &files))
 }
 

@@ -41,7 +41,7 @@ func Main() int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	} else if err != nil {
-		warn(err.Error())
+		warn(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")) // cobra indents its suggestions
 		return 1
 	}
 	return 0
@@ -126,7 +126,9 @@ func (a *app) onHost(f func(ctx context.Context, h *host.Host, args []string) er
 		if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 { // else Open says what is really missing
 			return err
 		}
-		h, err := host.Open(cmd.Context(), &a.cfg, &reporter{quiet: cmd.Name() == "run"})
+		to := &reporter{quiet: cmd.Name() == "run"}
+		defer to.endLine()
+		h, err := host.Open(cmd.Context(), &a.cfg, to)
 		if err != nil {
 			return err
 		}

@@ -65,32 +65,37 @@ func (a *app) pick(ctx context.Context, h *host.Host, k kind, names []string, ev
 	return picked, nil
 }
 
+// list shows the items that its arguments name, once the flags have been read.
+func (a *app) list(output *string, everywhere *bool) runner {
+	return a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+		k, names, err := parseKind(args)
+		if err != nil {
+			return err
+		}
+		items, err := a.pick(ctx, h, k, names, *everywhere)
+		switch {
+		case err != nil:
+			return err
+		case *output == "json" || *output == "yaml":
+			return printObjects(items, *output, len(names) == 1 && len(items) == 1)
+		case *output != "" && *output != "wide":
+			return fmt.Errorf("unknown output format %q; the choices are wide, json, yaml", *output)
+		case len(items) == 0:
+			fmt.Fprintf(os.Stderr, "No %s found.\n", k.kind)
+		default:
+			printItems(k, items, *output == "wide", *everywhere && items[0].namespace != "")
+		}
+		return nil
+	})
+}
+
 func (a *app) get() *cobra.Command {
 	var output string
 	var everywhere bool
 	cmd := &cobra.Command{
 		Use: "get KIND [NAME...]", Short: "List objects", ValidArgsFunction: a.completeObjects,
 		Long: "Lists pods, pvc, pv, sc, secrets, volumes, pools, disks, drivers or events.",
-		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
-			k, names, err := parseKind(args)
-			if err != nil {
-				return err
-			}
-			items, err := a.pick(ctx, h, k, names, everywhere)
-			switch {
-			case err != nil:
-				return err
-			case output == "json" || output == "yaml":
-				return printObjects(items, output, len(names) == 1 && len(items) == 1)
-			case output != "" && output != "wide":
-				return fmt.Errorf("unknown output format %q; the choices are wide, json, yaml", output)
-			case len(items) == 0:
-				fmt.Fprintf(os.Stderr, "No %s found.\n", k.kind)
-			default:
-				printItems(k, items, output == "wide", everywhere && items[0].namespace != "")
-			}
-			return nil
-		}),
+		RunE: a.list(&output, &everywhere),
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "wide, json or yaml")
 	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list all namespaces")

@@ -115,7 +115,7 @@ func claimItem(c host.ClaimView) item {
 	if c.DeletionTimestamp != nil {
 		status = "Terminating"
 	}
-	it := item{namespace: c.Namespace, name: c.Name, waiting: c.Waiting, volumes: []volume.ID{c.ID}, cells: []string{
+	it := item{namespace: c.Namespace, name: c.Name, otherNames: []string{c.Alias}, waiting: c.Waiting, volumes: []volume.ID{c.ID}, cells: []string{
 		c.Name, status, c.Spec.VolumeName, quantity(c.Status.Capacity), accessModes(c.Spec.AccessModes), ptr.Deref(c.Spec.StorageClassName, ""),
 		age(c.CreationTimestamp.Time), quantity(c.Spec.Resources.Requests), string(*c.Spec.VolumeMode), strings.Join(c.Users, ","),
 	}}

@@ -73,7 +73,7 @@ func size(bytes int64) string {
 type reporter struct {
 	quiet bool // stdout is another program's
 	mu    sync.Mutex
-	shown time.Time
+	shown time.Time // when the open line of progress was written
 }
 
 func (r *reporter) Changed(subject, how string) {
@@ -91,8 +91,15 @@ func (r *reporter) Progress(subject string, done, total int64) {
 		return
 	}
 	r.shown = time.Now()
-	fmt.Fprintf(os.Stderr, "\rwiping %s: %3.0f%% of %s", plain(subject), 100*float64(done)/float64(total), volume.FormatSize(total))
+	fmt.Fprintf(os.Stderr, "\rwiping %s: %3.0f%% of %s to write", plain(subject), 100*float64(done)/float64(total), volume.FormatSize(total))
 	if done == total {
+		r.endLine()
+	}
+}
+
+func (r *reporter) endLine() {
+	if !r.shown.IsZero() {
 		fmt.Fprintln(os.Stderr)
 	}
+	r.shown = time.Time{}
 }

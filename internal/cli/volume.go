@@ -31,15 +31,21 @@ func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
 
 func (a *app) volume() *cobra.Command {
 	var n host.Named
+	var class string
 	create := &cobra.Command{
 		Use: "create NAME --size SIZE", Args: takes(1, 1),
 		Short: "Make a persistent volume",
+		PreRun: func(cmd *cobra.Command, _ []string) {
+			if cmd.Flags().Changed("class") {
+				n.Class = &class
+			}
+		},
 		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
 			n.Namespace, n.Name = a.namespace, args[0]
 			return h.CreateVolume(ctx, n)
 		}),
 	}
-	create.Flags().StringVar(&n.Class, "class", "", "its StorageClass (default the default class)")
+	create.Flags().StringVar(&class, "class", "", "its StorageClass (default the default class)")
 	create.Flags().BoolVar(&n.Block, "block", false, "make a raw block device")
 	create.Flags().StringToStringVarP(&n.Parameters, "option", "o", nil, "a class parameter for this volume alone, such as fsType=xfs")
 	grow := &cobra.Command{
@@ -72,6 +78,13 @@ func (a *app) volume() *cobra.Command {
 			return err
 		}),
 	}
-	return group("volume", "Make, grow and delete named volumes, without YAML",
+	ls := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Args: takes(0, 0),
+		Short: "The same as `berth get pvc`",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.list(new(string), new(bool))(cmd, []string{string(host.Claims)})
+		},
+	}
+	return group("volume", "Make, grow and delete named volumes, without YAML", a.namespaced(ls),
 		a.namespaced(sizeFlag(create, &n.Size)), a.namespaced(sizeFlag(grow, &n.Size)), a.namespaced(rm), wipe, formatOnce)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -198,7 +199,13 @@ func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 	for _, pv := range set.PVs {
 		if source, _ := volume.FromPV(pv); pv.Spec.Local != nil {
 			// This ties the PV to its drive. One that is missing is tied at its first use.
-			_, _ = h.Node.Locate(ctx, source.Spec)
+			path, _ := h.Node.Locate(ctx, source.Spec)
+			if !block.Is(path) {
+				continue
+			}
+			if size, err := block.Size(path); err == nil && size < source.Size {
+				h.to.Note(fmt.Sprintf("%s says that it has %s, but %s measures %s", store.PVs.Subject(pv), volume.FormatSize(source.Size), path, volume.FormatSize(size)))
+			}
 		}
 	}
 	if len(set.Claims)+len(set.Pods) > 0 && len(h.cfg.Discovery) > 0 {

@@ -58,6 +58,14 @@ func (h *Host) bind(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	case class != nil && class.Provisioner != noProvisioner:
 		return waitingf("%w; its class's provisioner is %s, and Berth's is %s", err, class.Provisioner, volume.CSIDriver)
 	}
+	if class == nil && className != "" {
+		classes, _ := h.Classes() // only for the hint
+		var names []string
+		for _, other := range classes {
+			names = append(names, other.Name)
+		}
+		return waitingf("%w; apply one, or name a StorageClass that exists: %s", err, strings.Join(names, ", "))
+	}
 	return waitingf("%w; apply one", err)
 }
 
@@ -124,7 +132,7 @@ func (h *Host) misfit(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 	case pv.Status.Phase == corev1.VolumeBound:
 		return "it is bound to the claim " + pv.Spec.ClaimRef.Name
 	case pv.Status.Phase != corev1.VolumeAvailable:
-		return fmt.Sprintf("it is %s, with the data of its last claim; to reuse that data, delete the PV and apply it again", pv.Status.Phase)
+		return fmt.Sprintf("it is %s, with the data of its last claim; %s", pv.Status.Phase, howToReuse(pv))
 	case pv.Spec.ClaimRef != nil && !reservedFor(claim, pv):
 		return "it is reserved for the claim " + pv.Spec.ClaimRef.Name
 	case pv.Spec.StorageClassName != class && !reservedFor(claim, pv):

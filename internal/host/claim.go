@@ -74,6 +74,17 @@ func (h *Host) setCondition(known *corev1.PersistentVolumeClaim, kind corev1.Per
 	})
 }
 
+// volumeOf returns the id of a claim's volume and, if the claim is bound, its PV.
+func (h *Host) volumeOf(claim *corev1.PersistentVolumeClaim) (volume.ID, *corev1.PersistentVolume) {
+	if claim.Status.Phase == corev1.ClaimBound {
+		if pv, _ := store.PVs.Get(h.store.Tx, "", claim.Spec.VolumeName); pv != nil {
+			source, _ := volume.FromPV(pv)
+			return source.ID, pv
+		}
+	}
+	return dynamicID(claim), nil
+}
+
 // usersOf lists the pods that name a claim.
 func usersOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) ([]*corev1.Pod, error) {
 	sieve := fmt.Sprintf(`"claimName":%q`, claim.Name)
@@ -139,6 +150,7 @@ func (h *Host) resolveClaim(ctx context.Context, pod *corev1.Pod, v *corev1.Volu
 	if source, err = volume.FromPV(pv); err != nil {
 		return nil, source, err
 	}
+	source.Claim = claim.Namespace + "/" + claim.Name
 	if err := volume.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels()); err != nil {
 		return nil, source, about(store.PVs.Subject(pv), err)
 	}

@@ -56,11 +56,20 @@ func (h *Host) DeleteSet(ctx context.Context, set *manifest.Set) error {
 	})
 }
 
+// Abandon deletes the pods of mounts that Docker or Podman has lost track of.
+func (h *Host) Abandon(ctx context.Context, namespace string, pods []string) error {
+	return h.change(ctx, func() error {
+		return each(pods, func(name string) error {
+			return h.deletePod(ctx, namespace, name, volume.OwnerApply, volume.OwnerDocker)
+		})
+	})
+}
+
 // Delete deletes things of one kind by name.
 func (h *Host) Delete(ctx context.Context, kind Kind, namespace string, names []string) error {
 	del := map[Kind]func(name string) error{
 		Pods:    func(name string) error { return h.deletePod(ctx, namespace, name, volume.OwnerApply) },
-		Claims:  func(name string) error { return h.deleteClaim(ctx, namespace, name) },
+		Claims:  func(name string) error { return h.deleteClaim(ctx, namespace, h.claimCalled(name)) },
 		PVs:     func(name string) error { return h.deletePV(ctx, name) },
 		Classes: func(name string) error { return deletePlain(h, store.Classes, "", name) },
 		Secrets: func(name string) error { return deletePlain(h, store.Secrets, namespace, name) },
@@ -105,16 +114,28 @@ func (h *Host) deleted(subject string, err error) error {
 	return err
 }
 
-func (h *Host) deletePod(ctx context.Context, namespace, name string, owner volume.Owner) error {
+// deletePod deletes a pod that is over, or that belongs to one of the owners.
+func (h *Host) deletePod(ctx context.Context, namespace, name string, owners ...volume.Owner) error {
 	pod, err := find(h, store.Pods, namespace, name)
 	if err != nil {
 		return err
 	}
-	if ownerOf(pod) != owner && !h.over(pod) {
-		return volume.Errorf(volume.ErrInUse, "%s belongs to %s, which is still running; end that instead", store.Pods.Subject(pod),
-			map[volume.Owner]string{volume.OwnerRun: "a `berth run`", volume.OwnerDocker: "a container"}[ownerOf(pod)])
+	subject := store.Pods.Subject(pod)
+	switch {
+	case slices.Contains(owners, ownerOf(pod)) || h.over(pod):
+		return h.deleted(subject, unreleased(h.endPod(ctx, pod)))
+	case ownerOf(pod) == volume.OwnerDocker:
+		return volume.Errorf(volume.ErrInUse, "%s belongs to a container; end that instead, or add --force if none has the volume", subject)
 	}
-	return h.deleted(store.Pods.Subject(pod), h.endPod(ctx, pod))
+	return volume.Errorf(volume.ErrInUse, "%s belongs to a `berth %s`, which is still running; end that instead", subject, ownerOf(pod))
+}
+
+// unreleased adds the next step to a failure to release a pod.
+func unreleased(err error) error {
+	if err == nil {
+		return nil
+	}
+	return join(err, errors.New("once that is resolved, `berth sync` finishes the release"))
 }
 
 // endPod marks a pod as deleted, and releases it.
@@ -141,6 +162,12 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	if err := join(err, each(slices.DeleteFunc(users, func(pod *corev1.Pod) bool { return !h.over(pod) }), func(pod *corev1.Pod) error { return h.settlePod(ctx, pod) })); err != nil {
 		return err
 	}
+	// A process can outlast its pod, and still have the volume.
+	if id, bound := h.volumeOf(claim); bound != nil {
+		if err := h.Node.Settle(ctx, id); err != nil {
+			return fmt.Errorf("%s was not deleted, since its volume cannot be taken down: %w", store.Claims.Subject(claim), err)
+		}
+	}
 	if err := h.editClaim(claim, func(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
 		if users, err := usersOf(tx, claim); err != nil {
 			return err
@@ -153,7 +180,11 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 		return err
 	}
 	h.Node.Announce()
-	return h.deleted(store.Claims.Subject(claim), h.settleClaim(ctx, claim))
+	err = h.settleClaim(ctx, claim)
+	if _, pv := h.volumeOf(claim); err != nil && pv != nil && pv.Status.Phase == corev1.VolumeReleased && toReclaim(pv) {
+		return join(err, fmt.Errorf("%s is deleted, and the next `berth sync` goes on to erase its data; to keep what is left, apply the PV with persistentVolumeReclaimPolicy: Retain", store.Claims.Subject(claim)))
+	}
+	return h.deleted(store.Claims.Subject(claim), err)
 }
 
 func (h *Host) deletePV(ctx context.Context, name string) error {

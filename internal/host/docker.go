@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -58,12 +59,23 @@ func claimName(name string) string {
 	return strings.TrimLeft(plain[:min(len(plain), 40)]+"-"+volume.Digest(10, name), "-")
 }
 
+// claimCalled returns the claim that has a name in Docker or Podman, or else that name.
+func (h *Host) claimCalled(name string) string {
+	if claim, _ := store.Claims.Get(h.store.Tx, dockerNamespace, claimName(name)); claim != nil {
+		return claim.Name
+	}
+	return name
+}
+
 func (docker) Capabilities() *plugin.CapabilitiesResponse {
 	return &plugin.CapabilitiesResponse{Capabilities: plugin.Capability{Scope: "local"}}
 }
 
 func (d docker) Create(r *plugin.CreateRequest) (err error) {
-	n := Named{Name: claimName(r.Name), Size: defaultDockerSize, Class: r.Options["class"], Parameters: maps.Clone(r.Options)}
+	n := Named{Name: claimName(r.Name), Size: defaultDockerSize, Parameters: maps.Clone(r.Options)}
+	if class, ok := r.Options["class"]; ok {
+		n.Class = &class
+	}
 	// Docker creates every volume that a container names, with no options.
 	if old, _ := store.Claims.Get(d.h.store.Tx, dockerNamespace, n.Name); old != nil && len(r.Options) == 0 {
 		return nil
@@ -88,12 +100,17 @@ func (d docker) Create(r *plugin.CreateRequest) (err error) {
 // share, a local path, or whatever a driver that cannot provision stands for.
 func (d docker) existing(n Named, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolume, error) {
 	spec := volume.FromAttributes(n.Parameters)
-	source := corev1.PersistentVolumeSource{FlexVolume: &corev1.FlexPersistentVolumeSource{Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options}}
+	source := corev1.PersistentVolumeSource{FlexVolume: &corev1.FlexPersistentVolumeSource{
+		Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options, SecretRef: volume.SecretOfClass(n.Parameters, claim),
+	}}
 	if spec.Driver == "local" {
+		if _, err := os.Stat(spec.Options["path"]); err != nil {
+			return nil, volume.BadOption("path", "driver local needs a directory or a device: %w", err)
+		}
 		spec.Driver = volume.Local
 		source = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: spec.Options["path"], FSType: &spec.FSType}}
 	}
-	if n.Class != "" || n.Parameters[volume.ParamDriver] == "" {
+	if n.Class != nil || n.Parameters[volume.ParamDriver] == "" {
 		return nil, nil //nolint:nilnil // the class makes it
 	}
 	plan, err := d.h.Node.Drivers.Plan(d.ctx, spec)
@@ -117,8 +134,16 @@ func (d docker) canPlan(spec volume.Spec) bool {
 	return err == nil
 }
 
+// Remove leaves a claim that did not come through the plugin. Podman takes any that
+// is named for its own, and would prune it.
 func (d docker) Remove(r *plugin.RemoveRequest) error {
 	name := claimName(r.Name)
+	if claim, err := orNil(store.Claims.Get(d.h.store.Tx, dockerNamespace, name)); err != nil {
+		return err
+	} else if claim != nil && claim.Annotations[dockerNameKey] == "" {
+		d.h.to.Note(store.Claims.Subject(claim) + " stays, since it was not made through the plugin; `berth volume rm` deletes it")
+		return nil
+	}
 	return d.h.change(d.ctx, func() error {
 		if err := d.h.deleteClaim(d.ctx, dockerNamespace, name); err != nil && !errors.Is(err, errAbsent) {
 			return err
@@ -174,12 +199,10 @@ func (d docker) Unmount(r *plugin.UnmountRequest) error {
 func (d docker) describe(claim *corev1.PersistentVolumeClaim) *plugin.Volume {
 	v := &plugin.Volume{Name: cmp.Or(claim.Annotations[dockerNameKey], claim.Name), CreatedAt: claim.CreationTimestamp.Format(time.RFC3339)}
 	v.Status = map[string]any{"claim": claim.Name, "phase": claim.Status.Phase, "capacity": claim.Status.Capacity.Storage().String()}
-	if pv, _ := store.PVs.Get(d.h.store.Tx, "", claim.Spec.VolumeName); pv != nil {
-		source, _ := volume.FromPV(pv)
-		if record, _ := d.h.store.Volume(source.ID); record != nil {
-			if i := slices.IndexFunc(record.Uses, func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && d.h.Node.Live(u) }); i >= 0 {
-				v.Mountpoint = record.Uses[i].Target
-			}
+	id, _ := d.h.volumeOf(claim)
+	if record, _ := d.h.store.Volume(id); record != nil {
+		if i := slices.IndexFunc(record.Uses, func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && d.h.Node.Live(u) }); i >= 0 {
+			v.Mountpoint = record.Uses[i].Target
 		}
 	}
 	return v

@@ -79,6 +79,10 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 			add("pool "+pool.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), pool.Path))
 		}
 	}
+	for _, from := range cfg.Discovery {
+		_, err := os.ReadDir(from.Path)
+		add("discovery "+from.Class, Limited, explain(err, "no disks can be found there; create the directory"), from.Path)
+	}
 	for _, info := range driver.NewRegistry(cfg).List(ctx) {
 		if info.Path != "" || info.Why == "" {
 			var fault error

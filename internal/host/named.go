@@ -22,7 +22,7 @@ const noPods volume.Owner = ""
 type Named struct {
 	Namespace, Name string
 	Size            int64
-	Class           string // empty for the default
+	Class           *string // nil for the default
 	Block           bool
 	// Parameters add to those of the class.
 	Parameters map[string]string
@@ -36,9 +36,7 @@ func (n Named) claim() *corev1.PersistentVolumeClaim {
 			Resources:   corev1.VolumeResourceRequirements{Requests: storage(n.Size)},
 		},
 	}
-	if n.Class != "" {
-		claim.Spec.StorageClassName = &n.Class
-	}
+	claim.Spec.StorageClassName = n.Class
 	if n.Block {
 		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 	}
@@ -119,6 +117,7 @@ func (h *Host) undoCreate(ctx context.Context, claim *corev1.PersistentVolumeCla
 
 // GrowVolume raises a claim's request.
 func (h *Host) GrowVolume(ctx context.Context, namespace, name string, size int64) error {
+	name = h.claimCalled(name)
 	claim, err := store.Claims.Get(h.store.Tx, namespace, name)
 	if err != nil {
 		return err

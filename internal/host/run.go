@@ -40,6 +40,9 @@ func (h *Host) Run(ctx context.Context, set *manifest.Set, namespace string, nam
 		ran = err == nil
 		return false, err
 	})
+	if ran {
+		err = unreleased(err)
+	}
 	return status, ran, err
 }
 
@@ -72,7 +75,7 @@ func (h *Host) podToRun(set *manifest.Set, namespace string, named []string) (*c
 	case len(set.Pods) > 1:
 		return nil, fmt.Errorf("run takes one pod, and the files have %d; use `berth apply` for several", len(set.Pods))
 	case len(set.Pods) == 0 && len(named) == 0:
-		return nil, errors.New("run needs a pod (-f FILE) or a volume (-v NAME:PATH)")
+		return nil, errors.New(strings.Join(append(set.Notes, "run needs a Pod (-f FILE) or a volume (-v NAME:PATH)"), "\n"))
 	case len(set.Pods) == 0:
 		if err := set.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "run-"}}); err != nil {
 			return nil, err
@@ -84,10 +87,13 @@ func (h *Host) podToRun(set *manifest.Set, namespace string, named []string) (*c
 	}
 	for _, text := range named {
 		name, path, _ := strings.Cut(text, ":")
-		path, readOnly := strings.CutSuffix(strings.TrimSuffix(path, ":rw"), ":ro")
+		path, mode, _ := strings.Cut(path, ":")
 		if name == "" || strings.Contains(name, "/") || !filepath.IsAbs(path) || filepath.Clean(path) == "/" {
 			return nil, fmt.Errorf("-v %q: write a volume's name and an absolute path, such as data:/data or data:/data:ro", text)
+		} else if mode != "" && mode != "ro" && mode != "rw" {
+			return nil, fmt.Errorf("-v %q: the mode %q is neither ro nor rw", text, mode)
 		}
+		name, readOnly := h.claimCalled(name), mode == "ro"
 		own := name
 		if volumeNamed(pod, name) != nil {
 			own += "-" + strings.ToLower(rand.Text()[:6])

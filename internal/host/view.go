@@ -62,6 +62,7 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 	records, err := h.store.VolumesOfPod(string(pod.UID))
 	uses := usesOf(pod, records)
 	var waits []string
+	said := map[string]bool{}
 	for _, v := range wanted(pod) {
 		pv, u := PodVolume{Name: v.Name}, uses[v.Name]
 		if i := slices.IndexFunc(records, func(r *store.Volume) bool { return slices.Contains(r.Uses, u) }); i >= 0 {
@@ -70,8 +71,10 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 		}
 		if h.Node.Live(u) {
 			pv.Path = u.Target
+		} else if why := cmp.Or(pv.Waiting, "it is not mounted yet; `berth sync` mounts it"); said[why] {
+			waits = append(waits, fmt.Sprintf("%q too", v.Name))
 		} else {
-			waits = append(waits, fmt.Sprintf("volume %q: %s", v.Name, cmp.Or(pv.Waiting, "it is not mounted yet; `berth sync` mounts it")))
+			waits, said = append(waits, fmt.Sprintf("volume %q: %s", v.Name, why)), map[string]bool{why: true}
 		}
 		view.Volumes = append(view.Volumes, pv)
 	}
@@ -118,6 +121,7 @@ func (h *Host) Path(namespace, podName, name string) (string, error) {
 type ClaimView struct {
 	*corev1.PersistentVolumeClaim
 	ID      volume.ID `json:"-"`
+	Alias   string    `json:"-"` // its name in Docker or Podman
 	Users   []string  `json:"-"`
 	Waiting string    `json:"-"`
 }
@@ -135,12 +139,10 @@ func (h *Host) Claims() ([]ClaimView, error) {
 	}
 	views := make([]ClaimView, len(claims))
 	for i, claim := range claims {
-		view := ClaimView{PersistentVolumeClaim: claim, ID: dynamicID(claim), Users: users[claim.Namespace+"/"+claim.Name]}
-		if claim.Status.Phase == corev1.ClaimBound {
-			if pv, _ := store.PVs.Get(h.store.Tx, "", claim.Spec.VolumeName); pv != nil {
-				source, _ := volume.FromPV(pv)
-				view.ID, view.Waiting = source.ID, pv.Annotations[disks.Unhealthy]
-			}
+		id, pv := h.volumeOf(claim)
+		view := ClaimView{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[dockerNameKey], Users: users[claim.Namespace+"/"+claim.Name]}
+		if pv != nil {
+			view.Waiting = h.boundWaitsFor(pv, id)
 		}
 		switch {
 		case claim.DeletionTimestamp != nil:
@@ -186,11 +188,24 @@ func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string 
 	case toReclaim(pv):
 		return cmp.Or(pv.Status.Message, "it is to be wiped or deleted; `berth sync` does that")
 	case pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed:
-		return "it keeps the data of its last claim; to give that to a new claim, delete the PV and apply it again"
+		return "it keeps the data of its last claim; " + howToReuse(pv)
 	case mismatch != nil:
 		return mismatch.Error()
 	}
-	return pv.Annotations[disks.Unhealthy]
+	return h.boundWaitsFor(pv, spec.ID)
+}
+
+// boundWaitsFor says what is wrong with a PV's disk, or what its volume waits for.
+func (h *Host) boundWaitsFor(pv *corev1.PersistentVolume, id volume.ID) string {
+	waits := pv.Annotations[disks.Unhealthy]
+	if record, _ := h.store.Volume(id); record != nil && waits == "" {
+		_, waits = h.Node.Status(record)
+	}
+	return waits
+}
+
+func howToReuse(pv *corev1.PersistentVolume) string {
+	return fmt.Sprintf("to reuse that, save `berth get pv %s -o yaml` without its claimRef, delete the PV and apply it again", pv.Name)
 }
 
 // Classes lists all classes, with the default one marked.
