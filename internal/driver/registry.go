@@ -72,6 +72,13 @@ func (r *Registry) Plan(ctx context.Context, spec volume.Spec) (volume.Plan, err
 	return plan, err
 }
 
+// Prepare tells a built-in driver that a pod's own volume is about to be made.
+func (r *Registry) Prepare(spec volume.Spec) {
+	if d, ok := r.builtIn[r.Resolve(spec.Driver)].(volume.Preparer); ok {
+		d.Prepare(spec)
+	}
+}
+
 // Get returns the driver that a plan names.
 func (r *Registry) Get(ctx context.Context, name string) (volume.Driver, error) {
 	if d, ok := r.builtIn[name]; ok {

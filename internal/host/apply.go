@@ -31,6 +31,7 @@ func (h *Host) apply(ctx context.Context, set *manifest.Set, owner volume.Owner)
 	for _, note := range set.Notes {
 		h.to.Note(note)
 	}
+	h.prepare(set)
 	if err := h.vet(ctx, set); err != nil {
 		return err
 	}
@@ -44,6 +45,21 @@ func (h *Host) apply(ctx context.Context, set *manifest.Set, owner volume.Owner)
 		h.Node.Announce()
 		return h.converge(ctx, set)
 	})
+}
+
+// prepare gives the drivers a head start on the first pod's own volumes, if it is new.
+func (h *Host) prepare(set *manifest.Set) {
+	if len(set.Pods) == 0 {
+		return
+	}
+	pod := set.Pods[0]
+	if _, err := store.Pods.Get(h.store.Tx, pod.Namespace, pod.Name); errors.Is(err, volume.ErrNotFound) {
+		for _, v := range pod.Spec.Volumes {
+			if source, inline := volume.FromPod(pod, &v); inline {
+				h.Node.Drivers.Prepare(source.Spec)
+			}
+		}
+	}
 }
 
 // vet has the drivers check their options. A driver that is missing or broken

@@ -74,6 +74,12 @@ type Wipeable interface {
 	Storage(ctx context.Context, v *Volume) (string, error)
 }
 
+// A Preparer can begin slow work for a new volume before that is on record. What it
+// does leaves no trace if the volume never comes.
+type Preparer interface {
+	Prepare(spec Spec)
+}
+
 // A Pacer is a driver that has a deadline of its own for each of those calls.
 type Pacer interface {
 	StepTimeout() time.Duration

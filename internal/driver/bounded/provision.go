@@ -12,6 +12,13 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
+// Prepare implements volume.Preparer.
+func (d *Driver) Prepare(spec volume.Spec) {
+	if o, err := parse(spec); err == nil && !o.thin && !UnderQuota(spec) {
+		loop.Prepare()
+	}
+}
+
 // Provision implements volume.Provisioner.
 func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	o, err := parse(v.Spec)
@@ -28,8 +35,8 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		v.Capacity = r.Capacity
 		return err
 	}
-	if !o.thin && v.Pod != nil { // it is about to be mounted
-		loop.Prepare()
+	if v.Pod != nil { // it is about to be mounted
+		d.Prepare(v.Spec)
 	}
 	r := Record{Version: recordVersion, FSType: o.fsType, Capacity: capacityFor(o.fsType, o.size), Thin: o.thin, Spec: v.Spec}
 	if err := create(ctx, f, r); err != nil {
