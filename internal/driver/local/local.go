@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,9 +29,18 @@ type Driver struct {
 // Plan implements volume.Driver.
 func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	path, fs := spec.Options["path"], !spec.Block
-	ownFilesystem, _ := mount.Is(path)
-	plan := volume.Plan{Stage: true, Grow: true, FSGroup: fs, Relabel: fs, Stats: fs && (ownFilesystem || block.Is(path))}
+	plan := volume.Plan{Stage: true, Grow: true, FSGroup: fs, Relabel: fs, Stats: fs && wholeFilesystem(path)}
 	return plan, cmp.Or(volume.CheckOptions(spec.Options, "path"), checkPath(path))
+}
+
+// wholeFilesystem reports whether path is a device or a mount point. It does not wait
+// for one that is dead: the steps, which have deadlines, say so.
+func wholeFilesystem(path string) bool {
+	if _, err := mount.Statfs(path, time.Second); err != nil {
+		return false
+	}
+	mounted, _ := mount.Is(path)
+	return mounted || block.Is(path)
 }
 
 func checkPath(path string) error {
