@@ -49,8 +49,8 @@ func (m *Manager) Volumes() ([]VolumeView, error) {
 		}
 		slices.Sort(view.Users)
 		view.Users = slices.Compact(view.Users)
-		view.Status.State, view.Status.Waiting = m.Status(v)
 		wg.Go(func() {
+			view.Status.State, view.Status.Waiting = m.Status(v)
 			if usage, err := m.Usage(v); err == nil {
 				view.Usage = &usage
 			} else if !errors.Is(err, volume.ErrNotFound) && view.Status.Waiting == "" {

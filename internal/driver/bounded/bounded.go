@@ -47,7 +47,11 @@ func (d pools) locate(v *volume.Volume) (files, error) {
 
 // Present fails if a volume that was made in a pool is not there.
 func Present(cfg *config.Config, pool string, spec volume.Spec) error {
-	f, err := pools{cfg}.locate(&volume.Volume{Spec: spec, Facts: volume.Facts{Pool: pool}})
+	p, err := FindPool(cfg, pool)
+	if err == nil {
+		_, err = p.Space()
+	}
+	f := files{p, spec.ID}
 	if err != nil {
 		return err
 	} else if UnderQuota(spec) {

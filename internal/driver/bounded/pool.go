@@ -16,6 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 	"github.com/berth-storage/berth/internal/linux/lock"
+	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -137,8 +138,15 @@ func (p Pool) nearest() string {
 	return dir
 }
 
-// Space measures the pool.
+// Space measures the pool. It does not wait for one that is dead.
 func (p Pool) Space() (Space, error) {
+	if err := mount.Answers(p.Path); err != nil {
+		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
+	}
+	return p.space()
+}
+
+func (p Pool) space() (Space, error) {
 	if err := p.Check(); err != nil {
 		return Space{}, err
 	}

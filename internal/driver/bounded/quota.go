@@ -66,7 +66,7 @@ func (p Pool) enforces() error {
 
 // fits refuses more than the pool has free just now. Nothing is set aside.
 func (p Pool) fits(more int64, thin bool) error {
-	space, err := p.Space()
+	space, err := p.space()
 	if err == nil && !thin && more > space.Free {
 		return p.noRoom(space, more)
 	}

@@ -45,7 +45,7 @@ func (p Pool) extend(ctx context.Context, path string, size int64, thin bool) er
 }
 
 func (p Pool) allocate(image *os.File, from, to int64) error {
-	space, err := p.Space()
+	space, err := p.space()
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -36,7 +35,7 @@ func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 // wholeFilesystem reports whether path is a device or a mount point. It does not wait
 // for one that is dead: the steps, which have deadlines, say so.
 func wholeFilesystem(path string) bool {
-	if _, err := mount.Statfs(path, time.Second); err != nil {
+	if mount.Answers(path) != nil {
 		return false
 	}
 	mounted, _ := mount.Is(path)

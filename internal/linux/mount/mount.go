@@ -44,6 +44,15 @@ func Orphaned(path string) bool {
 	return errors.Is(err, unix.ENOTCONN)
 }
 
+// Answers fails if the filesystem of path does not answer soon, as that of a dead
+// server. It spares callers without a deadline from being blocked on it.
+func Answers(path string) error {
+	if _, err := Statfs(path, 2*time.Second); errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	return nil
+}
+
 // Statfs is statfs(2), given up after the timeout.
 func Statfs(path string, timeout time.Duration) (unix.Statfs_t, error) {
 	type answer struct {
