@@ -14,6 +14,7 @@ pluginDir: /usr/libexec/kubernetes/kubelet-plugins/volume/exec
 collectDir: /var/log/collection
 
 # As in the configuration file. A pool named "default" is in the root unless it is listed.
+# Name a directory on a pool's disk, not its mount point, and create it on each node that has the disk.
 pools: []
 # - {name: fast, path: /mnt/nvme/berth, keepFree: 10Gi}
 discovery: []
@@ -31,6 +32,7 @@ driverTimeout: 2m
 
 # Each may have: default, parameters, mountOptions, allowedTopologies, reclaimPolicy,
 # volumeBindingMode and allowVolumeExpansion. Each discovery class gets one by itself.
+# Kubernetes lets few of these change: delete the StorageClass first, which harms no volume.
 classes:
 - name: berth
 

@@ -48,7 +48,10 @@ in its place. A directory inside another is left out: its mounts would multiply.
 {{- range .Values.discovery }}{{ $_ := set $all (clean .path) "HostToContainer" }}{{ end -}}
 {{- range .Values.pools }}{{ with .path }}
   {{- $parent := dir (clean .) -}}
-  {{- $_ := set $all (ternary (clean .) $parent (has $parent (list "/" "/dev" "/etc" "/run" "/usr" "/usr/local" "/var" "/var/lib"))) "HostToContainer" -}}
+  {{- if has $parent (list "/" "/dev" "/etc" "/run" "/usr" "/usr/local" "/var" "/var/lib") -}}
+    {{- fail (printf "pools: %s would be created on the root disk of each node that lacks it; name a directory inside it, such as %s/berth" . (clean .)) -}}
+  {{- end -}}
+  {{- $_ := set $all $parent "HostToContainer" -}}
 {{- end }}{{ end -}}
 {{- range list .Values.root .Values.kubeletDir .Values.collectDir }}{{ $_ := set $all (clean .) "Bidirectional" }}{{ end -}}
 {{- $outer := dict -}}
