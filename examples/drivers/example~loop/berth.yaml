@@ -1,3 +1,3 @@
-# Its detach frees the disk for another node, wherever it is run. Say this only of a
-# driver whose detach also stops the old node's writes, as a storage array's does.
+# Its detach, wherever it is run, succeeds only once the old node can write no more.
+# A storage array cuts the node off; this driver can only fail until the node lets go.
 remoteDetach: true
