@@ -59,7 +59,7 @@ func (m *Machine) why(a *attachment, namespace string) string {
 	case !a.node.Ready:
 		return fmt.Sprintf("volume %s is being attached to node %s, which is not Ready", name, node)
 	}
-	return fmt.Sprintf("volume %s is being attached to node %s, and its driver has not answered yet; if this lasts, see whether the driver's pods are running", name, node)
+	return fmt.Sprintf("volume %s is being attached to node %s, and its driver has not answered yet; if this lasts, see the log of its attacher, which for a Flex driver is that node's berth-node pod", name, node)
 }
 
 // holding says why an attachment stands, when it will end, and what can be done.

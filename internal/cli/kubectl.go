@@ -24,7 +24,11 @@ func kubectlPlugin() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return f(cmd.Context(), client, args)
+			if err := f(cmd.Context(), client, args); err != nil {
+				return err
+			}
+			warn(inspect.Outage(cmd.Context(), client))
+			return nil
 		}
 	}
 	list := func(kind, short string, rows func(context.Context, *api.Client) ([][]string, error)) *cobra.Command {

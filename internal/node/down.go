@@ -101,7 +101,7 @@ func (j *job) unstage(ctx context.Context) error {
 	j.Stage.Progress, j.Inherited = store.Uncertain, false
 	err := do(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error { return d.Unstage(ctx, v) })
 	if err == nil {
-		j.Stage, j.Facts.Context = store.Step{}, ""
+		j.Stage, j.Link, j.Facts.Context = store.Step{}, store.LinkSound, ""
 	}
 	return err
 }

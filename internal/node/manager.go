@@ -205,11 +205,6 @@ func (m *Manager) ChangedPath() string { return filepath.Join(m.Config.Root, "ch
 // Announce wakes that daemon, if there is one.
 func (m *Manager) Announce() { _ = os.WriteFile(m.ChangedPath(), nil, 0o600) }
 
-// Verify asks whether a volume in use is still attached, and if not attaches it again.
-func (m *Manager) Verify(ctx context.Context, id volume.ID) error {
-	return ignoreUnknown(m.with(ctx, id, func(j *job) error { return j.verify(ctx) }))
-}
-
 // errUnknown is a volume that is not on record, as opposed to one whose storage
 // or driver is missing.
 var errUnknown = fmt.Errorf("no such volume: %w", volume.ErrNotFound)

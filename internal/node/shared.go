@@ -69,10 +69,13 @@ func (m *Manager) Destroy(ctx context.Context, spec volume.Spec, kept map[string
 }
 
 // GrowShared is Grow, but mounts only a volume that is stored on this node:
-// any other may be mounted elsewhere.
-func (m *Manager) GrowShared(ctx context.Context, spec volume.Spec, size int64) (v *store.Volume, err error) {
+// any other may be mounted elsewhere. DeviceDone says that an earlier call got that far.
+func (m *Manager) GrowShared(ctx context.Context, spec volume.Spec, size int64, deviceDone bool) (v *store.Volume, err error) {
 	err = m.passing(ctx, spec, func(j *job) error {
 		v, j.Facts.Capacity = j.Volume, cmp.Or(j.Facts.Capacity, spec.Size)
+		if deviceDone {
+			j.deviceGrown(size)
+		}
 		unused, err := j.grow(ctx, size)
 		if err != nil || !unused {
 			return err
@@ -89,11 +92,15 @@ func (m *Manager) GrowShared(ctx context.Context, spec volume.Spec, size int64) 
 // only its filesystem is left.
 func (m *Manager) DeviceGrown(ctx context.Context, id volume.ID, size int64) error {
 	return m.with(ctx, id, func(j *job) error {
-		if !j.Plan.Wipe && size > j.Facts.Capacity {
-			j.Growth = &store.Growth{Size: size, DeviceDone: true}
-		}
+		j.deviceGrown(size)
 		return nil
 	})
+}
+
+func (j *job) deviceGrown(size int64) {
+	if !j.Plan.Wipe && size > j.Facts.Capacity {
+		j.Growth = &store.Growth{Size: size, DeviceDone: true}
+	}
 }
 
 func attachmentOf(id volume.ID) string { return "attachment of " + string(id) }
@@ -114,20 +121,6 @@ func (m *Manager) Attach(ctx context.Context, spec volume.Spec, content volume.C
 		return err
 	})
 	return device, err
-}
-
-// Attached asks the driver whether an attachment still stands.
-func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, err error) {
-	err = ignoreUnknown(m.with(ctx, id, func(j *job) error {
-		answer := new(bool) // a stuck call may write it late
-		err := do(ctx, j, stepVerify, func(ctx context.Context, d volume.Attacher, v *volume.Volume) (err error) {
-			*answer, err = d.Attached(ctx, v)
-			return err
-		})
-		attached = err == nil && *answer
-		return err
-	}))
-	return attached, err
 }
 
 // Detach undoes Attach, also one that this node has no record of. It fails while
@@ -190,7 +183,7 @@ func (m *Manager) Abandon(ctx context.Context, id volume.ID) error {
 			_ = os.Remove(path) // what is not empty stays
 		}
 		_ = unix.Rmdir(m.volumeDir(id))
-		j.event(true, "Abandoned", "the volume was taken from this node; its mounts here were dropped unflushed")
+		j.event(true, ReasonAbandoned, "the volume was taken from this node; its mounts here were dropped unflushed")
 		return j.forget()
 	}))
 }

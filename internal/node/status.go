@@ -68,6 +68,8 @@ func (m *Manager) Status(v *store.Volume) (State, string) {
 		if v.Problem != "" {
 			waits += ", after: " + v.Problem
 		}
+	case v.Link == store.LinkStale:
+		waits = errStale.Error()
 	case v.Growth != nil && v.Growth.Waiting != "" && waits == "":
 		waits = fmt.Sprintf("growing to %s: %s", volume.FormatSize(v.Growth.Size), v.Growth.Waiting)
 	case v.Problem != "":

@@ -93,7 +93,10 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 	if err != nil {
 		return err
 	}
-	sound := mounted && j.Stage.Mounted && !mount.Orphaned(j.m.StagePath(j.Spec))
+	if j.Link == store.LinkStale && j.anyLive() {
+		return errStale
+	}
+	sound := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.m.StagePath(j.Spec))
 	if j.Stage.Progress == store.Done && (sound || !j.Stage.Mounted && j.anyLive()) {
 		return nil
 	}
@@ -103,6 +106,7 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		}
 	}
 	if !sound {
+		j.Link = store.LinkSound
 		if err := j.attach(ctx, use); err != nil {
 			return err
 		}
@@ -127,7 +131,7 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 	if !j.Plan.Attach {
 		return nil
 	}
-	first := j.Attach == store.Undone
+	first, device := j.Attach == store.Undone, j.Facts.Device
 	j.Attach = store.Uncertain
 	if first && j.Spec.Pod != nil {
 		// A driver knows what to detach only by name, so no two may share one.
@@ -143,10 +147,14 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 		}
 	}
 	err := do(ctx, j, stepAttach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Attach(ctx, v, use) })
-	if err == nil {
-		j.Attach = store.Done
+	if err != nil {
+		return err
 	}
-	return err
+	j.Attach = store.Done
+	if j.Link == store.LinkLost {
+		j.relink(device)
+	}
+	return nil
 }
 
 func (j *job) publish(ctx context.Context, u *store.Use) error {
@@ -193,18 +201,4 @@ func (j *job) locate(ctx context.Context) (path string, err error) {
 		return "", err
 	}
 	return path, nil
-}
-
-func (j *job) verify(ctx context.Context) error {
-	// An attachment that the controller holds is for the controller to renew.
-	if j.Attach != store.Done || !j.anyLive() || j.Use(attachmentOf(j.Spec.ID)) != nil {
-		return nil
-	}
-	return do(ctx, j, stepVerify, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
-		if attached, err := d.Attached(ctx, v); err != nil || attached {
-			return err
-		}
-		v.Journal.Note("NotAttached", "the driver says that the volume is no longer attached; attaching it again. Restart its pods if they see I/O errors")
-		return d.Attach(ctx, v, volume.Use{ReadOnly: v.StagedReadOnly})
-	})
 }

@@ -35,6 +35,7 @@ type Volume struct {
 	Provision Progress `json:"provision,omitempty"`
 	Attach    Progress `json:"attach,omitempty"`
 	Stage     Step     `json:"stage,omitzero"`
+	Link      Link     `json:"link,omitempty"`
 	Uses      []*Use   `json:"uses,omitempty"`
 
 	Created time.Time `json:"created"`
@@ -76,6 +77,16 @@ func (u *Use) Unfinished() bool {
 	}
 	return u.Publish.Progress != Done
 }
+
+// A Link is what has become of the device from which a volume is mounted.
+type Link string
+
+// The states of a Link.
+const (
+	LinkSound Link = ""
+	LinkLost  Link = "lost"  // its driver says that it is not attached
+	LinkStale Link = "stale" // it has come back as another device
+)
 
 // Growth is a resize that is under way.
 type Growth struct {

@@ -91,7 +91,7 @@ func (a *agent) carryOut(ctx context.Context, name string) error {
 		return ignoreOver(err)
 	}
 	defer a.refresh()
-	answer, failure := a.perform(ctx, job.Spec)
+	answer, failure := a.perform(ctx, job)
 	answer.Touched = touched || !errors.Is(failure, volume.ErrRefused)
 	if err := a.answer(ctx, job, failure, func(s *api.Status) { *s = answer }); err != nil {
 		return ignoreOver(err)
@@ -143,13 +143,13 @@ func (a *agent) answer(ctx context.Context, job *api.Assignment, failure error, 
 	}
 }
 
-func (a *agent) perform(ctx context.Context, spec api.Spec) (answer api.Status, err error) {
-	v := spec.Volume
+func (a *agent) perform(ctx context.Context, job *api.Assignment) (answer api.Status, err error) {
+	spec, v := job.Spec, job.Spec.Volume
 	switch spec.Task {
 	case api.Provision:
 		return a.provision(ctx, v)
 	case api.Grow:
-		return a.grow(ctx, v)
+		return a.grow(ctx, v, job.Outcome() == api.Waiting)
 	case api.Delete:
 		return answer, a.delete(ctx, v)
 	case api.Wipe:
@@ -185,8 +185,8 @@ func (a *agent) provision(ctx context.Context, v *api.Volume) (answer api.Status
 	return api.Status{Capacity: record.Facts.Capacity, Kept: record.Facts.Kept, Message: strings.Join(notes, "; ")}, nil
 }
 
-func (a *agent) grow(ctx context.Context, v *api.Volume) (answer api.Status, err error) {
-	record, err := a.m.GrowShared(ctx, v.Spec, v.GrowTo)
+func (a *agent) grow(ctx context.Context, v *api.Volume, deviceDone bool) (answer api.Status, err error) {
+	record, err := a.m.GrowShared(ctx, v.Spec, v.GrowTo, deviceDone)
 	if err != nil {
 		return answer, err
 	}

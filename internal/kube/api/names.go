@@ -32,6 +32,9 @@ const (
 // DefaultNamespace is where Berth is installed.
 const DefaultNamespace = "berth-system"
 
+// LeaseName names the lease of the controller that leads.
+const LeaseName = "berth-controller"
+
 // TopologyValue returns a node's value of TopologyKey: its name, if a label can hold that.
 func TopologyValue(node string) string {
 	if len(validation.IsValidLabelValue(node)) == 0 {

@@ -284,7 +284,7 @@ func (c *controller) explain(job *api.Assignment, about runtime.Object, reason s
 	}
 	switch node := c.nodes.Get(job.Spec.Node); {
 	case node == nil:
-		c.warn(about, reason, "it waits for node %s, which no longer exists", job.Spec.Node)
+		c.warn(about, reason, "it waits for node %s, which no longer exists; bring that node back, or delete the PV to give up on it", job.Spec.Node)
 	case !api.Ready(node):
 		c.warn(about, reason, "it waits for node %s, which is not Ready", job.Spec.Node)
 	case job.Outcome() == api.Working:

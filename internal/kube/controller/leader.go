@@ -27,7 +27,7 @@ func whileLeading(ctx context.Context, client *api.Client, namespace string, lea
 	leading := make(chan context.Context, 1)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: "berth-controller"}, Client: client.Leases,
+			LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: api.LeaseName}, Client: client.Leases,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + identity},
 		},
 		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,

@@ -35,7 +35,7 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	case inventory == nil:
 		return 0, fmt.Errorf("node %s has no Berth agent", node)
 	case !has:
-		return 0, fmt.Errorf("node %s has no driver %s", node, spec.Driver)
+		return 0, fmt.Errorf("node %s has no driver %s; %s", node, spec.Driver, suggest(spec.Driver, inventory.Drivers, func(d api.Driver) string { return d.Name }))
 	case driver.Problem != "":
 		return 0, fmt.Errorf("on node %s: %s", node, driver.Problem)
 	case !driver.Pooled:
@@ -44,7 +44,7 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	name := cmp.Or(spec.Options["pool"], config.DefaultPool)
 	i := slices.IndexFunc(inventory.Pools, func(p api.Pool) bool { return p.Name == name })
 	if i < 0 {
-		return 0, fmt.Errorf("node %s has no pool %s", node, name)
+		return 0, fmt.Errorf("node %s has no pool %s; %s", node, name, suggest(name, inventory.Pools, func(p api.Pool) string { return p.Name }))
 	}
 	pool := inventory.Pools[i]
 	if pool.Problem != "" {
@@ -53,6 +53,14 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 		return volume.MaxSize, nil
 	}
 	return pool.Largest, nil
+}
+
+func suggest[T any](word string, among []T, name func(T) string) string {
+	names := make([]string, len(among))
+	for i, item := range among {
+		names[i] = name(item)
+	}
+	return volume.Suggest(word, names)
 }
 
 // choose returns the Ready node with most room for a volume, among those that the

@@ -208,7 +208,7 @@ func (c *controller) toWipe(pv *corev1.PersistentVolume, v *api.Volume) (string,
 	default:
 		var err error
 		if node, err = c.onlyNode(pv); err != nil {
-			return "", fmt.Errorf("its data stays: %w", err)
+			return "", fmt.Errorf("its data stays: %w; empty it by hand and delete the PV", err)
 		}
 	}
 	v.Shared, v.Neighbours = false, c.neighbours(pv, node)

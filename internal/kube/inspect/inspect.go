@@ -4,6 +4,7 @@ package inspect
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -27,7 +28,8 @@ type Volume struct {
 func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 	pvs, errPVs := client.Core.PersistentVolumes().List(ctx, metav1.ListOptions{})
 	jobs, errJobs := client.Assignments.List(ctx, metav1.ListOptions{})
-	if err := cmp.Or(errPVs, errJobs); err != nil {
+	nodes, errNodes := client.Core.Nodes().List(ctx, metav1.ListOptions{})
+	if err := cmp.Or(errPVs, errJobs, errNodes); err != nil {
 		return nil, err
 	}
 	volumes := map[string]*Volume{}
@@ -50,7 +52,7 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 	}
 	for _, job := range jobs.Items {
 		of := job.Spec.Volume
-		if of == nil || of.PV == "" || job.Spec.Task == api.Fence || job.Spec.Task.Attachment() && !job.Holds() {
+		if of == nil || of.PV == "" || job.Spec.Task == api.Fence || job.Spec.Task.Attachment() && !job.Holds() && volumes[of.PV] != nil {
 			continue
 		}
 		if volumes[of.PV] == nil {
@@ -58,6 +60,9 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 		}
 		v := volumes[of.PV]
 		v.Waiting = cmp.Or(job.Describe(), v.Waiting)
+		if job.Outcome() != api.Done && !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == job.Spec.Node }) {
+			v.Waiting = fmt.Sprintf("node %s, which no longer exists, to carry out assignment %s", job.Spec.Node, job.Name)
+		}
 		if !slices.Contains(v.Nodes, job.Spec.Node) {
 			v.Nodes = append(v.Nodes, job.Spec.Node)
 		}

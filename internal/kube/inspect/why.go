@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -96,26 +97,29 @@ func (w asker) claim(ctx context.Context, claim *corev1.PersistentVolumeClaim) (
 
 func (w asker) claimAndPods(ctx context.Context, claim *corev1.PersistentVolumeClaim) ([]string, error) {
 	waits, errClaim := w.claim(ctx, claim)
-	pods, errPods := w.client.Core.Pods(w.namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Pending"})
+	pods, errPods := w.client.Core.Pods(w.namespace).List(ctx, metav1.ListOptions{})
 	if err := cmp.Or(errClaim, errPods); err != nil {
 		return nil, err
 	}
-	lines := []string{"pvc/" + claim.Name + ": " + cmp.Or(waits, "it is bound to "+claim.Spec.VolumeName+", and waits for nothing")}
+	lines := []string{"pvc/" + claim.Name + ": " + cmp.Or(waits, "it is bound to "+claim.Spec.VolumeName)}
 	for _, pod := range pods.Items {
 		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.ClaimName(&pod, &v) == claim.Name }) {
-			line, err := w.start(ctx, &pod)
-			if err != nil {
+			if text, content, err := w.start(ctx, &pod); err != nil {
 				return nil, err
+			} else if !content {
+				lines = append(lines, "pod/"+pod.Name+": "+text)
 			}
-			lines = append(lines, line)
 		}
+	}
+	if len(lines) == 1 && waits == "" {
+		lines[0] += ", and waits for nothing"
 	}
 	return lines, nil
 }
 
 func (w asker) pod(ctx context.Context, pod *corev1.Pod) ([]string, error) {
-	line, err := w.start(ctx, pod)
-	lines := []string{line}
+	text, _, err := w.start(ctx, pod)
+	lines := []string{"pod/" + pod.Name + ": " + text}
 	for _, v := range pod.Spec.Volumes {
 		name, waits := volume.ClaimName(pod, &v), "it does not exist"
 		if name == "" || err != nil {
@@ -133,26 +137,48 @@ func (w asker) pod(ctx context.Context, pod *corev1.Pod) ([]string, error) {
 	return lines, err
 }
 
-// start says what keeps a pod from having its volumes.
-func (w asker) start(ctx context.Context, pod *corev1.Pod) (string, error) {
-	say := func(text string) string { return "pod/" + pod.Name + ": " + text }
+// start says what keeps a pod from having its volumes, and whether it is content.
+func (w asker) start(ctx context.Context, pod *corev1.Pod) (text string, content bool, err error) {
+	var mounted *metav1.Time
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue {
-			return say("it is not scheduled: " + c.Message), nil
+			return "it is not scheduled: " + c.Message, false, nil
 		} else if c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue {
-			return say("its volumes are mounted on node " + pod.Spec.NodeName), nil
+			mounted = &c.LastTransitionTime
 		}
 	}
 	switch {
 	case api.Finished(pod):
-		return say("it has ended"), nil
+		return "it has ended", true, nil
 	case pod.Spec.NodeName == "":
-		return say("it is not scheduled yet"), nil
+		return "it is not scheduled yet", false, nil
+	}
+	if trouble := w.node(ctx, pod.Spec.NodeName); trouble != "" {
+		return trouble, false, nil
+	}
+	if mounted != nil {
+		e, err := w.latest(ctx, pod, "FailedAttachVolume", "SuccessfulAttachVolume", node.ReasonAbandoned)
+		if err == nil && (e.Type != corev1.EventTypeWarning || e.LastTimestamp.Before(mounted)) {
+			e, err = w.latest(ctx, pod, node.ReasonDeviceChanged)
+		}
+		return cmp.Or(e.Message, "its volumes are mounted on node "+pod.Spec.NodeName), e.Message == "", err
 	}
 	// The controller's sentence comes first, since kubelet only knows that it waits.
 	e, err := w.latest(ctx, pod, "FailedAttachVolume", "SuccessfulAttachVolume")
 	if err == nil && e.Reason != "FailedAttachVolume" {
 		e, err = w.latest(ctx, pod, "FailedMount", "FailedMapVolume")
 	}
-	return say(cmp.Or(e.Message, "node "+pod.Spec.NodeName+" is setting it up, and no volume has failed so far")), err
+	return cmp.Or(e.Message, "node "+pod.Spec.NodeName+" is setting it up, and no volume has failed so far"), false, err
+}
+
+// node says what is wrong with a pod's node, to whoever may read nodes.
+func (w asker) node(ctx context.Context, name string) string {
+	switch n, err := api.Fetch(ctx, w.client.Core.Nodes(), name); {
+	case err != nil, n != nil && api.Ready(n):
+		return ""
+	case n == nil:
+		return "its node " + name + " no longer exists; Kubernetes deletes the pod within a minute"
+	}
+	return fmt.Sprintf("its node %s is not Ready, so nothing can be mounted or unmounted there, and its attached volumes may have been taken; "+
+		"if the node is powered off, `kubectl taint node %[1]s %s=nodeshutdown:NoExecute` frees them", name, corev1.TaintNodeOutOfService)
 }

@@ -1,0 +1,34 @@
+package inspect
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+)
+
+// Outage says why Berth as a whole cannot work. It returns "" if it can, or if the
+// caller may not look.
+func Outage(ctx context.Context, client *api.Client) string {
+	var definition metav1.PartialObjectMetadata
+	data, err := client.Assignments.GetClient().Get().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + api.GroupVersion.Group).DoRaw(ctx)
+	if err == nil && json.Unmarshal(data, &definition) == nil && definition.DeletionTimestamp != nil {
+		return "Berth can begin nothing while its custom resource is being deleted; stop the pods of all attached volumes, and once it has gone, install Berth again"
+	}
+	leases, err := client.Leases.Leases("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + api.LeaseName})
+	if err != nil || len(leases.Items) == 0 || slices.ContainsFunc(leases.Items, held) {
+		return ""
+	}
+	return "no berth-controller holds its lease, and without one no volume is made, grown, attached or deleted; see `kubectl -n " + leases.Items[0].Namespace + " get pods`"
+}
+
+// held allows for clocks that differ.
+func held(lease coordinationv1.Lease) bool {
+	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < time.Minute
+}
