@@ -31,7 +31,9 @@ func parse(spec volume.Spec) (options, error) {
 		pool:   cmp.Or(spec.Options["pool"], config.DefaultPool),
 	}
 	err := volume.CheckOptions(spec.Options, "size", "cleanupDelay", "logCollectCopy", "thin", "pool", "layout")
-	if err != nil {
+	if err != nil && spec.Dynamic { // a class has other choices
+		return o, cmp.Or(volume.CheckOptions(spec.Options, volume.ParamDriver, volume.ParamFSType, "pool", "thin", "layout", volume.ParamWipe, "size"), err)
+	} else if err != nil {
 		return o, err
 	}
 	if layout := cmp.Or(spec.Options["layout"], "image"); layout != "image" && !UnderQuota(spec) {

@@ -3,8 +3,8 @@ package bounded
 import (
 	"cmp"
 	"context"
-	"fmt"
 
+	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
@@ -47,10 +47,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		return err
 	}
 	v.Capacity = r.Capacity
-	if r.Capacity > o.size {
-		v.Journal.Note("RoundedUp", fmt.Sprintf("the size was rounded up from %s to %s, the least that %s allows",
-			volume.FormatSize(o.size), volume.FormatSize(r.Capacity), cmp.Or(string(o.fsType), "a block device")))
-	}
+	device.NoteRounding(v, o.fsType, o.size)
 	return nil
 }
 

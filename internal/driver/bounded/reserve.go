@@ -69,7 +69,7 @@ func (p Pool) allocate(image *os.File, from, to int64) error {
 }
 
 func (p Pool) noRoom(space Space, need int64) error {
-	return volume.Errorf(volume.ErrNoSpace, `pool %s has %s free, and this needs %s; free some space, ask for less, or set thin: "true"`,
+	return volume.Errorf(volume.ErrNoSpace, `pool %s has %s free, and this needs %s; free some space, ask for less, or make a new volume with thin: "true"`,
 		p.Name, volume.FormatSize(space.Free), volume.FormatSize(need))
 }
 

@@ -27,7 +27,7 @@ const raw filesystem.Type = ""
 func capacityFor(t filesystem.Type, request int64) int64 {
 	switch t {
 	case filesystem.XFS:
-		return max(request, 300*mib)
+		return max(request, t.MinSize())
 	case filesystem.Btrfs:
 		return max(request, 8*mib)
 	case raw:

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,14 @@ import (
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/volume"
 )
+
+// NoteRounding tells the user if a new volume's capacity is more than was asked for.
+func NoteRounding(v *volume.Volume, fsType filesystem.Type, asked int64) {
+	if v.Capacity > asked {
+		v.Journal.Note("RoundedUp", fmt.Sprintf("the size was rounded up from %s to %s, the least that %s allows",
+			volume.FormatSize(asked), volume.FormatSize(v.Capacity), cmp.Or(string(fsType), "a block device")))
+	}
+}
 
 // Measure fails unless the device has at least size bytes.
 func Measure(device string, size int64) error {

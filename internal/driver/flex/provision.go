@@ -19,11 +19,14 @@ func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
 // Provision implements volume.Provisioner.
 func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
-	r := d.call(ctx, v, nil, "provision", optionsOf(v, false).String(), v.Name, decimal(v.Size))
+	fsType := filesystem.Type(v.FSType)
+	size := max(v.Size, fsType.MinSize())
+	r := d.call(ctx, v, nil, "provision", optionsOf(v, false).String(), v.Name, decimal(size))
 	if r.Status != Success {
 		return r.Err()
 	}
-	v.Capacity, v.Kept = v.Size, map[string]string{}
+	v.Capacity, v.Kept = size, map[string]string{}
+	device.NoteRounding(v, fsType, v.Size)
 	if v.Content == volume.ContentUnknown {
 		v.Content = volume.ContentNew
 	}

@@ -108,6 +108,12 @@ func (c *Controller) describe(ctx context.Context, j *job) (*api.Volume, error) 
 		return nil, err
 	}
 	v.RemoteDetach, v.Content = j.remote, volume.Content(pv.Annotations[api.ContentKey])
+	// A node that had the volume may have grown its device, and not its filesystem.
+	for _, growth := range c.assignments.Find(pv.Name) {
+		if growth.Spec.Task == api.Grow && (growth.Outcome() == api.Waiting || growth.Outcome() == api.Deferred) {
+			v.Size = max(v.Size, growth.Spec.Volume.GrowTo)
+		}
+	}
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		claim, err := api.Fetch(ctx, c.client.Core.PersistentVolumeClaims(ref.Namespace), ref.Name)
 		if err != nil {

@@ -30,6 +30,9 @@ const (
 // Ext reports whether the type is of the ext family.
 func (t Type) Ext() bool { return t == Ext2 || t == Ext3 || t == Ext4 }
 
+// MinSize returns the smallest device on which Format, with no more arguments, succeeds.
+func (t Type) MinSize() int64 { return map[Type]int64{XFS: 300 << 20, Btrfs: 112 << 20}[t] }
+
 // Format makes a filesystem on a device or in a file, over whatever is there.
 // It discards nothing.
 func Format(ctx context.Context, t Type, path string, extra ...string) error {

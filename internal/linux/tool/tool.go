@@ -79,7 +79,8 @@ func run(ctx context.Context, attr *syscall.SysProcAttr, name string, args []str
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		return output, fmt.Errorf("%s: %w: %s", name, err, strings.Join(strings.Fields(output), " "))
+		complaint, _, _ := strings.Cut(output, "\nUsage:")
+		return output, fmt.Errorf("%s: %w: %s", name, err, strings.Join(strings.Fields(complaint), " "))
 	}
 	return output, nil
 }
