@@ -8,9 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/mount"
 )
 
@@ -32,7 +34,7 @@ func arrange(spec Spec) error {
 	trees := make([]*mount.Tree, len(spec.Mounts))
 	for i, m := range spec.Mounts {
 		var err error
-		if trees[i], err = m.clone(); err != nil {
+		if trees[i], err = m.clone(spec.User); err != nil {
 			return fmt.Errorf("%s: %w", m.Path, err)
 		}
 	}
@@ -62,8 +64,10 @@ func arrange(spec Spec) error {
 	return nil
 }
 
-func (m Mount) clone() (tree *mount.Tree, err error) {
-	if sub := filepath.Clean(m.SubPath); sub == "." {
+func (m Mount) clone(user *syscall.Credential) (tree *mount.Tree, err error) {
+	if device, notDevice := block.Number(m.Source); notDevice == nil && user != nil && !m.Foreign {
+		tree, err = ownNode(m.Source, device, user)
+	} else if sub := filepath.Clean(m.SubPath); sub == "." {
 		tree, err = mount.Clone(unix.AT_FDCWD, m.Source)
 	} else if tree, err = cloneBelow(m.Source, sub); err != nil {
 		err = fmt.Errorf("subPath %q: %w", m.SubPath, err)
@@ -72,6 +76,20 @@ func (m Mount) clone() (tree *mount.Tree, err error) {
 		err = tree.ReadOnly()
 	}
 	return tree, err
+}
+
+// ownNode makes a node of a device that belongs to the user, since the host's is root's.
+func ownNode(source string, device uint64, user *syscall.Credential) (*mount.Tree, error) {
+	// Only what is attached can be cloned, so it covers the source for a moment.
+	dir := filepath.Dir(source)
+	if err := unix.Mount("berth", dir, "tmpfs", 0, "mode=700"); err != nil {
+		return nil, err
+	}
+	defer func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }() // it has just been mounted
+	if err := cmp.Or(unix.Mknod(source, unix.S_IFBLK|0o600, int(device)), os.Chown(source, int(user.Uid), int(user.Gid))); err != nil {
+		return nil, err
+	}
+	return mount.Clone(unix.AT_FDCWD, source)
 }
 
 // cloneBelow clones a path within dir, which it cannot leave. Missing
