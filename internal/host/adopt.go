@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,11 +19,15 @@ import (
 func (h *Host) InCluster() bool { return h.store.Locked(store.NodeLock, store.AgentName) }
 
 // Adopt gives each volume in the pools that has no PV a retained one, and its
-// claim back unless that name is taken.
+// claim back unless one of that name has another volume.
 func (h *Host) Adopt(ctx context.Context) error {
 	records, failure := h.Node.Adopt(ctx)
+	if failure != nil {
+		failure = join(failure, errors.New("once that is resolved, run `berth sync --adopt` again"))
+	}
 	for _, v := range records {
 		var made []string
+		var note string
 		err := h.store.Update(func(tx store.Tx) error {
 			if pv, err := pvOf(tx, v.Spec.ID); pv != nil || err != nil {
 				return err
@@ -30,15 +35,23 @@ func (h *Host) Adopt(ctx context.Context) error {
 			pv, claim := volume.Adopted(v.Spec, v.Facts.Capacity)
 			stamp(pv)
 			made, pv.Status.Phase = append(made, store.PVs.Subject(pv)), corev1.VolumeReleased
-			if taken, err := orNil(store.Claims.Get(tx, claim.Namespace, claim.Name)); err != nil {
+			taken, err := orNil(store.Claims.Get(tx, claim.Namespace, claim.Name))
+			switch {
+			case err != nil:
 				return err
-			} else if taken != nil || v.Spec.Claim == "" {
+			case v.Spec.Claim == "":
+				return store.PVs.Put(tx, pv)
+			case taken == nil:
+				if v.Growth != nil {
+					claim.Spec.Resources.Requests = storage(node.Promised(v))
+				}
+				stamp(claim)
+			case taken.Spec.VolumeName == "" && *taken.Spec.VolumeMode == *pv.Spec.VolumeMode: // applied again, and waiting
+				claim = taken
+			default:
+				note = fmt.Sprintf("%s was made for %s too, which has another volume; it is kept, as Released", store.PVs.Subject(pv), store.Claims.Subject(taken))
 				return store.PVs.Put(tx, pv)
 			}
-			if v.Growth != nil {
-				claim.Spec.Resources.Requests = storage(node.Promised(v))
-			}
-			stamp(claim)
 			if err := marry(tx, claim, pv); err != nil {
 				return err
 			}
@@ -50,12 +63,15 @@ func (h *Host) Adopt(ctx context.Context) error {
 			for _, subject := range made {
 				h.to.Changed(subject, "adopted")
 			}
+			if note != "" {
+				h.to.Note(note)
+			}
 		}
 	}
 	dirs, _ := os.ReadDir(filepath.Join(h.cfg.Root, "pods")) // there may be none
 	for _, dir := range dirs {
 		if pods, err := store.Pods.Mentioning(h.store.Tx, dir.Name()); len(pods) == 0 && err == nil {
-			h.to.Note(fmt.Sprintf("%s is of a pod that is not on record, and was left as it is; stop what uses it, unmount what is below it, and remove it",
+			h.to.Note(fmt.Sprintf("%s is of a pod that is not on record, and was left as it is; stop what uses it, unmount what is below it, save what you need of its emptyDirs, and remove it",
 				filepath.Join(h.cfg.Root, "pods", dir.Name())))
 		}
 	}

@@ -115,6 +115,8 @@ func (h *Host) makeWay(ctx context.Context, set *manifest.Set) error {
 			if err := h.Node.Forget(ctx, source.ID); err != nil {
 				return about(store.PVs.Subject(pv), err)
 			}
+		} else if old != nil && old.Status.Phase == corev1.VolumeReleased && pv.Spec.ClaimRef == nil && !toReclaim(old) {
+			h.to.Note(store.PVs.Subject(pv) + " stays Released, with the data of its last claim; " + howToReuse(pv))
 		}
 	}
 	return each(set.Pods, func(pod *corev1.Pod) error {

@@ -75,6 +75,9 @@ func (h *Host) provision(ctx context.Context, claim *corev1.PersistentVolumeClai
 	if err := h.Node.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
 		return err
 	}
+	if h.Node.HasStray(spec) {
+		return errors.New("its pool holds a volume that was made for this claim, and that the database does not know; `berth sync --adopt` gives it back")
+	}
 	record, err := h.Node.Define(ctx, spec)
 	if errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.Undone {
 		return join(err, h.Node.Delete(ctx, spec.ID, nil))
@@ -86,6 +89,12 @@ func (h *Host) provision(ctx context.Context, claim *corev1.PersistentVolumeClai
 		pv.Annotations[disks.Method] = method
 	}
 	stamp(pv)
+	released, _ := store.PVs.Mentioning(h.store.Tx, `"phase":"Released"`) // only for the note
+	for _, old := range released {
+		if reservedFor(claim, old) && !toReclaim(old) {
+			h.to.Note(fmt.Sprintf("%s gets a new, empty volume; %s keeps the data of the last claim of that name", store.Claims.Subject(claim), store.PVs.Subject(old)))
+		}
+	}
 	return h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
 		if !same(now.Spec, claim.Spec) {
 			return errors.New("it was changed while its volume was being made; apply it again")

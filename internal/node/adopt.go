@@ -1,12 +1,15 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -14,21 +17,39 @@ import (
 // OrphanLife is how long an adopted volume is kept that was a pod's own.
 const OrphanLife = 7 * 24 * time.Hour
 
-// Strays lists the volumes in the pools that are not on record, oldest first.
+// Strays lists the volumes in the pools that are not on record.
 func (m *Manager) Strays() (strays []bounded.Found, err error) {
 	for _, pool := range bounded.Pools(m.Config) {
-		found, failure := pool.Contents()
-		err = errors.Join(err, failure)
-		strays = append(strays, slices.DeleteFunc(found, func(f bounded.Found) bool {
-			_, err := m.Store.Volume(f.Spec.ID)
-			return !errors.Is(err, volume.ErrNotFound)
-		})...)
+		found, failure := m.straysIn(pool)
+		strays, err = append(strays, found...), errors.Join(err, failure)
 	}
 	return strays, err
 }
 
+func (m *Manager) straysIn(pool bounded.Pool) ([]bounded.Found, error) {
+	found, err := pool.Contents()
+	return slices.DeleteFunc(found, func(f bounded.Found) bool {
+		_, err := m.Store.Volume(f.Spec.ID)
+		return !errors.Is(err, volume.ErrNotFound)
+	}), err
+}
+
+// HasStray reports whether the pool of a new volume holds one that was made for the
+// same claim, and is not on record. It reads a pool only until it has found it all known.
+func (m *Manager) HasStray(spec volume.Spec) bool {
+	pool, err := bounded.FindPool(m.Config, cmp.Or(spec.Options["pool"], config.DefaultPool))
+	if err != nil || m.Drivers.Resolve(spec.Driver) != volume.Bounded || m.Store.Knows(pool.Name) || mount.Answers(pool.Path) != nil {
+		return false
+	}
+	strays, err := m.straysIn(pool)
+	if len(strays) == 0 && err == nil && pool.Marked() {
+		m.Store.MarkKnown(pool.Name)
+	}
+	return slices.ContainsFunc(strays, func(stray bounded.Found) bool { return stray.Spec.Claim == spec.Claim })
+}
+
 // Adopt puts the strays on record, and returns all volumes in the pools that were made
-// for claims, newest first. It goes on past a pool or a record that it cannot read.
+// for claims, the last written first. It goes on past a pool or a record that it cannot read.
 func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
 	strays, failure := m.Strays()
 	for _, stray := range strays {

@@ -73,6 +73,9 @@ func (p Pool) Check() error {
 	return nil
 }
 
+// Marked reports whether the pool has been used, so that Check can tell it from another directory.
+func (p Pool) Marked() bool { return exists(p.copyPath()) }
+
 // Forget lets whatever is at the pool's path become the pool.
 func (p Pool) Forget() error { return removeFiles(p.copyPath()) }
 

@@ -28,7 +28,7 @@ type Record struct {
 // MadeWith returns a capacity that the volume has even if a growth was cut short.
 func (r Record) MadeWith() int64 {
 	o, _ := parse(r.Spec) // it was valid when the volume was made
-	if UnderQuota(r.Spec) {
+	if r.FSType == raw {  // as also under a quota
 		return r.Capacity // which has no filesystem to lag behind
 	}
 	return min(r.Capacity, capacityFor(r.FSType, o.size))
@@ -38,7 +38,7 @@ func (r Record) MadeWith() int64 {
 type Found struct {
 	Record
 	Pool    Pool
-	Written time.Time
+	Written time.Time // its record or its data, whichever was later
 }
 
 // Contents reads the records of all images. The error names those that it cannot read.
@@ -58,6 +58,9 @@ func (p Pool) Contents() (found []Found, err error) {
 			failure = fmt.Errorf("%s is the record of volume %q; give its files that name again", f.record(), r.Spec.ID)
 		}
 		if info, missing := os.Stat(f.record()); failure == nil && missing == nil {
+			if data, err := entry.Info(); err == nil && data.ModTime().After(info.ModTime()) {
+				info = data
+			}
 			found = append(found, Found{r, p, info.ModTime()})
 		}
 		err = errors.Join(err, failure)
