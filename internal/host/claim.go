@@ -14,8 +14,11 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// unbound is the condition that says why a claim has no volume.
-const unbound corev1.PersistentVolumeClaimConditionType = "Unbound"
+// The conditions that say why a claim has no volume, and why a deleted one stays.
+const (
+	unbound corev1.PersistentVolumeClaimConditionType = "Unbound"
+	inUse   corev1.PersistentVolumeClaimConditionType = "InUse"
+)
 
 func requestOf(claim *corev1.PersistentVolumeClaim) int64 {
 	return claim.Spec.Resources.Requests.Storage().Value()
@@ -102,7 +105,8 @@ func (h *Host) finishClaim(ctx context.Context, claim *corev1.PersistentVolumeCl
 	if users, err := usersOf(h.store.Tx, claim); err != nil {
 		return err
 	} else if i := slices.IndexFunc(users, h.hasUses); i >= 0 {
-		return waitingf("it goes when %s has gone", store.Pods.Subject(users[i]))
+		wait := waitingf("it goes when %s has gone", store.Pods.Subject(users[i]))
+		return cmp.Or(h.setCondition(claim, inUse, wait), wait)
 	}
 	if claim.Status.Phase != corev1.ClaimBound {
 		if err := h.Node.Delete(ctx, dynamicID(claim), nil); err != nil { // it may be half made
@@ -189,9 +193,9 @@ func (h *Host) claimOf(pod *corev1.Pod, v *corev1.Volume) (*corev1.PersistentVol
 	case err != nil:
 		return nil, err
 	case claim.DeletionTimestamp != nil:
-		return nil, waitingf("%s is being deleted", store.Claims.Subject(claim))
+		return nil, waitingf("%s is being deleted; `berth describe pvc` says what that waits for", store.Claims.Subject(claim))
 	case v.Ephemeral != nil && !metav1.IsControlledBy(claim, pod):
-		return nil, waitingf("%s exists and is not this pod's; delete it, or rename the pod or the volume", store.Claims.Subject(claim))
+		return nil, waitingf("%s exists and is not this pod's; to use its data, name it as a persistentVolumeClaim, or else rename the pod or the volume", store.Claims.Subject(claim))
 	}
 	return claim, nil
 }

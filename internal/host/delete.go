@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
@@ -162,11 +164,8 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	if err := join(err, each(slices.DeleteFunc(users, func(pod *corev1.Pod) bool { return !h.over(pod) }), func(pod *corev1.Pod) error { return h.settlePod(ctx, pod) })); err != nil {
 		return err
 	}
-	// A process can outlast its pod, and still have the volume.
-	if id, bound := h.volumeOf(claim); bound != nil {
-		if err := h.Node.Settle(ctx, id); err != nil {
-			return fmt.Errorf("%s was not deleted, since its volume cannot be taken down: %w", store.Claims.Subject(claim), err)
-		}
+	if err := h.takeDown(ctx, claim); err != nil {
+		return fmt.Errorf("%s was not deleted, since its volume cannot be taken down: %w", store.Claims.Subject(claim), err)
 	}
 	if err := h.editClaim(claim, func(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
 		if users, err := usersOf(tx, claim); err != nil {
@@ -185,6 +184,26 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 		return join(err, fmt.Errorf("%s is deleted, and the next `berth sync` goes on to erase its data; to keep what is left, apply the PV with persistentVolumeReclaimPolicy: Retain", store.Claims.Subject(claim)))
 	}
 	return h.deleted(store.Claims.Subject(claim), err)
+}
+
+// takeDown fails if a process has outlasted the claim's pods, and still has its volume.
+func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	id, pv := h.volumeOf(claim)
+	if pv == nil {
+		return nil
+	}
+	if err := h.Node.Settle(ctx, id); err != nil {
+		return err
+	}
+	// A directory can be unmounted from under its users.
+	if record, _ := h.store.Volume(id); record != nil && record.Plan.Wipe && len(record.Uses) == 0 && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+		source, _ := volume.FromPV(pv)
+		path, _ := h.Node.Locate(ctx, source.Spec) // reclaiming says what is missing
+		if info, err := os.Stat(path); err == nil && info.IsDir() && (record.Plan.Provision || h.guard(path, pv.Name) == nil) {
+			return mount.ProveUnused(path)
+		}
+	}
+	return nil
 }
 
 func (h *Host) deletePV(ctx context.Context, name string) error {

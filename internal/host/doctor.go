@@ -75,6 +75,8 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 		space, err := pool.Space()
 		if err == nil && !space.Reserves {
 			add("pool "+pool.Name, Limited, fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, pool.Path), "")
+		} else if err == nil && space.Free < volume.MiB {
+			add("pool "+pool.Name, Limited, fmt.Errorf("%s has no room for new volumes, and writes to thin ones may fail; free some space", pool.Path), "")
 		} else {
 			add("pool "+pool.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), pool.Path))
 		}

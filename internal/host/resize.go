@@ -60,11 +60,11 @@ func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) 
 	})
 }
 
-// refusedElsewhere fails if another process got to a growth first, and had to refuse it.
+// refusedElsewhere fails if another process got to a growth first, and lowered or refused it.
 func (h *Host) refusedElsewhere(asked *corev1.PersistentVolumeClaim) error {
 	now, err := orNil(store.Claims.Get(h.store.Tx, asked.Namespace, asked.Name))
 	if now != nil && requestOf(now) < requestOf(asked) {
-		return fmt.Errorf("%s did not grow; `berth describe pvc %s` says why", store.Claims.Subject(now), now.Name)
+		return fmt.Errorf("%s did not grow to %s: another command asked for less meanwhile, or was refused the same; try again", store.Claims.Subject(now), volume.FormatSize(requestOf(asked)))
 	}
 	return err
 }

@@ -111,7 +111,7 @@ func (h *Host) Path(namespace, podName, name string) (string, error) {
 		if v.Name == name && v.Path != "" {
 			return v.Path, nil
 		} else if v.Name == name {
-			return "", fmt.Errorf("%s: volume %q is not mounted: %s", store.Pods.Subject(pod), name, cmp.Or(v.Waiting, pod.Status.Message))
+			return "", fmt.Errorf("%s: volume %q has no path: %s", store.Pods.Subject(pod), name, cmp.Or(v.Waiting, pod.Status.Message))
 		}
 	}
 	return "", fmt.Errorf("%s has no volume %q; %s", store.Pods.Subject(pod), name, volume.Suggest(name, names))
@@ -145,7 +145,7 @@ func (h *Host) Claims() ([]ClaimView, error) {
 			view.Waiting = h.boundWaitsFor(pv, id)
 		}
 		switch {
-		case claim.DeletionTimestamp != nil:
+		case claim.DeletionTimestamp != nil && (len(claim.Status.Conditions) == 0 || claim.Status.Conditions[0].Type != inUse):
 			view.Waiting = "it is being deleted; `berth sync` finishes that, or says why not"
 		case len(claim.Status.Conditions) > 0:
 			view.Waiting = claim.Status.Conditions[0].Message

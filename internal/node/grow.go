@@ -135,7 +135,10 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 		err = j.growOnMount(ctx, u)
 	}
 	if err != nil && j.Growth != nil {
-		j.Growth.Waiting = fmt.Sprintf("it grows at its next mount; mounting it now failed: %v", err)
+		j.Growth.Waiting = fmt.Sprintf("its device has grown, and its filesystem follows at its next mount; mounting it now failed: %v", err)
 	}
-	return j.settle(ctx)
+	if err := j.settle(ctx); !errors.Is(err, volume.ErrInUse) { // which would pass for a refusal to grow
+		return err
+	}
+	return nil
 }

@@ -20,6 +20,12 @@ func (j *job) up(ctx context.Context, u *store.Use) error {
 	if j.m.Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Target)) {
 		return nil
 	}
+	// What kept the volume from going down may be an earlier pod's process.
+	if u.Exclusive && len(j.Uses) == 1 && u.Publish.Progress == store.Undone && j.Stage.Progress == store.Uncertain {
+		if err := j.unstage(ctx); err != nil {
+			return fmt.Errorf("its access mode allows one pod, and: %w", err)
+		}
+	}
 	if err := j.mount(ctx, u); err != nil {
 		return err
 	}

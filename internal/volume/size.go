@@ -71,7 +71,7 @@ func ParseVolumeSize(text string) (int64, error) {
 	}
 	size, err := ParseSize(text)
 	if _, notBare := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && notBare == nil && size < MiB {
-		return 0, Errorf(ErrInvalid, "%q has no unit; write %[2]sMi or %[2]sGi", text, strings.TrimSpace(text))
+		return 0, Errorf(ErrInvalid, "%q has no unit; write one, as in 512Mi or 4Gi", text)
 	}
 	return size, err
 }

@@ -37,7 +37,7 @@ func parse(spec volume.Spec) (options, error) {
 		return o, err
 	}
 	if layout := cmp.Or(spec.Options["layout"], "image"); layout != "image" && !UnderQuota(spec) {
-		return o, volume.BadOption("layout", "%q is none; %s", layout, volume.Suggest(layout, []string{"image", "quota"}))
+		return o, volume.BadOption("layout", "%q is not a layout; %s", layout, volume.Suggest(layout, []string{"image", "quota"}))
 	}
 	if spec.Block {
 		o.fsType = raw

@@ -3,6 +3,7 @@ package bounded
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -112,6 +113,9 @@ func (f files) limit(r Record) error {
 	if err := quota.Limit(f.directory(), quotaFor(r.Capacity)); err != nil {
 		return err
 	}
+	if err := durable.SyncFilesystem(f.directory()); err != nil {
+		return err
+	}
 	return f.write(r)
 }
 
@@ -120,6 +124,11 @@ func (q *Quota) Delete(ctx context.Context, v *volume.Volume) error {
 	f, err := q.locate(v)
 	if err != nil || !exists(f.pool.Path) {
 		return err
+	}
+	if exists(f.directory()) {
+		if err := mount.ProveUnused(f.directory()); err != nil {
+			return err
+		}
 	}
 	// On btrfs even deleting needs room. Where this fails, there was no limit to lift.
 	_ = quota.Limit(f.directory(), 0)
@@ -134,8 +143,12 @@ func (q *Quota) Delete(ctx context.Context, v *volume.Volume) error {
 
 // Stage implements volume.Stager.
 func (q *Quota) Stage(_ context.Context, v *volume.Volume, _ volume.Use) error {
-	f, _, err := q.find(v)
+	f, r, err := q.find(v)
 	if err != nil {
+		return err
+	}
+	// Turning a pool's quotas off and on again drops its limits.
+	if err := quota.Limit(f.directory(), quotaFor(r.Capacity)); err != nil && !errors.Is(err, unix.EROFS) {
 		return err
 	}
 	if err := mount.Ensure(f.directory(), v.StagePath, v.ReadOnly); err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
@@ -39,6 +41,15 @@ func Rename(from, to string) error {
 		return err
 	}
 	return Sync(filepath.Dir(to))
+}
+
+// SyncFilesystem flushes all of the filesystem that holds path.
+func SyncFilesystem(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(unix.Syncfs(int(f.Fd())), f.Close())
 }
 
 // Sync flushes a file, or the names in a directory.

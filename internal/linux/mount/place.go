@@ -31,7 +31,15 @@ func (p Place) Same(q Place) bool {
 
 // Within reports whether p is q, or below it.
 func (p Place) Within(q Place) bool {
-	return within(p.Path, q.Path) || p.device == q.device && within(p.inside, q.inside)
+	return within(p.Path, q.Path) || q.holds(p)
+}
+
+// holds goes by the filesystem alone, so the two may be of different namespaces.
+func (p Place) holds(q Place) bool { return p.device == q.device && within(q.inside, p.inside) }
+
+// shownBy reports whether a mount shows the place, or something in it.
+func (p Place) shownBy(m *mountinfo.Info) bool {
+	return p.holds(Place{device: [2]int{m.Major, m.Minor}, inside: m.Root})
 }
 
 // Place finds a path that is free of symlinks.
@@ -53,7 +61,7 @@ func Elsewhere(path string) (points []string, err error) {
 	table, err := ReadTable()
 	p := table.Place(path)
 	for _, m := range table {
-		if [2]int{m.Major, m.Minor} == p.device && within(m.Root, p.inside) && !within(m.Mountpoint, path) {
+		if p.shownBy(m) && !within(m.Mountpoint, path) {
 			points = append(points, m.Mountpoint)
 		}
 	}

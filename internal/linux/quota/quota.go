@@ -108,7 +108,8 @@ func Make(path string) error {
 	}
 }
 
-// Limit sets how many bytes a directory from Make may take, durably; 0 lifts the limit.
+// Limit sets how many bytes a directory from Make may take; 0 lifts the limit. That is
+// durable once its filesystem is synced.
 func Limit(path string, bytes int64) error {
 	defer failpoint.Around()()
 	d, err := open(path)
@@ -131,7 +132,7 @@ func Limit(path string, bytes int64) error {
 	if err != nil {
 		return fmt.Errorf("set the quota of %s: %w", path, err)
 	}
-	return unix.Syncfs(int(d.Fd()))
+	return nil
 }
 
 func (d directory) limitProject(bytes int64) error {
