@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,31 +26,6 @@ func damaged(how string) error {
 
 // markPath is a file that tells a root that has lost its database from a new one.
 func markPath(root string) string { return filepath.Join(root, "berth.db.created") }
-
-// knownPath is a file that says that the database has had all of a pool's volumes.
-func knownPath(root, pool string) string { return Path(root) + ".knows-" + pool }
-
-// Knows reports whether MarkKnown has been called for a pool, with this database.
-func (s *Store) Knows(pool string) bool {
-	_, err := os.Stat(knownPath(s.root, pool))
-	return err == nil
-}
-
-// MarkKnown notes that all of a pool's volumes are on record. It only saves time.
-func (s *Store) MarkKnown(pool string) { _ = os.WriteFile(knownPath(s.root, pool), nil, 0o600) }
-
-// forgetPools undoes MarkKnown, for a new database.
-func forgetPools(root string) (err error) {
-	entries, _ := os.ReadDir(root)
-	for _, entry := range entries {
-		if path := filepath.Join(root, entry.Name()); strings.HasPrefix(path, knownPath(root, "")) {
-			if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) {
-				err = errors.Join(err, failure)
-			}
-		}
-	}
-	return err
-}
 
 // Exists reports whether a root has, or has had, a database.
 func Exists(root string) bool {

@@ -79,7 +79,7 @@ func connect(ctx context.Context, root string) (*Store, error) {
 		return nil, explain(err)
 	}
 	if err = s.migrate(ctx); err == nil && isNew != nil {
-		err = explain(cmp.Or(forgetPools(root), os.WriteFile(markPath(root), nil, 0o600)))
+		err = explain(os.WriteFile(markPath(root), nil, 0o600))
 	}
 	if err != nil {
 		_ = s.Close()
