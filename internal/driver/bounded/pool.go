@@ -166,14 +166,6 @@ func (p Pool) space() (Space, error) {
 	return space, nil
 }
 
-// Largest returns a capacity that fits into the free space with any filesystem.
-func (s Space) Largest() int64 {
-	if s.Free < 8*volume.GiB {
-		return max(0, s.Free-110*mib) / 106 * 100
-	}
-	return (s.Free - 300*mib) / 104 * 100
-}
-
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist)

@@ -1,7 +1,10 @@
 package bounded
 
 import (
+	"cmp"
+	"sort"
 	"strconv"
+	"strings"
 
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/volume"
@@ -62,6 +65,18 @@ func imageSize(t filesystem.Type, capacity int64) int64 {
 		overhead = capacity/56 + journalSize(capacity) + max(min(capacity/45, 16*mib), capacity/200) + 5*mib
 	}
 	return roundUp(capacity+overhead, mib)
+}
+
+// Largest returns the most, in whole MiB, that a volume of a kind may ask for where so much is free.
+func Largest(free int64, kind volume.Spec) int64 {
+	t := filesystem.Type(cmp.Or(strings.ToLower(kind.FSType), "ext4"))
+	return mib * int64(sort.Search(int(free/mib), func(below int) bool {
+		size := int64(below+1) * mib
+		if UnderQuota(kind) {
+			return quotaFor(size) > free
+		}
+		return imageSize(t, capacityFor(t, size)) > free
+	}))
 }
 
 func journalSize(capacity int64) int64 { return min(max(roundUp(capacity/64, mib), 4*mib), 256*mib) }

@@ -43,7 +43,7 @@ func (a *agent) report(ctx context.Context, job *api.Assignment) error {
 	for _, p := range pools {
 		p.Free = coarse(p.Free)
 		inventory.Pools = append(inventory.Pools, api.Pool{
-			Name: p.Name, Path: p.Path, Total: p.Total, Free: p.Free, Largest: p.Largest(), Volumes: len(p.Volumes), Problem: p.Problem,
+			Name: p.Name, Path: p.Path, Total: p.Total, Free: p.Free, Volumes: len(p.Volumes), Problem: p.Problem,
 		})
 	}
 	// A driver whose init hangs must not hold up the report.

@@ -193,7 +193,6 @@ type Pool struct {
 	Path    string `json:"path"`
 	Total   int64  `json:"total"`
 	Free    int64  `json:"free"`
-	Largest int64  `json:"largest"` // the largest volume that is sure to fit
 	Volumes int    `json:"volumes"`
 	Problem string `json:"problem,omitempty"`
 }

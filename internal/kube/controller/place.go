@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -33,7 +34,7 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	driver, has := inventory.Driver(spec.Driver)
 	switch {
 	case inventory == nil:
-		return 0, fmt.Errorf("node %s has no Berth agent", node)
+		return 0, fmt.Errorf("node %s has no Berth agent that has reported", node)
 	case !has:
 		return 0, fmt.Errorf("node %s has no driver %s; %s", node, spec.Driver, suggest(spec.Driver, inventory.Drivers, func(d api.Driver) string { return d.Name }))
 	case driver.Problem != "":
@@ -52,7 +53,7 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	} else if thin, _ := volume.BoolOption(spec.Options, "thin", spec.Driver == volume.BoundedAlias); thin {
 		return volume.MaxSize, nil
 	}
-	return pool.Largest, nil
+	return bounded.Largest(pool.Free, spec), nil
 }
 
 func suggest[T any](word string, among []T, name func(T) string) string {
@@ -80,7 +81,7 @@ func (c *controller) choose(spec volume.Spec, affinity *corev1.VolumeNodeAffinit
 	if best == "" {
 		return "", fmt.Errorf("no node can serve it: %w", why)
 	} else if most < spec.Size {
-		return best, fmt.Errorf("no node has room for %s; the most is %s, on node %s (see `kubectl berth pools`)", volume.FormatSize(spec.Size), volume.FormatSize(most), best)
+		return best, fmt.Errorf("no node has room for %s; the most is %s, on node %s, once the filesystem's own needs are taken off (see `kubectl berth pools`)", volume.FormatSize(spec.Size), volume.FormatSize(most), best)
 	}
 	return best, nil
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -157,7 +158,11 @@ func (s *Server) GetCapacity(_ context.Context, r *spec.GetCapacityRequest) (*sp
 	if i < 0 || !s.here(r.GetAccessibleTopology()) {
 		return &spec.GetCapacityResponse{}, err
 	}
-	return &spec.GetCapacityResponse{AvailableCapacity: pools[i].Free, MaximumVolumeSize: wrapperspb.Int64(pools[i].Largest())}, err
+	kind := volume.FromAttributes(r.GetParameters())
+	for _, capability := range r.GetVolumeCapabilities() {
+		kind.FSType = cmp.Or(capability.GetMount().GetFsType(), kind.FSType)
+	}
+	return &spec.GetCapacityResponse{AvailableCapacity: pools[i].Free, MaximumVolumeSize: wrapperspb.Int64(bounded.Largest(pools[i].Free, kind))}, err
 }
 
 // ControllerExpandVolume implements the Controller service.

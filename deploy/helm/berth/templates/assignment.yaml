@@ -72,7 +72,6 @@ spec:
                         path: {type: string}
                         total: {type: integer}
                         free: {type: integer}
-                        largest: {type: integer}
                         volumes: {type: integer}
                         problem: {type: string}
                   drivers:
