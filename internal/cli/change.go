@@ -114,17 +114,14 @@ func (a *app) delete() *cobra.Command {
 			return h.DeleteSet(ctx, set)
 		}
 		k, names, err := parseKind(args)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case len(names) == 0:
+		} else if len(names) == 0 {
 			return usageError(cmd, "delete needs KIND NAME, or -f FILE")
-		case force && k.kind == host.Pods:
-			return h.Abandon(ctx, a.namespace, names)
 		}
-		return h.Delete(ctx, k.kind, a.namespace, names)
+		return h.Delete(ctx, k.kind, a.namespace, names, force)
 	})
-	cmd.Flags().BoolVar(&force, "force", false, "also delete a pod that stands for a mount by Docker or Podman")
+	cmd.Flags().BoolVar(&force, "force", false, "also delete a pod that stands for a mount by Docker or Podman, or a cluster's volume")
 	return a.namespaced(filesFlag(cmd, &files))
 }
 

@@ -59,7 +59,7 @@ func (a *app) volume() *cobra.Command {
 		Use: "rm NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Delete volumes and, unless their class retains it, their data",
 		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return h.Delete(ctx, host.Claims, a.namespace, args)
+			return h.Delete(ctx, host.Claims, a.namespace, args, false)
 		}),
 	}
 	wipe := &cobra.Command{

@@ -65,6 +65,9 @@ func (k Keeper) Scan(ctx context.Context, offered func(name string) bool) ([]Dis
 				continue
 			}
 			d := k.identify(from, entry)
+			if d.Unfit == notMounted && offered(d.Name) {
+				d.Unfit = "nothing is mounted at " + d.Path + "; mount its disk, and restart any pod that has started without it"
+			}
 			if i := slices.IndexFunc(found, func(other Disk) bool { return other.Name == d.Name }); i >= 0 {
 				d.Name, d.Unfit = "", "it is the same drive as "+found[i].Path
 			}
@@ -79,6 +82,8 @@ func (k Keeper) Scan(ctx context.Context, offered func(name string) bool) ([]Dis
 	}
 	return found, nil
 }
+
+const notMounted = "nothing is mounted there; mount its disk, or set `directories: true` to offer plain directories"
 
 func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
 	d := Disk{Path: filepath.Join(from.Path, entry.Name()), From: from}
@@ -96,7 +101,7 @@ func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
 	case !entry.IsDir():
 		err = errors.New("it is neither a directory nor a link to a block device that is present")
 	case !mounted && !from.Directories:
-		err = errors.New("nothing is mounted there; mount its disk, or set `directories: true` to offer plain directories")
+		err = errors.New(notMounted)
 	default:
 		var st unix.Statfs_t
 		st, err = mount.Statfs(d.Path, 2*time.Second)
@@ -142,7 +147,7 @@ func (k Keeper) inspect(ctx context.Context, d Disk) string {
 	if name, err := firstFile(d.Path); err != nil {
 		return err.Error()
 	} else if name != "" {
-		return fmt.Sprintf("it is not empty: it holds %q", name)
+		return fmt.Sprintf("it is not empty: it holds %q; it is offered once you have emptied it", name)
 	}
 	return ""
 }

@@ -103,16 +103,13 @@ func (k Keeper) Guard(path string, others map[string]string) error {
 }
 
 // Unmounted fails if a mount elsewhere shows the directory or device node at
-// path, or something in it, as kubelet's do while a pod has a local volume. It also
-// fails if a process still uses the directory.
+// path, or something in it, as kubelet's do while a pod has a local volume.
 func Unmounted(path string) error {
 	points, err := mount.Elsewhere(path)
 	if len(points) > 0 {
 		return volume.Errorf(volume.ErrInUse, "%s is mounted at %s, and is not wiped until that is unmounted", path, points[0])
-	} else if err != nil || block.Is(path) {
-		return err
 	}
-	return mount.ProveUnused(path)
+	return err
 }
 
 func overlap(mounts mount.Table, a, b string) bool {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/linux/tool"
 	"github.com/berth-storage/berth/internal/linux/tree"
 	"github.com/berth-storage/berth/internal/store"
@@ -38,6 +39,9 @@ func (k Keeper) Wipe(ctx context.Context, w Wipe) error {
 		w.Method = cmp.Or(w.Method, volume.WipeRemove)
 	} else if w.Method == "" || w.Method == volume.WipeRemove {
 		w.Method = volume.WipeZero // a device has no files to remove
+	}
+	if err := mount.ProveUnused(w.Path); err != nil {
+		return err
 	}
 	var disk *os.File
 	if info.IsDir() {

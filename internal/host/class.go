@@ -75,8 +75,8 @@ func (h *Host) provision(ctx context.Context, claim *corev1.PersistentVolumeClai
 	if err := h.Node.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
 		return err
 	}
-	if h.Node.HasStray(spec) {
-		return errors.New("its pool holds a volume that was made for this claim, and that the database does not know; `berth sync --adopt` gives it back")
+	if err := h.Node.CheckStray(spec); err != nil {
+		return err
 	}
 	record, err := h.Node.Define(ctx, spec)
 	if errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.Undone {

@@ -58,24 +58,20 @@ func (h *Host) DeleteSet(ctx context.Context, set *manifest.Set) error {
 	})
 }
 
-// Abandon deletes the pods of mounts that Docker or Podman has lost track of.
-func (h *Host) Abandon(ctx context.Context, namespace string, pods []string) error {
-	return h.change(ctx, func() error {
-		return each(pods, func(name string) error {
-			return h.deletePod(ctx, namespace, name, volume.OwnerApply, volume.OwnerDocker)
-		})
-	})
-}
-
-// Delete deletes things of one kind by name.
-func (h *Host) Delete(ctx context.Context, kind Kind, namespace string, names []string) error {
+// Delete deletes things of one kind by name. With force, the caller vouches for what
+// Berth cannot see: that no container has a pod, and no PV of a cluster a volume.
+func (h *Host) Delete(ctx context.Context, kind Kind, namespace string, names []string, force bool) error {
+	owners := []volume.Owner{volume.OwnerApply}
+	if force {
+		owners = append(owners, volume.OwnerDocker)
+	}
 	del := map[Kind]func(name string) error{
-		Pods:    func(name string) error { return h.deletePod(ctx, namespace, name, volume.OwnerApply) },
+		Pods:    func(name string) error { return h.deletePod(ctx, namespace, name, owners...) },
 		Claims:  func(name string) error { return h.deleteClaim(ctx, namespace, h.claimCalled(name)) },
 		PVs:     func(name string) error { return h.deletePV(ctx, name) },
 		Classes: func(name string) error { return deletePlain(h, store.Classes, "", name) },
 		Secrets: func(name string) error { return deletePlain(h, store.Secrets, namespace, name) },
-		Volumes: func(name string) error { return h.deleteVolume(ctx, volume.ID(name)) },
+		Volumes: func(name string) error { return h.deleteVolume(ctx, volume.ID(name), force) },
 		Pools:   h.forgetPool,
 	}[kind]
 	if del == nil {
@@ -186,17 +182,18 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	return h.deleted(store.Claims.Subject(claim), err)
 }
 
-// takeDown fails if a process has outlasted the claim's pods, and still has its volume.
+// takeDown fails if the claim's data would be erased, and a process that has outlasted
+// its pods still has it.
 func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	id, pv := h.volumeOf(claim)
-	if pv == nil {
+	if pv == nil || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return nil
 	}
 	if err := h.Node.Settle(ctx, id); err != nil {
 		return err
 	}
 	// A directory can be unmounted from under its users.
-	if record, _ := h.store.Volume(id); record != nil && record.Plan.Wipe && len(record.Uses) == 0 && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+	if record, _ := h.store.Volume(id); record != nil && record.Plan.Wipe && len(record.Uses) == 0 {
 		source, _ := volume.FromPV(pv)
 		path, _ := h.Node.Locate(ctx, source.Spec) // reclaiming says what is missing
 		if info, err := os.Stat(path); err == nil && info.IsDir() && (record.Plan.Provision || h.guard(path, pv.Name) == nil) {
@@ -247,9 +244,11 @@ func (h *Host) deletePV(ctx context.Context, name string) error {
 }
 
 // deleteVolume destroys a volume that has outlived its pod or its PV.
-func (h *Host) deleteVolume(ctx context.Context, id volume.ID) error {
-	if _, err := h.store.Volume(id); err != nil {
+func (h *Host) deleteVolume(ctx context.Context, id volume.ID, force bool) error {
+	if record, err := h.store.Volume(id); err != nil {
 		return fmt.Errorf("%w; `berth get volumes` lists the ids, and `berth volume rm` deletes a named volume", err)
+	} else if record.Spec.Pod == nil && h.InCluster() && !force {
+		return volume.Errorf(volume.ErrInUse, "volume %s may belong to a PersistentVolume, which a node cannot see; if `kubectl berth volumes` does not list it, add --force", id)
 	}
 	if pv, err := pvOf(h.store.Tx, id); err != nil {
 		return err

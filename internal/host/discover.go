@@ -170,7 +170,7 @@ func (h *Host) wipeDisk(ctx context.Context, name string) error {
 	case pvs[name] != nil, i >= 0 && h.disks.Bound(found[i].Path):
 		return volume.Errorf(volume.ErrInUse, "disk %s has a PersistentVolume; delete its claim and the PV first", name)
 	case i < 0:
-		return volume.Errorf(volume.ErrNotFound, "no disk named %s is held back because Berth has used it; see `berth get disks`", name)
+		return volume.Errorf(volume.ErrNotFound, "%s is not on record as a drive that Berth has used, and no other is wiped; `berth get disks` says what keeps a disk back", name)
 	}
 	if err := cmp.Or(h.guard(found[i].Path, name), disks.Unmounted(found[i].Path)); err != nil {
 		return err

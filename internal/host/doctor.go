@@ -73,11 +73,12 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 	}
 	for _, pool := range bounded.Pools(cfg) {
 		space, err := pool.Space()
-		if err == nil && !space.Reserves {
+		switch {
+		case err == nil && !space.Reserves:
 			add("pool "+pool.Name, Limited, fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, pool.Path), "")
-		} else if err == nil && space.Free < volume.MiB {
+		case err == nil && space.Free < volume.MiB:
 			add("pool "+pool.Name, Limited, fmt.Errorf("%s has no room for new volumes, and writes to thin ones may fail; free some space", pool.Path), "")
-		} else {
+		default:
 			add("pool "+pool.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), pool.Path))
 		}
 	}
@@ -146,7 +147,7 @@ func canGrowExt4() error {
 func checkStore(ctx context.Context, cfg *config.Config) (strays int, err error) {
 	if !store.Exists(cfg.Root) {
 		for _, pool := range bounded.Pools(cfg) {
-			found, _ := pool.Contents() // the pool has a check of its own
+			found, _ := pool.Contents(nil) // the pool has a check of its own
 			strays += len(found)
 		}
 		return strays, nil

@@ -71,7 +71,7 @@ func (h *Host) plan(thorough bool) (agenda, error) {
 		// A released use of a pod here is that pod's task.
 		if due && !slices.ContainsFunc(v.Uses, func(u *store.Use) bool { return u.Released && ownsPods(u.Owner) }) {
 			a.tasks = append(a.tasks, h.volumeTask(v.Spec.ID, h.Node.Settle))
-		} else if v.Attach == store.Done && !v.Facts.NothingAttached {
+		} else if v.Attach != store.Undone && !v.Facts.NothingAttached {
 			a.attached = append(a.attached, h.volumeTask(v.Spec.ID, h.Node.Verify))
 		}
 	}

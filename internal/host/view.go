@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/pace"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -138,23 +139,29 @@ func (h *Host) Claims() ([]ClaimView, error) {
 		}
 	}
 	views := make([]ClaimView, len(claims))
+	group := pace.NewGroup() // a dead pool costs one wait in all
+	defer group.Wait()
 	for i, claim := range claims {
-		id, pv := h.volumeOf(claim)
-		view := ClaimView{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[dockerNameKey], Users: users[claim.Namespace+"/"+claim.Name]}
-		if pv != nil {
-			view.Waiting = h.boundWaitsFor(pv, id)
-		}
-		switch {
-		case claim.DeletionTimestamp != nil && (len(claim.Status.Conditions) == 0 || claim.Status.Conditions[0].Type != inUse):
-			view.Waiting = "it is being deleted; `berth sync` finishes that, or says why not"
-		case len(claim.Status.Conditions) > 0:
-			view.Waiting = claim.Status.Conditions[0].Message
-		case resizing(claim):
-			view.Waiting = "its volume is being made or grown; if no berth process is at work, run `berth sync`"
-		}
-		views[i] = view
+		group.Go(func() { views[i] = h.viewClaim(claim, users[claim.Namespace+"/"+claim.Name]) })
 	}
 	return views, cmp.Or(errClaims, errPods)
+}
+
+func (h *Host) viewClaim(claim *corev1.PersistentVolumeClaim, users []string) ClaimView {
+	id, pv := h.volumeOf(claim)
+	view := ClaimView{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[dockerNameKey], Users: users}
+	if pv != nil {
+		view.Waiting = h.boundWaitsFor(pv, id)
+	}
+	switch {
+	case claim.DeletionTimestamp != nil && (len(claim.Status.Conditions) == 0 || claim.Status.Conditions[0].Type != inUse):
+		view.Waiting = "it is being deleted; `berth sync` finishes that, or says why not"
+	case len(claim.Status.Conditions) > 0:
+		view.Waiting = claim.Status.Conditions[0].Message
+	case resizing(claim):
+		view.Waiting = "its volume is being made or grown; if no berth process is at work, run `berth sync`"
+	}
+	return view
 }
 
 // A PVView is a PersistentVolume, with what it waits for.
@@ -168,9 +175,11 @@ type PVView struct {
 func (h *Host) PVs() ([]PVView, error) {
 	pvs, err := store.PVs.List(h.store.Tx)
 	views := make([]PVView, len(pvs))
+	group := pace.NewGroup()
+	defer group.Wait()
 	for i, pv := range pvs {
 		source, _ := volume.FromPV(pv)
-		views[i] = PVView{pv, source.Spec, h.pvWaitsFor(pv, source.Spec)}
+		group.Go(func() { views[i] = PVView{pv, source.Spec, h.pvWaitsFor(pv, source.Spec)} })
 	}
 	return views, err
 }

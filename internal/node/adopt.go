@@ -27,25 +27,35 @@ func (m *Manager) Strays() (strays []bounded.Found, err error) {
 }
 
 func (m *Manager) straysIn(pool bounded.Pool) ([]bounded.Found, error) {
-	found, err := pool.Contents()
+	ids, _ := m.Store.VolumeIDs() // they only save reading
+	known := map[volume.ID]bool{}
+	for _, id := range ids {
+		known[id] = true
+	}
+	found, err := pool.Contents(known)
 	return slices.DeleteFunc(found, func(f bounded.Found) bool {
 		_, err := m.Store.Volume(f.Spec.ID)
 		return !errors.Is(err, volume.ErrNotFound)
 	}), err
 }
 
-// HasStray reports whether the pool of a new volume holds one that was made for the
-// same claim, and is not on record. It reads a pool only until it has found it all known.
-func (m *Manager) HasStray(spec volume.Spec) bool {
+// CheckStray refuses a new volume whose pool holds one for the same claim that is not
+// on record. A process reads a pool only until it has found it all known.
+func (m *Manager) CheckStray(spec volume.Spec) error {
 	pool, err := bounded.FindPool(m.Config, cmp.Or(spec.Options["pool"], config.DefaultPool))
-	if err != nil || m.Drivers.Resolve(spec.Driver) != volume.Bounded || m.Store.Knows(pool.Name) || mount.Answers(pool.Path) != nil {
-		return false
+	if _, known := m.known.Load(pool.Name); known || m.Drivers.Resolve(spec.Driver) != volume.Bounded {
+		return nil
+	} else if err := cmp.Or(err, mount.Answers(pool.Path)); err != nil {
+		return err
 	}
 	strays, err := m.straysIn(pool)
 	if len(strays) == 0 && err == nil && pool.Marked() {
-		m.Store.MarkKnown(pool.Name)
+		m.known.Store(pool.Name, true)
 	}
-	return slices.ContainsFunc(strays, func(stray bounded.Found) bool { return stray.Spec.Claim == spec.Claim })
+	if slices.ContainsFunc(strays, func(stray bounded.Found) bool { return stray.Spec.Claim == spec.Claim }) {
+		return errors.New("its pool holds a volume that was made for this claim, and that the database does not know; `berth sync --adopt` gives it back")
+	}
+	return nil
 }
 
 // Adopt puts the strays on record, and returns all volumes in the pools that were made

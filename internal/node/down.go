@@ -70,10 +70,10 @@ func (j *job) unpublish(ctx context.Context, u *store.Use) error {
 		if err := d.Unpublish(ctx, v, was.Use); err != nil {
 			return err
 		}
-		if was.Publish.Mounted {
-			return mount.Remove(was.Target)
-		} else if was.Bare {
+		if was.Bare { // even if a mended driver has mounted over it since
 			return j.m.rescue(v, was.Target)
+		} else if was.Publish.Mounted {
+			return mount.Remove(was.Target)
 		}
 		return tree.Remove(ctx, was.Target) // files that a driver put there go with the pod
 	})

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/store"
@@ -34,15 +33,13 @@ func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, er
 func (m *Manager) Verify(ctx context.Context, id volume.ID) error {
 	return ignoreUnknown(m.with(ctx, id, func(j *job) error {
 		// An attachment that the controller holds is for the controller to renew.
-		if j.Attach != store.Done || !j.anyLive() || j.Use(attachmentOf(j.Spec.ID)) != nil {
+		if j.Attach == store.Undone || !j.anyLive() || j.Use(attachmentOf(j.Spec.ID)) != nil {
 			return nil
 		}
-		if attached, err := j.attached(ctx); err != nil || attached {
+		if attached, err := j.attached(ctx); err != nil || attached && j.Attach == store.Done && j.Link != store.LinkLost {
 			return err
 		}
-		err := j.attach(ctx, volume.Use{ReadOnly: j.Facts.StagedReadOnly})
-		j.Attach = store.Done // also after a failure, so that it is verified again
-		return err
+		return j.attach(ctx, volume.Use{ReadOnly: j.Facts.StagedReadOnly})
 	}))
 }
 
@@ -60,12 +57,12 @@ func (j *job) attached(ctx context.Context) (bool, error) {
 	return *answer, nil
 }
 
-// relink follows the attach of a volume that was lost while it had the old device.
-func (j *job) relink(old string) {
-	before, gone := block.Number(old)
-	if now, none := block.Number(j.Facts.Device); none == nil && old != "" && (gone != nil || before != now) {
+// relink follows the attach of a volume that was lost. Its device's path may be the same
+// as before, and lead elsewhere.
+func (j *job) relink() {
+	if now, none := block.Number(j.Facts.Device); none == nil && j.Stage.Device != 0 && !block.Overlap(j.Stage.Device, now) {
 		j.Link = store.LinkStale
-		j.event(true, ReasonDeviceChanged, fmt.Sprintf("%v (it was %s, and is %s)", errStale, old, j.Facts.Device))
+		j.event(true, ReasonDeviceChanged, errStale.Error())
 		return
 	}
 	j.Link = store.LinkSound

@@ -34,6 +34,8 @@ type Manager struct {
 
 	// blocked has the ids of volumes that a call of this process is stuck on.
 	blocked sync.Map
+	// known has the names of pools whose volumes were all found to be on record.
+	known sync.Map
 
 	// Notify, if set, is told each event as it happens. It may read the volume's spec and uses.
 	Notify func(*store.Volume, store.Event)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -128,6 +129,7 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		return err
 	}
 	j.Stage.Progress = store.Done
+	j.Stage.Device, _ = block.Number(j.Facts.Device) // it may have none
 	j.Stage.Mounted, err = mount.Is(j.m.StagePath(j.Spec))
 	return err
 }
@@ -137,7 +139,7 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 	if !j.Plan.Attach {
 		return nil
 	}
-	first, device := j.Attach == store.Undone, j.Facts.Device
+	first := j.Attach == store.Undone
 	j.Attach = store.Uncertain
 	if first && j.Spec.Pod != nil {
 		// A driver knows what to detach only by name, so no two may share one.
@@ -158,7 +160,7 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 	}
 	j.Attach = store.Done
 	if j.Link == store.LinkLost {
-		j.relink(device)
+		j.relink()
 	}
 	return nil
 }

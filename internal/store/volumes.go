@@ -24,6 +24,8 @@ type Step struct {
 	Mounted bool `json:"mounted,omitempty"`
 	// Boot is the kernel's boot id at that time.
 	Boot string `json:"boot,omitempty"`
+	// Device is the number that the volume's device had then, if it was staged from one.
+	Device uint64 `json:"device,omitempty"`
 }
 
 // A Volume is the journal of one volume. Change it only under its lock.
@@ -95,6 +97,9 @@ type Growth struct {
 	// Waiting says why the filesystem has not grown yet.
 	Waiting string `json:"waiting,omitempty"`
 }
+
+// VolumeIDs lists the ids of all volumes.
+func (t Tx) VolumeIDs() ([]volume.ID, error) { return column[volume.ID](t, "SELECT id FROM volumes") }
 
 // Floor returns the size to which a driver has begun to grow a volume that it made, or 0.
 // Asking it for less could cut data off.

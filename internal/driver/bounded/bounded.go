@@ -96,6 +96,7 @@ func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) er
 	if err != nil {
 		return err
 	}
+	f.noteClaim(v, r)
 	if mounted, err := mount.Is(v.StagePath); err != nil {
 		return err
 	} else if !mounted {

@@ -147,6 +147,7 @@ func (q *Quota) Stage(_ context.Context, v *volume.Volume, _ volume.Use) error {
 	if err != nil {
 		return err
 	}
+	f.noteClaim(v, r)
 	// Turning a pool's quotas off and on again drops its limits.
 	if err := quota.Limit(f.directory(), quotaFor(r.Capacity)); err != nil && !errors.Is(err, unix.EROFS) {
 		return err

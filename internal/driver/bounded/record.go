@@ -41,8 +41,9 @@ type Found struct {
 	Written time.Time // its record or its data, whichever was later
 }
 
-// Contents reads the records of all images. The error names those that it cannot read.
-func (p Pool) Contents() (found []Found, err error) {
+// Contents reads the records of all images but the known ones. The error names those
+// that it cannot read.
+func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
 	if err := p.Check(); err != nil {
 		return nil, err
 	}
@@ -50,6 +51,9 @@ func (p Pool) Contents() (found []Found, err error) {
 	for _, entry := range entries {
 		id := strings.TrimSuffix(entry.Name(), filepath.Ext(entry.Name()))
 		f := files{p, volume.ID(id)}
+		if known[f.id] {
+			continue
+		}
 		if path := filepath.Join(p.Path, entry.Name()); path != f.image() && (path != f.directory() || !exists(f.record())) {
 			continue
 		}
@@ -95,6 +99,14 @@ func (f files) read() (Record, error) {
 		return r, fmt.Errorf("%s is version %d, and this berth knows only %d; use the berth that wrote it", f.record(), r.Version, recordVersion)
 	}
 	return r, nil
+}
+
+// noteClaim keeps a record's claim current, for a volume that has been given to another.
+func (f files) noteClaim(v *volume.Volume, r Record) {
+	if v.Claim != "" && v.Claim != r.Spec.Claim {
+		r.Spec.Claim = v.Claim
+		_ = f.write(r) // a full pool must not keep it from being mounted
+	}
 }
 
 func (f files) write(r Record) error {

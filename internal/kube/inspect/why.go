@@ -168,7 +168,11 @@ func (w asker) start(ctx context.Context, pod *corev1.Pod) (text string, content
 	if err == nil && e.Reason != "FailedAttachVolume" {
 		e, err = w.latest(ctx, pod, "FailedMount", "FailedMapVolume")
 	}
-	return cmp.Or(e.Message, "node "+pod.Spec.NodeName+" is setting it up, and no volume has failed so far"), false, err
+	text = "node " + pod.Spec.NodeName + " is setting it up, and no volume has failed so far"
+	if time.Since(pod.CreationTimestamp.Time) > 30*time.Second {
+		text += "; if one of them attaches, see whether an attach/detach controller runs: Kubernetes' own, or Berth's with controller.replaceAttachDetach"
+	}
+	return cmp.Or(e.Message, text), false, err
 }
 
 // node says what is wrong with a pod's node, to whoever may read nodes.

@@ -65,15 +65,25 @@ func Holders(device string) string {
 			}
 		}
 	}
-	var node unix.Stat_t
-	if len(found) > 0 || unix.Stat(device, &node) != nil {
-		return firstFew(found)
+	if n, isDevice := number(device); isDevice && len(found) == 0 {
+		found = openers(linksToDevice(n))
 	}
-	return openers(func(link string) bool {
+	return firstFew(found)
+}
+
+func number(path string) (device uint64, isDevice bool) {
+	var st unix.Stat_t
+	err := unix.Stat(path, &st)
+	return st.Rdev, err == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK
+}
+
+// linksToDevice picks the links to a block device, and to files on it.
+func linksToDevice(device uint64) func(link string) bool {
+	return func(link string) bool {
 		var st unix.Statx_t
 		return unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st) == nil &&
-			(unix.Mkdev(st.Dev_major, st.Dev_minor) == node.Rdev || st.Mode&unix.S_IFMT == unix.S_IFBLK && unix.Mkdev(st.Rdev_major, st.Rdev_minor) == node.Rdev)
-	})
+			(unix.Mkdev(st.Dev_major, st.Dev_minor) == device || st.Mode&unix.S_IFMT == unix.S_IFBLK && unix.Mkdev(st.Rdev_major, st.Rdev_minor) == device)
+	}
 }
 
 // linksTo picks the links to path, and to what is in it.
@@ -85,14 +95,13 @@ func linksTo(path string) func(link string) bool {
 }
 
 // openers names the processes that have a picked file open.
-func openers(picked func(link string) bool) string {
-	var found []string
+func openers(picked func(link string) bool) (found []string) {
 	for _, p := range processes() {
 		if p.hasOpen(picked) {
 			found = append(found, p.String()+" has it open")
 		}
 	}
-	return firstFew(found)
+	return found
 }
 
 func firstFew(items []string) string {
@@ -102,34 +111,43 @@ func firstFew(items []string) string {
 	return strings.Join(items[:min(len(items), 3)], ", ")
 }
 
-// ProveUnused fails with EBUSY if a process has something in a directory open, or has
-// it mounted in another namespace. It is to a directory what O_EXCL is to a device.
-func ProveUnused(dir string) error {
-	dir, err := filepath.EvalSymlinks(dir)
+// ProveUnused fails with EBUSY if a process has a device, or something in a directory,
+// open, or if the directory is mounted elsewhere in any namespace. O_EXCL sees none of that.
+func ProveUnused(path string) error {
+	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return err
 	}
-	for pause := 10 * time.Millisecond; ; pause *= 4 { // a listing passes
-		found, err := usersOf(dir)
+	for pause := 10 * time.Millisecond; ; pause *= 4 { // a listing or a probe passes
+		found, err := usersOf(path)
 		if err != nil || len(found) == 0 {
 			return err
-		} else if pause > 200*time.Millisecond {
-			return fmt.Errorf("%s is in use (%w): %s", dir, unix.EBUSY, firstFew(found))
+		} else if pause > time.Second {
+			return fmt.Errorf("%s is in use (%w): %s", path, unix.EBUSY, firstFew(found))
 		}
 		time.Sleep(pause)
 	}
 }
 
 func usersOf(dir string) (found []string, err error) {
+	if device, isDevice := number(dir); isDevice {
+		return openers(linksToDevice(device)), nil
+	}
 	own, err := ReadTable()
 	namespace, _ := os.Readlink("/proc/thread-self/ns/mnt")
 	seen, place := tables{namespace: own}, own.Place(dir)
-	// Every namespace has a copy of a disk's own mount, under whatever path.
-	isDisk := slices.ContainsFunc(own, func(m *mountinfo.Info) bool { return m.Mountpoint == dir })
+	inside := slices.DeleteFunc(slices.Clone(own), func(m *mountinfo.Info) bool { return !within(m.Mountpoint, dir) })
+	// Other namespaces have copies of a disk's own mount, some below a prefix such as /host.
+	elsewhere := func(m *mountinfo.Info) bool {
+		return place.shownBy(m) && !slices.ContainsFunc(inside, func(o *mountinfo.Info) bool { return o.Root == m.Root && strings.HasSuffix(m.Mountpoint, o.Mountpoint) })
+	}
+	if i := slices.IndexFunc(own, elsewhere); i >= 0 {
+		return []string{"it is mounted at " + own[i].Mountpoint}, err
+	}
 	for _, p := range processes() {
 		table, isNew := seen.of(p)
 		if i := slices.IndexFunc(table, func(m *mountinfo.Info) bool {
-			return isNew && !isDisk && place.shownBy(m) && !within(m.Mountpoint, dir)
+			return isNew && elsewhere(m)
 		}); i >= 0 {
 			found = append(found, fmt.Sprintf("%s has it mounted at %s", p, table[i].Mountpoint))
 		} else if p.hasOpen(func(link string) bool {

@@ -56,7 +56,7 @@ func unmountBusy(path string) error {
 			return err
 		}
 		if pause > 200*time.Millisecond {
-			return fmt.Errorf("%s is in use (%w): %s", path, unix.EBUSY, openers(linksTo(path)))
+			return fmt.Errorf("%s is in use (%w): %s", path, unix.EBUSY, firstFew(openers(linksTo(path))))
 		}
 		time.Sleep(pause)
 	}
