@@ -65,11 +65,9 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 	}
 	const field = "spec.resources.requests.storage"
 	want, asked, has := requestOf(claim), requestOf(old), old.Status.Capacity.Storage().Value()
-	if pv, _ := store.PVs.Get(w.tx, "", old.Spec.VolumeName); pv != nil {
-		source, _ := volume.FromPV(pv)
-		if record, _ := w.tx.Volume(source.ID); record != nil {
-			has = max(has, record.Floor())
-		}
+	id, _ := volumeOf(w.tx, old)
+	if record, _ := w.tx.Volume(id); record != nil {
+		has = max(has, record.Floor())
 	}
 	if want < asked && want < has {
 		return w.set.Errorf(claim, field, "a volume cannot shrink from %s to %s; ask for at least %s", volume.FormatSize(has), volume.FormatSize(want), volume.FormatSize(min(asked, has)))

@@ -78,9 +78,9 @@ func (h *Host) setCondition(known *corev1.PersistentVolumeClaim, kind corev1.Per
 }
 
 // volumeOf returns the id of a claim's volume and, if the claim is bound, its PV.
-func (h *Host) volumeOf(claim *corev1.PersistentVolumeClaim) (volume.ID, *corev1.PersistentVolume) {
+func volumeOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) (volume.ID, *corev1.PersistentVolume) {
 	if claim.Status.Phase == corev1.ClaimBound {
-		if pv, _ := store.PVs.Get(h.store.Tx, "", claim.Spec.VolumeName); pv != nil {
+		if pv, _ := store.PVs.Get(tx, "", claim.Spec.VolumeName); pv != nil {
 			source, _ := volume.FromPV(pv)
 			return source.ID, pv
 		}

@@ -176,7 +176,7 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	}
 	h.Node.Announce()
 	err = h.settleClaim(ctx, claim)
-	if _, pv := h.volumeOf(claim); err != nil && pv != nil && pv.Status.Phase == corev1.VolumeReleased && toReclaim(pv) {
+	if _, pv := volumeOf(h.store.Tx, claim); err != nil && pv != nil && pv.Status.Phase == corev1.VolumeReleased && toReclaim(pv) {
 		return join(err, fmt.Errorf("%s is deleted, and the next `berth sync` goes on to erase its data; to keep what is left, apply the PV with persistentVolumeReclaimPolicy: Retain", store.Claims.Subject(claim)))
 	}
 	return h.deleted(store.Claims.Subject(claim), err)
@@ -185,7 +185,7 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 // takeDown fails if the claim's data would be erased, and a process that has outlasted
 // its pods still has it.
 func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	id, pv := h.volumeOf(claim)
+	id, pv := volumeOf(h.store.Tx, claim)
 	if pv == nil || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return nil
 	}

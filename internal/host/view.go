@@ -63,7 +63,7 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 	records, err := h.store.VolumesOfPod(string(pod.UID))
 	uses := usesOf(pod, records)
 	var waits []string
-	said := map[string]bool{}
+	var said string // the last reason that was spelt out
 	for _, v := range wanted(pod) {
 		pv, u := PodVolume{Name: v.Name}, uses[v.Name]
 		if i := slices.IndexFunc(records, func(r *store.Volume) bool { return slices.Contains(r.Uses, u) }); i >= 0 {
@@ -72,10 +72,10 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 		}
 		if h.Node.Live(u) {
 			pv.Path = u.Target
-		} else if why := cmp.Or(pv.Waiting, "it is not mounted yet; `berth sync` mounts it"); said[why] {
+		} else if why := cmp.Or(pv.Waiting, "it is not mounted yet; `berth sync` mounts it"); why == said {
 			waits = append(waits, fmt.Sprintf("%q too", v.Name))
 		} else {
-			waits, said = append(waits, fmt.Sprintf("volume %q: %s", v.Name, why)), map[string]bool{why: true}
+			waits, said = append(waits, fmt.Sprintf("volume %q: %s", v.Name, why)), why
 		}
 		view.Volumes = append(view.Volumes, pv)
 	}
@@ -148,7 +148,7 @@ func (h *Host) Claims() ([]ClaimView, error) {
 }
 
 func (h *Host) viewClaim(claim *corev1.PersistentVolumeClaim, users []string) ClaimView {
-	id, pv := h.volumeOf(claim)
+	id, pv := volumeOf(h.store.Tx, claim)
 	view := ClaimView{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[dockerNameKey], Users: users}
 	if pv != nil {
 		view.Waiting = h.boundWaitsFor(pv, id)

@@ -106,7 +106,7 @@ func (p Pool) Mark(ctx context.Context) error {
 }
 
 func (p Pool) mark() error {
-	if err := p.Check(); err != nil || exists(p.copyPath()) {
+	if err := p.Check(); err != nil || p.Marked() {
 		return err
 	}
 	if err := os.MkdirAll(p.Path, 0o700); err != nil {
