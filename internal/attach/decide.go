@@ -101,7 +101,8 @@ func (m *Machine) rival(a *attachment) (first *attachment) {
 		return nil
 	}
 	for _, other := range c.holders {
-		if other != a && (other.phase == attached || m.obeys(ruleUncertain)) && (first == nil || other.node.Name < first.node.Name) {
+		if other != a && (other.phase == attached || m.obeys(ruleUncertain)) &&
+			(first == nil || other.node.Name < first.node.Name) {
 			first = other
 		}
 	}

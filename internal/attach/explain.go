@@ -21,7 +21,15 @@ func (m *Machine) tell(a *attachment, wanted bool) {
 		for i := range a.wants {
 			a.wants[i].said = ""
 			if wanted {
-				m.actions = append(m.actions, Notice{a.wants[i].pod, false, fmt.Sprintf("volume %s is attached to node %s", a.volume.Name, a.node.Name), m.now.Sub(a.waiting)})
+				m.actions = append(
+					m.actions,
+					Notice{
+						a.wants[i].pod,
+						false,
+						fmt.Sprintf("volume %s is attached to node %s", a.volume.Name, a.node.Name),
+						m.now.Sub(a.waiting),
+					},
+				)
 			}
 		}
 		a.waiting = time.Time{}
@@ -51,15 +59,29 @@ func (m *Machine) why(a *attachment, namespace string) string {
 	name, node := a.volume.Name, a.node.Name
 	switch holder := m.rival(a); {
 	case holder != nil:
-		return fmt.Sprintf("volume %s can be on one node only, and node %s has held it since %s: %s", name, holder.node.Name, clock(holder.since), m.holding(holder, namespace))
+		return fmt.Sprintf(
+			"volume %s can be on one node only, and node %s has held it since %s: %s",
+			name,
+			holder.node.Name,
+			clock(holder.since),
+			m.holding(holder, namespace),
+		)
 	case a.problem != "":
 		return fmt.Sprintf("volume %s on node %s: %s; it is tried again by itself", name, node, a.problem)
 	case a.phase == detaching:
-		return fmt.Sprintf("volume %s is being detached from node %s, and is attached again once that has ended", name, node)
+		return fmt.Sprintf(
+			"volume %s is being detached from node %s, and is attached again once that has ended",
+			name,
+			node,
+		)
 	case !a.node.Ready:
 		return fmt.Sprintf("volume %s is being attached to node %s, which is not Ready", name, node)
 	}
-	return fmt.Sprintf("volume %s is being attached to node %s, and its driver has not answered yet; if this lasts, see the log of its attacher, which for a Flex driver is that node's berth-node pod", name, node)
+	return fmt.Sprintf(
+		"volume %s is being attached to node %s, and its driver has not answered yet; if this lasts, see the log of its attacher, which for a Flex driver is that node's berth-node pod",
+		name,
+		node,
+	)
 }
 
 // holding says why an attachment stands, when it will end, and what can be done.
@@ -68,16 +90,25 @@ func (m *Machine) holding(h *attachment, namespace string) string {
 	if h.problem != "" {
 		failure = " (" + h.problem + ")"
 	}
-	taint := fmt.Sprintf("if the node is powered off, `kubectl taint node %s node.kubernetes.io/out-of-service=nodeshutdown:NoExecute` or deleting the Node frees it at once", h.node.Name)
+	taint := fmt.Sprintf(
+		"if the node is powered off, `kubectl taint node %s node.kubernetes.io/out-of-service=nodeshutdown:NoExecute` or deleting the Node frees it at once",
+		h.node.Name,
+	)
 	switch at, timed := m.deadline(h); {
 	case h.forced:
 		return "it is being detached by force" + failure
 	case h.unwanted.IsZero() && h.node.Ready:
 		return user(h, namespace) + " uses it there; it moves once that pod has ended"
 	case h.unwanted.IsZero() && h.volume.Forcing == AsStock:
-		return "that node is not Ready, and " + user(h, namespace) + " wants it there until the pod is force-deleted; " + taint
+		return "that node is not Ready, and " + user(
+			h,
+			namespace,
+		) + " wants it there until the pod is force-deleted; " + taint
 	case h.unwanted.IsZero():
-		return "that node is not Ready, and " + user(h, namespace) + " wants it there until the pod is deleted and its grace has passed; " + taint
+		return "that node is not Ready, and " + user(
+			h,
+			namespace,
+		) + " wants it there until the pod is deleted and its grace has passed; " + taint
 	case h.node.Ready && (h.node.inUse[h.volume.ID] || h.phase == uncertain && h.problem == ""):
 		mounter := "berth-node pod"
 		if h.volume.Forcing == AsStock {

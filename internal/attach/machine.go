@@ -85,7 +85,12 @@ func (a *attachment) key() Key { return Key{a.volume.ID, a.node.Name} }
 // New returns a machine. A node that is not Ready loses an unwanted volume after
 // maxWait, where its Forcing allows that; 0 means never.
 func New(maxWait time.Duration) *Machine {
-	return &Machine{maxWait: maxWait, pods: map[PodID]*Pod{}, nodes: map[NodeName]*node{}, volumes: map[VolumeID]*contest{}}
+	return &Machine{
+		maxWait: maxWait,
+		pods:    map[PodID]*Pod{},
+		nodes:   map[NodeName]*node{},
+		volumes: map[VolumeID]*contest{},
+	}
 }
 
 // Step takes one event. The time must not run backwards.
@@ -112,7 +117,12 @@ func (m *Machine) Counts() Counts { return m.counts }
 func (m *Machine) node(name NodeName) *node {
 	n := m.nodes[name]
 	if n == nil {
-		n = &node{Node: Node{Name: name}, unready: m.now, inUse: map[VolumeID]bool{}, attachments: map[VolumeID]*attachment{}}
+		n = &node{
+			Node:        Node{Name: name},
+			unready:     m.now,
+			inUse:       map[VolumeID]bool{},
+			attachments: map[VolumeID]*attachment{},
+		}
 		m.nodes[name] = n
 	}
 	return n

@@ -37,7 +37,12 @@ func TestScripts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			s := &script{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), maxWait: 6 * time.Minute, volumes: map[string]attach.Volume{}, calls: map[string]attach.Call{}}
+			s := &script{
+				now:     time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+				maxWait: 6 * time.Minute,
+				volumes: map[string]attach.Volume{},
+				calls:   map[string]attach.Call{},
+			}
 			s.run([]string{"restart"})
 			for i, line := range strings.Split(string(text)+"\nnotices", "\n") {
 				want, expects := strings.CutPrefix(line, "> ")
@@ -91,9 +96,19 @@ func (s *script) run(w []string) {
 	case "notices":
 		s.notices = true
 	case "volume":
-		s.volumes[w[1]] = attach.Volume{Multi: has("multi"), Forcing: map[string]attach.Forcing{"timer": attach.ByTimer, "stock": attach.AsStock}[w[len(w)-1]]}
+		s.volumes[w[1]] = attach.Volume{
+			Multi:   has("multi"),
+			Forcing: map[string]attach.Forcing{"timer": attach.ByTimer, "stock": attach.AsStock}[w[len(w)-1]],
+		}
 	case "node":
-		s.step(attach.Node{Name: attach.NodeName(w[1]), Ready: has("ready"), OutOfService: has("tainted"), Deleted: has("deleted")})
+		s.step(
+			attach.Node{
+				Name:         attach.NodeName(w[1]),
+				Ready:        has("ready"),
+				OutOfService: has("tainted"),
+				Deleted:      has("deleted"),
+			},
+		)
 	case "pod":
 		pod := attach.Pod{ID: attach.PodID(w[1]), Node: attach.NodeName(w[2])}
 		pod.Namespace, pod.Name, _ = strings.Cut(w[1], "/")
@@ -112,7 +127,13 @@ func (s *script) run(w []string) {
 	case "disown":
 		s.step(attach.Disown{Key: key()})
 	case "found":
-		s.step(attach.Found{Volume: s.volume(w[1]), Node: key().Node, Finding: map[string]attach.Finding{"confirmed": attach.Confirmed, "revoked": attach.Revoked}[w[3]]})
+		s.step(
+			attach.Found{
+				Volume:  s.volume(w[1]),
+				Node:    key().Node,
+				Finding: map[string]attach.Finding{"confirmed": attach.Confirmed, "revoked": attach.Revoked}[w[3]],
+			},
+		)
 	case "start":
 		s.step(attach.Start{})
 	case "ok", "in-use", "fail":
@@ -162,7 +183,13 @@ func BenchmarkMove(b *testing.B) {
 			}
 			place := func(volume, node int) {
 				id := fmt.Sprint(volume)
-				step(attach.Pod{ID: attach.PodID(id), Node: attach.NodeName(fmt.Sprint(node % (size / 20))), Volumes: []attach.Volume{{ID: attach.VolumeID(id)}}})
+				step(
+					attach.Pod{
+						ID:      attach.PodID(id),
+						Node:    attach.NodeName(fmt.Sprint(node % (size / 20))),
+						Volumes: []attach.Volume{{ID: attach.VolumeID(id)}},
+					},
+				)
 			}
 			step(attach.Start{})
 			for i := range size {

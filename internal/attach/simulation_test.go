@@ -386,7 +386,10 @@ func (w *world) converge() {
 	}
 	held := 0
 	for _, l := range w.links {
-		elsewhere := slices.ContainsFunc(w.links, func(o *simLink) bool { return o.Volume == l.Volume && o.mounted && !l.volume.Multi })
+		elsewhere := slices.ContainsFunc(
+			w.links,
+			func(o *simLink) bool { return o.Volume == l.Volume && o.mounted && !l.volume.Multi },
+		)
 		switch {
 		case w.wants(l) && !l.mounted && !elsewhere:
 			w.failf("%v is wanted, and never mounted", l.Key)

@@ -16,7 +16,8 @@ import (
 )
 
 func filesFlag(cmd *cobra.Command, files *[]string) *cobra.Command {
-	cmd.Flags().StringArrayVarP(files, "filename", "f", nil, "a manifest, a directory of them, or - for stdin; may be repeated")
+	cmd.Flags().
+		StringArrayVarP(files, "filename", "f", nil, "a manifest, a directory of them, or - for stdin; may be repeated")
 	return cmd
 }
 
@@ -73,7 +74,8 @@ Without CMD it runs the container's command, or else a shell.`,
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(cmd, err.Error()+"; if that is the command's, put -- before the command")
 	})
-	cmd.Flags().StringArrayVarP(&named, "volume", "v", nil, "a named volume and where to show it, as NAME:PATH[:ro]; may be repeated")
+	cmd.Flags().
+		StringArrayVarP(&named, "volume", "v", nil, "a named volume and where to show it, as NAME:PATH[:ro]; may be repeated")
 	return a.namespaced(filesFlag(cmd, &files))
 }
 
@@ -166,8 +168,10 @@ func (a *app) sync() *cobra.Command {
 			return errors.Join(err, h.Sync(ctx))
 		}),
 	}
-	cmd.Flags().BoolVar(&adopt, "adopt", false, "first rebuild PVs and claims from the pools, and a damaged database; in an agent's pod, print the PVs")
-	cmd.Flags().BoolVar(&takeOver, "take-over", false, "in a copied root, first take the pools and disks of its original, "+
-		"which must no longer be used")
+	cmd.Flags().
+		BoolVar(&adopt, "adopt", false, "first rebuild PVs and claims from the pools, and a damaged database; in an agent's pod, print the PVs")
+	cmd.Flags().
+		BoolVar(&takeOver, "take-over", false, "in a copied root, first take the pools and disks of its original, "+
+			"which must no longer be used")
 	return cmd
 }

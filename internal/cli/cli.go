@@ -69,20 +69,56 @@ func Command() *cobra.Command {
 mount, grow, detach, wipe. It reads Kubernetes manifests, and needs no daemon.
 
 Each global flag is also a variable: --root is BERTH_ROOT, and so on.`,
-		SilenceUsage: true, SilenceErrors: true,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return fromEnvironment(cmd.Root().PersistentFlags()) },
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.cfg.Root, "root", config.DefaultRoot, "directory of all state, mount points and the default pool")
+	flags.StringVar(
+		&a.cfg.Root,
+		"root",
+		config.DefaultRoot,
+		"directory of all state, mount points and the default pool",
+	)
 	flags.StringVar(&a.cfg.Path, "config", "", "file of pools and discovery (default ROOT/config.yaml)")
 	flags.StringVar(&a.cfg.PluginDir, "plugin-dir", config.DefaultPluginDir, "directory of FlexVolume drivers")
-	flags.StringVar(&a.cfg.CollectDir, "collect-dir", config.DefaultCollectDir, "directory of mirrors for log collectors")
+	flags.StringVar(
+		&a.cfg.CollectDir,
+		"collect-dir",
+		config.DefaultCollectDir,
+		"directory of mirrors for log collectors",
+	)
 	flags.StringVar(&a.cfg.NodeName, "node-name", "", "this node's name (default the host name)")
-	flags.StringToStringVar(&a.cfg.NodeLabels, "node-label", nil, "a label of this node, as KEY=VALUE, for node affinity")
-	flags.DurationVar(&a.cfg.DriverTimeout, "driver-timeout", config.DefaultDriverTimeout, "deadline of each driver call")
+	flags.StringToStringVar(
+		&a.cfg.NodeLabels,
+		"node-label",
+		nil,
+		"a label of this node, as KEY=VALUE, for node affinity",
+	)
+	flags.DurationVar(
+		&a.cfg.DriverTimeout,
+		"driver-timeout",
+		config.DefaultDriverTimeout,
+		"deadline of each driver call",
+	)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
-	root.AddCommand(a.run(), a.apply(), a.delete(), a.get(), a.describe(), a.path(), a.volume(), a.sync(), a.serve(), a.doctor(), a.flex(),
-		migrate(), a.node(), controllerCommand(), version())
+	root.AddCommand(
+		a.run(),
+		a.apply(),
+		a.delete(),
+		a.get(),
+		a.describe(),
+		a.path(),
+		a.volume(),
+		a.sync(),
+		a.serve(),
+		a.doctor(),
+		a.flex(),
+		migrate(),
+		a.node(),
+		controllerCommand(),
+		version(),
+	)
 	return root
 }
 
@@ -114,7 +150,12 @@ func takes(least, most int) cobra.PositionalArgs {
 
 // group returns a command that only holds others.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	cmd.AddCommand(commands...)
 	return cmd
 }
@@ -155,6 +196,7 @@ func (a *app) changingHost(f func(ctx context.Context, h *host.Host, args []stri
 }
 
 func (a *app) namespaced(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "default", "namespace of pods, claims and secrets that are named on the command line")
+	cmd.Flags().
+		StringVarP(&a.namespace, "namespace", "n", "default", "namespace of pods, claims and secrets that are named on the command line")
 	return cmd
 }

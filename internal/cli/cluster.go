@@ -48,11 +48,26 @@ func (a *app) node() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.Standalone, "standalone", false, "serve CSI alone, with no API server or kubelet")
-	flags.StringVar(&opts.Endpoint, "csi-endpoint", "", "unix://PATH of the CSI socket (default KUBELET-DIR/plugins/berth.dev/csi.sock)")
+	flags.StringVar(
+		&opts.Endpoint,
+		"csi-endpoint",
+		"",
+		"unix://PATH of the CSI socket (default KUBELET-DIR/plugins/berth.dev/csi.sock)",
+	)
 	flags.StringVar(&opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root directory")
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
-	flags.BoolVar(&opts.EnterHost, "enter-host", false, "run FlexVolume drivers and wipes in the namespaces of process 1")
-	flags.BoolVar(&shims, "flex-shims", false, "first install the built-in drivers for flexVolume sources, as flex install does")
+	flags.BoolVar(
+		&opts.EnterHost,
+		"enter-host",
+		false,
+		"run FlexVolume drivers and wipes in the namespaces of process 1",
+	)
+	flags.BoolVar(
+		&shims,
+		"flex-shims",
+		false,
+		"first install the built-in drivers for flexVolume sources, as flex install does",
+	)
 	return daemon(cmd, &opts.MetricsAddress)
 }
 
@@ -65,12 +80,37 @@ func controllerCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
-	flags.StringVar(&opts.Namespace, "namespace", api.DefaultNamespace, "where the lease and the CSIStorageCapacity objects are")
+	flags.StringVar(
+		&opts.Namespace,
+		"namespace",
+		api.DefaultNamespace,
+		"where the lease and the CSIStorageCapacity objects are",
+	)
 	flags.BoolVar(&opts.LeaderElect, "leader-elect", true, "work only while holding the lease")
-	flags.StringSliceVar(&opts.WipeClasses, "wipe-class", nil, "a class whose hand-written local PVs are wiped when released; may be repeated")
-	flags.DurationVar(&opts.ReleaseAfter, "release-lost-claims-after", 0, "delete a claim whose Node has not existed for this long (default never)")
-	flags.DurationVar(&opts.Attach.MaxWait, "max-wait-for-unmount", 6*time.Minute, "take an unwanted volume from a node that is not Ready after this long; 0 is never")
-	flags.BoolVar(&opts.Attach.Replace, "replace-attach-detach", false, "stand in for Kubernetes' attach/detach controller, which must be off")
+	flags.StringSliceVar(
+		&opts.WipeClasses,
+		"wipe-class",
+		nil,
+		"a class whose hand-written local PVs are wiped when released; may be repeated",
+	)
+	flags.DurationVar(
+		&opts.ReleaseAfter,
+		"release-lost-claims-after",
+		0,
+		"delete a claim whose Node has not existed for this long (default never)",
+	)
+	flags.DurationVar(
+		&opts.Attach.MaxWait,
+		"max-wait-for-unmount",
+		6*time.Minute,
+		"take an unwanted volume from a node that is not Ready after this long; 0 is never",
+	)
+	flags.BoolVar(
+		&opts.Attach.Replace,
+		"replace-attach-detach",
+		false,
+		"stand in for Kubernetes' attach/detach controller, which must be off",
+	)
 	return daemon(cmd, &opts.MetricsAddress)
 }
 

@@ -84,7 +84,13 @@ func printCalls(title string, calls []*volume.Call) {
 		for i, arg := range args {
 			args[i] = cmp.Or(arg, `""`)
 		}
-		fmt.Printf("  %s  %s  %s\n    $ %s\n", call.Time.Local().Format(time.DateTime), call.Duration.Round(100*time.Microsecond), call.Status, plain(strings.Join(args, " ")))
+		fmt.Printf(
+			"  %s  %s  %s\n    $ %s\n",
+			call.Time.Local().Format(time.DateTime),
+			call.Duration.Round(100*time.Microsecond),
+			call.Status,
+			plain(strings.Join(args, " ")),
+		)
 		for _, line := range lines(call.Output) {
 			fmt.Println("    " + plain(line))
 		}

@@ -14,7 +14,14 @@ import (
 )
 
 func (a *app) flex() *cobra.Command {
-	return group("flex", "Write and check FlexVolume drivers, and install Berth's own for a kubelet", a.flexNew(), a.flexCheck(), a.flexInstall(), a.flexShim())
+	return group(
+		"flex",
+		"Write and check FlexVolume drivers, and install Berth's own for a kubelet",
+		a.flexNew(),
+		a.flexCheck(),
+		a.flexInstall(),
+		a.flexShim(),
+	)
 }
 
 func (a *app) flexNew() *cobra.Command {

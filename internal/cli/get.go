@@ -46,7 +46,10 @@ func (a *app) pick(ctx context.Context, h *host.Host, k kind, names []string, ev
 	if err != nil {
 		return nil, err
 	}
-	items = slices.DeleteFunc(items, func(it item) bool { return !everywhere && it.namespace != "" && it.namespace != a.namespace })
+	items = slices.DeleteFunc(
+		items,
+		func(it item) bool { return !everywhere && it.namespace != "" && it.namespace != a.namespace },
+	)
 	if len(names) == 0 {
 		return items, nil
 	}
@@ -99,7 +102,10 @@ func (a *app) get() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "wide, json or yaml")
 	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list all namespaces")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"wide", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc(
+		"output",
+		cobra.FixedCompletions([]string{"wide", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp),
+	)
 	return a.namespaced(cmd)
 }
 

@@ -32,18 +32,23 @@ func kubectlPlugin() *cobra.Command {
 		}
 	}
 	list := func(kind, short string, rows func(context.Context, *api.Client) ([][]string, error)) *cobra.Command {
-		return &cobra.Command{Use: kind, Short: short, Args: takes(0, 0), RunE: connected(func(ctx context.Context, client *api.Client, _ []string) error {
-			if err := client.Installed(ctx); err != nil {
+		return &cobra.Command{
+			Use:   kind,
+			Short: short,
+			Args:  takes(0, 0),
+			RunE: connected(func(ctx context.Context, client *api.Client, _ []string) error {
+				if err := client.Installed(ctx); err != nil {
+					return err
+				}
+				table, err := rows(ctx, client)
+				if err == nil && len(table) == 1 {
+					fmt.Fprintf(os.Stderr, "No %s found.\n", kind)
+				} else if err == nil {
+					printTable("", table)
+				}
 				return err
-			}
-			table, err := rows(ctx, client)
-			if err == nil && len(table) == 1 {
-				fmt.Fprintf(os.Stderr, "No %s found.\n", kind)
-			} else if err == nil {
-				printTable("", table)
-			}
-			return err
-		})}
+			}),
+		}
 	}
 	root := group("kubectl-berth", "Look at Berth's volumes in a cluster",
 		list("volumes", "List persistent volumes, where they are and what they wait for", clusterVolumes),
@@ -71,7 +76,10 @@ func clusterVolumes(ctx context.Context, client *api.Client) ([][]string, error)
 	volumes, err := inspect.Volumes(ctx, client)
 	rows := [][]string{{"NAME", "CLAIM", "DRIVER", "NODE", "SIZE", "STATE", "WAITING FOR"}}
 	for _, v := range volumes {
-		rows = append(rows, []string{v.Name, v.Claim, v.Driver, strings.Join(v.Nodes, ","), size(v.Capacity), v.State, v.Waiting})
+		rows = append(
+			rows,
+			[]string{v.Name, v.Claim, v.Driver, strings.Join(v.Nodes, ","), size(v.Capacity), v.State, v.Waiting},
+		)
 	}
 	return rows, err
 }
@@ -81,7 +89,18 @@ func clusterPools(ctx context.Context, client *api.Client) ([][]string, error) {
 	rows := [][]string{{"NODE", "POOL", "PATH", "SIZE", "FREE", "VOLUMES", "PROBLEM"}}
 	for _, n := range nodes {
 		for _, p := range n.Pools {
-			rows = append(rows, []string{n.Name, p.Name, p.Path, size(p.Total), volume.FormatSize(p.Free), strconv.Itoa(p.Volumes), p.Problem})
+			rows = append(
+				rows,
+				[]string{
+					n.Name,
+					p.Name,
+					p.Path,
+					size(p.Total),
+					volume.FormatSize(p.Free),
+					strconv.Itoa(p.Volumes),
+					p.Problem,
+				},
+			)
 		}
 	}
 	return rows, err

@@ -125,7 +125,13 @@ func (r *reporter) Progress(subject string, done, total int64) {
 		return
 	}
 	r.shown = time.Now()
-	fmt.Fprintf(os.Stderr, "\rwiping %s: %3.0f%% of %s to write", plain(subject), 100*float64(done)/float64(total), volume.FormatSize(total))
+	fmt.Fprintf(
+		os.Stderr,
+		"\rwiping %s: %3.0f%% of %s to write",
+		plain(subject),
+		100*float64(done)/float64(total),
+		volume.FormatSize(total),
+	)
 	if done == total {
 		r.endLine()
 	}

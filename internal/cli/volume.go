@@ -47,7 +47,8 @@ func (a *app) volume() *cobra.Command {
 	}
 	create.Flags().StringVar(&class, "class", "", "its StorageClass (default the default class)")
 	create.Flags().BoolVar(&n.Block, "block", false, "make a raw block device")
-	create.Flags().StringToStringVarP(&n.Parameters, "option", "o", nil, "a class parameter for this volume alone, such as fsType=xfs")
+	create.Flags().
+		StringToStringVarP(&n.Parameters, "option", "o", nil, "a class parameter for this volume alone, such as fsType=xfs")
 	grow := &cobra.Command{
 		Use: "grow NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Enlarge a volume",
@@ -87,6 +88,16 @@ func (a *app) volume() *cobra.Command {
 			return a.list(new(string), new(bool))(cmd, []string{string(host.Claims)})
 		},
 	}
-	return group("volume", "Make, grow and delete named volumes, without YAML", a.namespaced(ls),
-		a.namespaced(sizeFlag(create, &n.Size)), a.namespaced(sizeFlag(grow, &n.Size)), a.namespaced(rm), wipe, formatOnce)
+	return group(
+		"volume",
+		"Make, grow and delete named volumes, without YAML",
+		a.namespaced(ls),
+		a.namespaced(
+			sizeFlag(create, &n.Size),
+		),
+		a.namespaced(sizeFlag(grow, &n.Size)),
+		a.namespaced(rm),
+		wipe,
+		formatOnce,
+	)
 }

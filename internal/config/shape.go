@@ -63,5 +63,10 @@ func checkEntry(key, value *yaml.Node, in reflect.Type) error {
 	if t := fields[key.Value]; t != nil {
 		return checkShape(value, t, key.Value)
 	}
-	return fmt.Errorf("line %d: unknown field %q; %s", key.Line, key.Value, volume.Suggest(key.Value, slices.Sorted(maps.Keys(fields))))
+	return fmt.Errorf(
+		"line %d: unknown field %q; %s",
+		key.Line,
+		key.Value,
+		volume.Suggest(key.Value, slices.Sorted(maps.Keys(fields))),
+	)
 }

@@ -96,7 +96,9 @@ func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
 		if d.Capacity, err = block.Size(d.Path); err == nil && d.Capacity == 0 {
 			err = errors.New("the device has no medium")
 		} else if key == "" {
-			key, err = d.Path, errors.New("the drive has no stable id, such as a serial number; give it one, or write its PV by hand")
+			key, err = d.Path, errors.New(
+				"the drive has no stable id, such as a serial number; give it one, or write its PV by hand",
+			)
 		}
 	case err != nil:
 	case !entry.IsDir():
@@ -130,7 +132,11 @@ func (k Keeper) onRecord(d Disk) (why string, used bool) {
 	case err == nil && record.Wiping != "":
 		return fmt.Sprintf("its wipe has not ended; `berth volume wipe %s` resumes it", d.Name), true
 	case err == nil:
-		return fmt.Sprintf("it was used as %s and has not been wiped; `berth volume wipe %s` erases it", record.PV, d.Name), true
+		return fmt.Sprintf(
+			"it was used as %s and has not been wiped; `berth volume wipe %s` erases it",
+			record.PV,
+			d.Name,
+		), true
 	case !errors.Is(err, volume.ErrNotFound):
 		return err.Error(), false
 	}
@@ -194,7 +200,10 @@ func inspectDevice(ctx context.Context, path string) string {
 	if err != nil {
 		return err.Error()
 	} else if found.Type != "" {
-		return fmt.Sprintf("it holds a foreign signature: %s", strings.Replace(found.Type, "partitions", "partition table", 1))
+		return fmt.Sprintf(
+			"it holds a foreign signature: %s",
+			strings.Replace(found.Type, "partitions", "partition table", 1),
+		)
 	}
 	if edges, err := block.Edges(path); err != nil {
 		return err.Error()
@@ -222,9 +231,11 @@ func (d Disk) PV(affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
 		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: map[string]string{Discovered: d.From.Path}},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(d.Capacity)},
-			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: d.Path}},
+			Capacity:    corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(d.Capacity)},
+			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				Local: &corev1.LocalVolumeSource{Path: d.Path},
+			},
 			PersistentVolumeReclaimPolicy: d.From.ReclaimPolicy,
 			StorageClassName:              d.From.Class,
 			VolumeMode:                    new(corev1.PersistentVolumeFilesystem),

@@ -109,7 +109,10 @@ func TestShreddingOverwritesFilesButNothingOutside(t *testing.T) {
 	testenv.Must(t, k.Wipe(t.Context(), Wipe{Path: dir + "/v", Method: volume.WipeShred}))
 	left, _ := io.ReadAll(own)
 	outside, _ := os.ReadFile(dir + "/outside")
-	if entries, err := os.ReadDir(dir + "/v"); err != nil || len(entries) > 0 || bytes.Equal(left, secret) || !bytes.Equal(outside, secret) {
+	if entries, err := os.ReadDir(
+		dir + "/v",
+	); err != nil || len(entries) > 0 || bytes.Equal(left, secret) ||
+		!bytes.Equal(outside, secret) {
 		t.Errorf("entries %v (%v), own %q, outside %q", entries, err, left, outside)
 	}
 }

@@ -16,9 +16,11 @@ import (
 
 // Nothing at or below the first is wiped. The second may have volumes below them.
 var (
-	systemTrees = strings.Fields(`/bin /boot /dev /etc /lib /lib32 /lib64 /proc /sbin /sys /usr/bin /usr/include /usr/lib /usr/lib64
+	systemTrees = strings.Fields(
+		`/bin /boot /dev /etc /lib /lib32 /lib64 /proc /sbin /sys /usr/bin /usr/include /usr/lib /usr/lib64
 		/usr/libexec /usr/sbin /usr/share /usr/local/bin /usr/local/sbin /usr/local/lib /root/.ssh /run/systemd
-		/var/lib/dpkg /var/lib/rpm /var/lib/systemd /var/lib/kubelet /var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/etcd`)
+		/var/lib/dpkg /var/lib/rpm /var/lib/systemd /var/lib/kubelet /var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/etcd`,
+	)
 	systemDirs = strings.Fields(`/ /home /media /mnt /opt /root /run /srv /tmp /usr /usr/local /usr/src
 		/var /var/backups /var/cache /var/lib /var/local /var/log /var/mail /var/opt /var/spool /var/tmp /dev/shm`)
 )
@@ -105,7 +107,12 @@ func (k Keeper) Guard(path string, others map[string]string) error {
 func Unmounted(path string) error {
 	points, err := mount.Elsewhere(path)
 	if len(points) > 0 {
-		return volume.Errorf(volume.ErrInUse, "%s is mounted at %s, and is not wiped until that is unmounted", path, points[0])
+		return volume.Errorf(
+			volume.ErrInUse,
+			"%s is mounted at %s, and is not wiped until that is unmounted",
+			path,
+			points[0],
+		)
 	}
 	return err
 }

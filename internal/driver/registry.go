@@ -55,7 +55,12 @@ func (r *Registry) Resolve(name string) string {
 func (r *Registry) Plan(ctx context.Context, spec volume.Spec) (volume.Plan, error) {
 	name := r.Resolve(spec.Driver)
 	if name == volume.Quota {
-		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "ask for %s with the driver %s and the option layout: quota", name, volume.Bounded)
+		return volume.Plan{}, volume.Errorf(
+			volume.ErrInvalid,
+			"ask for %s with the driver %s and the option layout: quota",
+			name,
+			volume.Bounded,
+		)
 	} else if name == volume.Bounded && bounded.UnderQuota(spec) {
 		name = volume.Quota
 	}
@@ -132,7 +137,17 @@ func (r *Registry) List(ctx context.Context) []Info {
 
 func builtInInfo(name, own string) Info {
 	isBounded := own == volume.Bounded
-	info := Info{Name: name, Pooled: isBounded, Traits: flex.Traits{Attaches: flex.AttachNo, Provisions: true, SupportsMetrics: true, FSGroup: isBounded, Why: "built in"}}
+	info := Info{
+		Name:   name,
+		Pooled: isBounded,
+		Traits: flex.Traits{
+			Attaches:        flex.AttachNo,
+			Provisions:      true,
+			SupportsMetrics: true,
+			FSGroup:         isBounded,
+			Why:             "built in",
+		},
+	}
 	if name != own {
 		info.Why = "another name for " + own
 	}

@@ -82,13 +82,25 @@ func Check(ctx context.Context, cfg *config.Config, t Trial) ([]Finding, error) 
 	name := strings.ReplaceAll(filepath.Base(filepath.Dir(path)), "~", "/")
 	if filepath.Base(name) != filepath.Base(path) {
 		name = filepath.Base(path)
-		c.add("layout", Tolerated, fmt.Sprintf("to be found, it must be installed as VENDOR~%s/%[1]s in the plugin directory", name))
+		c.add(
+			"layout",
+			Tolerated,
+			fmt.Sprintf("to be found, it must be installed as VENDOR~%s/%[1]s in the plugin directory", name),
+		)
 	}
 	if c.d, err = dir.LoadFile(ctx, name, path); c.judge("init", err, "") {
 		c.traits()
 		id := "berth-check-" + volume.Digest(8, work)
 		c.v = &volume.Volume{StagePath: filepath.Join(work, "mounts", id), Journal: c, Spec: volume.Spec{
-			ID: volume.ID(id), Name: id, Driver: name, FSType: t.FSType, Options: t.Options, Size: trialSize, Dynamic: c.d.Provisions,
+			ID: volume.ID(
+				id,
+			),
+			Name:    id,
+			Driver:  name,
+			FSType:  t.FSType,
+			Options: t.Options,
+			Size:    trialSize,
+			Dynamic: c.d.Provisions,
 		}}
 		c.life(ctx, work, t)
 	}
@@ -98,9 +110,17 @@ func Check(ctx context.Context, cfg *config.Config, t Trial) ([]Finding, error) 
 func (c *checker) traits() {
 	switch {
 	case c.d.Convention == volume.Legacy:
-		c.add("convention", Tolerated, "it takes the arguments of Kubernetes 1.5, which no later kubelet passes; take `mount DIR OPTS`")
+		c.add(
+			"convention",
+			Tolerated,
+			"it takes the arguments of Kubernetes 1.5, which no later kubelet passes; take `mount DIR OPTS`",
+		)
 	case c.d.Attaches == flex.AttachMaybe:
-		c.add("capabilities", Tolerated, `it does not say whether it attaches, so a stock cluster waits for an attachment; reply to init with "capabilities":{"attach":false}, or true`)
+		c.add(
+			"capabilities",
+			Tolerated,
+			`it does not say whether it attaches, so a stock cluster waits for an attachment; reply to init with "capabilities":{"attach":false}, or true`,
+		)
 	default:
 		c.add("capabilities", OK, c.d.Why)
 	}
@@ -117,7 +137,15 @@ func (c *checker) life(ctx context.Context, work string, t Trial) {
 		return
 	}
 	undo := context.WithoutCancel(ctx)
-	use := volume.Use{Secrets: volume.Secrets{}, Pod: volume.Pod{Namespace: "default", Name: "check", UID: volume.Digest(32, work), ServiceAccount: "default"}}
+	use := volume.Use{
+		Secrets: volume.Secrets{},
+		Pod: volume.Pod{
+			Namespace:      "default",
+			Name:           "check",
+			UID:            volume.Digest(32, work),
+			ServiceAccount: "default",
+		},
+	}
 	for key, value := range t.Secrets {
 		use.Secrets[key] = []byte(value)
 	}
@@ -172,9 +200,17 @@ func (c *checker) mounted(ctx context.Context, check string, use volume.Use, try
 func (c *checker) writes(ctx context.Context, use volume.Use, plan volume.Plan) {
 	mounted, _ := mount.Is(use.Target)
 	if _, notLink := os.Readlink(use.Target); !mounted && notLink != nil {
-		c.add("write", Tolerated, "it mounts nothing, so the pod's files are on the node's disk and go with the pod; mount something if they should last, and fail if that fails")
+		c.add(
+			"write",
+			Tolerated,
+			"it mounts nothing, so the pod's files are on the node's disk and go with the pod; mount something if they should last, and fail if that fails",
+		)
 	} else if err := probeWrite(use.Target); err != nil {
-		c.add("write", Tolerated, fmt.Sprintf("a pod cannot write to it (%v); fine only if it is meant to be read-only", err))
+		c.add(
+			"write",
+			Tolerated,
+			fmt.Sprintf("a pod cannot write to it (%v); fine only if it is meant to be read-only", err),
+		)
 	} else {
 		c.add("write", OK, "a file can be written")
 	}
@@ -192,7 +228,11 @@ func (c *checker) staysUnwritten(use volume.Use) {
 	if unix.Statfs(use.Target, &st) == nil && st.Flags&unix.ST_RDONLY != 0 {
 		c.add("read-only", OK, "it cannot be written to")
 	} else {
-		c.add("read-only", Tolerated, "it is writable unless Berth steps in; mount with the value of kubernetes.io/readwrite")
+		c.add(
+			"read-only",
+			Tolerated,
+			"it is writable unless Berth steps in; mount with the value of kubernetes.io/readwrite",
+		)
 	}
 }
 
@@ -209,7 +249,10 @@ func probeWrite(dir string) error {
 func (c *checker) twice(ctx context.Context, check string, step func() error) bool {
 	err := step()
 	calls := c.calls
-	i := slices.IndexFunc(calls, func(r flex.Result) bool { return r.Verb() == strings.Fields(check)[0] && r.Status == flex.Success })
+	i := slices.IndexFunc(
+		calls,
+		func(r flex.Result) bool { return r.Verb() == strings.Fields(check)[0] && r.Status == flex.Success },
+	)
 	if !c.judge(check, err, "") || i < 0 {
 		return err == nil
 	}
@@ -224,11 +267,27 @@ func (c *checker) twice(ctx context.Context, check string, step func() error) bo
 	}
 	switch {
 	case again.Status != flex.Success:
-		c.add(check+" again", guarded, fmt.Sprintf("%v; calls are repeated after a crash, so succeed if the work is done already", again.Err()))
+		c.add(
+			check+" again",
+			guarded,
+			fmt.Sprintf("%v; calls are repeated after a crash, so succeed if the work is done already", again.Err()),
+		)
 	case again.Reply.Device != calls[i].Reply.Device:
-		c.add(check+" again", Fault, fmt.Sprintf("it gave %s and then %s; find the device that is attached already", calls[i].Reply.Device, again.Reply.Device))
+		c.add(
+			check+" again",
+			Fault,
+			fmt.Sprintf(
+				"it gave %s and then %s; find the device that is attached already",
+				calls[i].Reply.Device,
+				again.Reply.Device,
+			),
+		)
 	case len(after) > len(mounts):
-		c.add(check+" again", Tolerated, "it mounts a second time on top; succeed at once if the directory is mounted already")
+		c.add(
+			check+" again",
+			Tolerated,
+			"it mounts a second time on top; succeed at once if the directory is mounted already",
+		)
 		_ = mount.UnmountTop(calls[i].Args[1]) // else unmounting finds it
 	default:
 		c.add(check+" again", OK, "repeatable")

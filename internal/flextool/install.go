@@ -83,13 +83,30 @@ func InstallFromPod(cfg *config.Config) error {
 
 func script(cfg *config.Config, program, name string) []byte {
 	words := []string{
-		program, "--root", cfg.Root, "--collect-dir", cfg.CollectDir, "--plugin-dir", cfg.PluginDir, "--config=" + cfg.Path,
-		"--driver-timeout", cfg.DriverTimeout.String(), "flex", "shim", name, "--",
+		program,
+		"--root",
+		cfg.Root,
+		"--collect-dir",
+		cfg.CollectDir,
+		"--plugin-dir",
+		cfg.PluginDir,
+		"--config=" + cfg.Path,
+		"--driver-timeout",
+		cfg.DriverTimeout.String(),
+		"flex",
+		"shim",
+		name,
+		"--",
 	}
 	for i, word := range words {
 		words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
-	return fmt.Appendf(nil, "#!/bin/sh\n%s `berth flex install` replaces this file.\nexec %s \"$@\"\n", flex.ShimMark, strings.Join(words, " "))
+	return fmt.Appendf(
+		nil,
+		"#!/bin/sh\n%s `berth flex install` replaces this file.\nexec %s \"$@\"\n",
+		flex.ShimMark,
+		strings.Join(words, " "),
+	)
 }
 
 // place makes a driver's directory appear with its executable already in it.

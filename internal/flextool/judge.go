@@ -38,7 +38,10 @@ func (c *checker) judge(check string, err error, detail string) bool {
 	}
 	var outcomes []string
 	for _, r := range calls {
-		if fix := stockWouldFail(r); fix != "" && (check != "init" || r.Verb() == "init") { // later ones are Berth's probes
+		if fix := stockWouldFail(
+			r,
+		); fix != "" &&
+			(check != "init" || r.Verb() == "init") { // later ones are Berth's probes
 			c.add(r.Verb(), Tolerated, fix)
 		}
 		outcome := string(r.Status)
@@ -80,7 +83,11 @@ func (*checker) Called(volume.Call) {}
 func (c *checker) Note(reason, message string) {
 	switch reason {
 	case flex.ReasonStillMounted:
-		c.add("unmount", Fault, "it said Success and left the mount, which a stock kubelet never gets past; unmount before replying")
+		c.add(
+			"unmount",
+			Fault,
+			"it said Success and left the mount, which a stock kubelet never gets past; unmount before replying",
+		)
 	case flex.ReasonNoDevice:
 		c.add("device", Tolerated, "the device that it names is not there, so a stock kubelet fails; "+
 			`wait for it in waitforattach or, if there is none, reply to init with "capabilities":{"attach":false}`)

@@ -31,7 +31,13 @@ func Shim(ctx context.Context, cfg *config.Config, name string, args []string, o
 	case verb == "init":
 		// Kubelet changes ownership and labels itself, and must not on a share.
 		own := cmp.Or(driver.Aliases[name], name) == volume.Bounded
-		reply.Capabilities = map[string]bool{"attach": false, "fsGroup": own, "selinuxRelabel": own, "supportsMetrics": true, "requiresFSResize": false}
+		reply.Capabilities = map[string]bool{
+			"attach":           false,
+			"fsGroup":          own,
+			"selinuxRelabel":   own,
+			"supportsMetrics":  true,
+			"requiresFSResize": false,
+		}
 	case verb == "mount" && len(args) == 3:
 		err = withManager(ctx, cfg, func(m *node.Manager) error { return shimMount(ctx, m, name, args[1], args[2]) })
 	case verb == "unmount" && len(args) == 2:
@@ -74,12 +80,28 @@ func shimMount(ctx context.Context, m *node.Manager, name, dir, encoded string) 
 		return err
 	}
 	pod := volume.Pod{
-		Namespace: options[flex.KeyPodNamespace], Name: cmp.Or(options[flex.KeyPodName], "pod"),
-		UID: cmp.Or(options[flex.KeyPodUID], volume.Digest(32, target)), ServiceAccount: options[flex.KeyServiceAccount],
+		Namespace: options[flex.KeyPodNamespace],
+		Name:      cmp.Or(options[flex.KeyPodName], "pod"),
+		UID: cmp.Or(
+			options[flex.KeyPodUID],
+			volume.Digest(32, target),
+		),
+		ServiceAccount: options[flex.KeyServiceAccount],
 	}
-	spec := volume.Spec{Name: cmp.Or(options[flex.KeyName], filepath.Base(target)), Driver: name, FSType: options[flex.KeyFSType], Pod: &pod}
+	spec := volume.Spec{
+		Name:   cmp.Or(options[flex.KeyName], filepath.Base(target)),
+		Driver: name,
+		FSType: options[flex.KeyFSType],
+		Pod:    &pod,
+	}
 	spec.ID = volume.InlineID(pod, spec.Name)
-	use := volume.Use{Target: target, Name: spec.Name, Owner: volume.OwnerShim, Pod: pod, ReadOnly: options[flex.KeyReadWrite] == "ro"}
+	use := volume.Use{
+		Target:   target,
+		Name:     spec.Name,
+		Owner:    volume.OwnerShim,
+		Pod:      pod,
+		ReadOnly: options[flex.KeyReadWrite] == "ro",
+	}
 	maps.DeleteFunc(options, func(key, _ string) bool { return flex.Reserved(key) })
 	spec.Options = options
 

@@ -35,16 +35,30 @@ func (w writer) admitPV(pv, old *corev1.PersistentVolume) error {
 		return err
 	}
 	taken := old.Status.Phase != corev1.VolumeAvailable
-	if changed := was.ID != source.ID || !was.SameSource(source.Spec); changed && record != nil && (record.Served || record.Provision == store.Done) {
-		return w.set.Errorf(pv, "spec", "its source cannot change, since it has been used; delete it first, or give the new one another name")
-	} else if changed && taken && old.Status.Phase != corev1.VolumeBound {
+	if changed := was.ID != source.ID ||
+		!was.SameSource(source.Spec); changed && record != nil &&
+		(record.Served || record.Provision == store.Done) {
+		return w.set.Errorf(
+			pv,
+			"spec",
+			"its source cannot change, since it has been used; delete it first, or give the new one another name",
+		)
+	} else if changed && taken &&
+		old.Status.Phase != corev1.VolumeBound {
 		return w.set.Errorf(pv, "spec", "its source cannot change while it is %s; delete it first", old.Status.Phase)
 	}
 	if !taken {
 		return nil
 	}
-	if ref := pv.Spec.ClaimRef; ref != nil && (ref.Namespace != old.Spec.ClaimRef.Namespace || ref.Name != old.Spec.ClaimRef.Name) {
-		return w.set.Errorf(pv, "spec.claimRef", "it is %s for the claim %s; delete it and apply it again to give it to another", old.Status.Phase, old.Spec.ClaimRef.Name)
+	if ref := pv.Spec.ClaimRef; ref != nil &&
+		(ref.Namespace != old.Spec.ClaimRef.Namespace || ref.Name != old.Spec.ClaimRef.Name) {
+		return w.set.Errorf(
+			pv,
+			"spec.claimRef",
+			"it is %s for the claim %s; delete it and apply it again to give it to another",
+			old.Status.Phase,
+			old.Spec.ClaimRef.Name,
+		)
 	}
 	pv.Spec.ClaimRef, pv.Status = old.Spec.ClaimRef, old.Status
 	if pv.Spec.Capacity.Storage().Cmp(*old.Spec.Capacity.Storage()) < 0 {
@@ -63,7 +77,11 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 	rest := claim.Spec
 	rest.Resources = old.Spec.Resources
 	if !same(rest, old.Spec) {
-		return w.set.Errorf(claim, "spec", "it is bound, so only its size can change; delete it first, or give the new one another name")
+		return w.set.Errorf(
+			claim,
+			"spec",
+			"it is bound, so only its size can change; delete it first, or give the new one another name",
+		)
 	}
 	const field = "spec.resources.requests.storage"
 	want, asked, has := requestOf(claim), requestOf(old), old.Status.Capacity.Storage().Value()
@@ -83,7 +101,14 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 		delete(claim.Annotations, grownFromKey) // the file has caught up
 	}
 	if want < asked && want < has {
-		return w.set.Errorf(claim, field, "a volume cannot shrink from %s to %s; ask for at least %s", volume.FormatSize(has), volume.FormatSize(want), volume.FormatSize(min(asked, has)))
+		return w.set.Errorf(
+			claim,
+			field,
+			"a volume cannot shrink from %s to %s; ask for at least %s",
+			volume.FormatSize(has),
+			volume.FormatSize(want),
+			volume.FormatSize(min(asked, has)),
+		)
 	}
 	if want > asked && want > has {
 		class, err := classNamed(w.tx, *claim.Spec.StorageClassName)
@@ -91,7 +116,12 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 			return err
 		}
 		if class == nil || class.AllowVolumeExpansion == nil || !*class.AllowVolumeExpansion {
-			return w.set.Errorf(claim, field, "its class %q does not allow growth; apply a StorageClass of that name with allowVolumeExpansion: true", *claim.Spec.StorageClassName)
+			return w.set.Errorf(
+				claim,
+				field,
+				"its class %q does not allow growth; apply a StorageClass of that name with allowVolumeExpansion: true",
+				*claim.Spec.StorageClassName,
+			)
 		}
 	}
 	return nil
@@ -141,9 +171,19 @@ func (w writer) admitPod(pod, old *corev1.Pod, owner volume.Owner) error {
 		return nil
 	}
 	if ownerOf(old) != volume.OwnerApply {
-		return w.set.Errorf(pod, "metadata.name", "a `berth %s` has a pod of this name just now; wait for it, or use metadata.generateName", ownerOf(old))
+		return w.set.Errorf(
+			pod,
+			"metadata.name",
+			"a `berth %s` has a pod of this name just now; wait for it, or use metadata.generateName",
+			ownerOf(old),
+		)
 	} else if owner != volume.OwnerApply {
-		return w.set.Errorf(pod, "metadata.name", "a pod of this name was applied; run `berth delete pod %s` first, or use another name", pod.Name)
+		return w.set.Errorf(
+			pod,
+			"metadata.name",
+			"a pod of this name was applied; run `berth delete pod %s` first, or use another name",
+			pod.Name,
+		)
 	}
 	pod.Status = old.Status
 	records, err := w.tx.VolumesOfPod(string(old.UID))
@@ -153,7 +193,12 @@ func (w writer) admitPod(pod, old *corev1.Pod, owner volume.Owner) error {
 		}
 		now, was := volumeNamed(pod, u.Name), volumeNamed(old, u.Name)
 		if was != nil && (!same(now, was) || !same(useFor(pod, now), useFor(old, was))) {
-			return w.set.Errorf(pod, "spec.volumes", "volume %q has been mounted, and cannot be changed or removed; delete the pod first, which deletes its own volumes", u.Name)
+			return w.set.Errorf(
+				pod,
+				"spec.volumes",
+				"volume %q has been mounted, and cannot be changed or removed; delete the pod first, which deletes its own volumes",
+				u.Name,
+			)
 		}
 	}
 	return err

@@ -49,7 +49,11 @@ func (h *Host) Adopt(ctx context.Context) error {
 			case taken.Spec.VolumeName == "" && *taken.Spec.VolumeMode == *pv.Spec.VolumeMode: // applied again, and waiting
 				claim = taken
 			default:
-				note = fmt.Sprintf("%s was made for %s too, which has another volume; it is kept, as Released", store.PVs.Subject(pv), store.Claims.Subject(taken))
+				note = fmt.Sprintf(
+					"%s was made for %s too, which has another volume; it is kept, as Released",
+					store.PVs.Subject(pv),
+					store.Claims.Subject(taken),
+				)
 				return store.PVs.Put(tx, pv)
 			}
 			if err := marry(tx, claim, pv); err != nil {
@@ -71,8 +75,12 @@ func (h *Host) Adopt(ctx context.Context) error {
 	dirs, _ := os.ReadDir(filepath.Join(h.cfg.Root, "pods")) // there may be none
 	for _, dir := range dirs {
 		if pods, err := store.Pods.Mentioning(h.store.Tx, dir.Name()); len(pods) == 0 && err == nil {
-			h.to.Note(fmt.Sprintf("%s is of a pod that is not on record, and was left as it is; stop what uses it, unmount what is below it, save what you need of its emptyDirs, and remove it",
-				filepath.Join(h.cfg.Root, "pods", dir.Name())))
+			h.to.Note(
+				fmt.Sprintf(
+					"%s is of a pod that is not on record, and was left as it is; stop what uses it, unmount what is below it, save what you need of its emptyDirs, and remove it",
+					filepath.Join(h.cfg.Root, "pods", dir.Name()),
+				),
+			)
 		}
 	}
 	return failure

@@ -25,7 +25,12 @@ func (h *Host) Apply(ctx context.Context, set *manifest.Set) error {
 	return h.apply(ctx, set, volume.OwnerApply)
 }
 
-func (h *Host) apply(ctx context.Context, set *manifest.Set, owner volume.Owner, preconditions ...func(store.Tx) error) error {
+func (h *Host) apply(
+	ctx context.Context,
+	set *manifest.Set,
+	owner volume.Owner,
+	preconditions ...func(store.Tx) error,
+) error {
 	for _, note := range set.Notes {
 		h.to.Note(note)
 	}
@@ -80,7 +85,12 @@ func (h *Host) vet(ctx context.Context, set *manifest.Set) error {
 	for _, pod := range set.Pods {
 		for i, v := range pod.Spec.Volumes {
 			if source, inline := volume.FromPod(pod, &v); inline {
-				check(pod, fmt.Sprintf("spec.volumes[%d]", i), optionsOf[volume.SourceNames(v.VolumeSource)[0]], source.Spec)
+				check(
+					pod,
+					fmt.Sprintf("spec.volumes[%d]", i),
+					optionsOf[volume.SourceNames(v.VolumeSource)[0]],
+					source.Spec,
+				)
 			}
 		}
 	}
@@ -247,7 +257,15 @@ func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 				continue
 			}
 			if size, err := block.Size(path); err == nil && size < source.Size {
-				h.to.Note(fmt.Sprintf("%s says that it has %s, but %s measures %s", store.PVs.Subject(pv), volume.FormatSize(source.Size), path, volume.FormatSize(size)))
+				h.to.Note(
+					fmt.Sprintf(
+						"%s says that it has %s, but %s measures %s",
+						store.PVs.Subject(pv),
+						volume.FormatSize(source.Size),
+						path,
+						volume.FormatSize(size),
+					),
+				)
 			}
 		}
 	}
@@ -275,7 +293,8 @@ func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 		}
 	}
 	for _, claim := range set.Claims {
-		if used[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] || claim.Status.Phase == corev1.ClaimBound {
+		if used[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] ||
+			claim.Status.Phase == corev1.ClaimBound {
 			continue // a pod binds its own claims
 		}
 		work = append(work, func() error { return h.noteWaiting(h.settleClaim(ctx, claim)) })

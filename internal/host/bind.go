@@ -25,7 +25,8 @@ func (h *Host) bind(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	if err != nil {
 		return err
 	}
-	if class != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer && claim.Spec.VolumeName == "" {
+	if class != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer &&
+		claim.Spec.VolumeName == "" {
 		if users, err := usersOf(h.store.Tx, claim); err != nil || len(users) == 0 {
 			return cmp.Or(err, waitingf("its class %s binds only when a pod uses the claim", className))
 		}
@@ -56,7 +57,12 @@ func (h *Host) bind(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	case dynamic:
 		return waitingf("%w; a claim with a selector gets no new volume", err)
 	case class != nil && class.Provisioner != noProvisioner:
-		return waitingf("%w; its class's provisioner is %s, and Berth's is %s", err, class.Provisioner, volume.CSIDriver)
+		return waitingf(
+			"%w; its class's provisioner is %s, and Berth's is %s",
+			err,
+			class.Provisioner,
+			volume.CSIDriver,
+		)
 	}
 	if class == nil && className != "" {
 		classes, _ := h.Classes() // only for the hint
@@ -93,7 +99,10 @@ func (h *Host) match(tx store.Tx, claim *corev1.PersistentVolumeClaim) (*corev1.
 		case second && !first:
 			return 1
 		}
-		return cmp.Or(cmp.Compare(len(a.Spec.AccessModes), len(b.Spec.AccessModes)), a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()))
+		return cmp.Or(
+			cmp.Compare(len(a.Spec.AccessModes), len(b.Spec.AccessModes)),
+			a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()),
+		)
 	})
 	class := ptr.Deref(claim.Spec.StorageClassName, "")
 	var near []string
@@ -154,9 +163,18 @@ func (h *Host) misfit(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 
 // marry binds a claim and a PV. The caller stores the claim.
 func marry(tx store.Tx, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
-	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: store.Claims.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{
+		APIVersion: "v1",
+		Kind:       store.Claims.Kind,
+		Namespace:  claim.Namespace,
+		Name:       claim.Name,
+		UID:        claim.UID,
+	}
 	pv.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}
-	claim.Spec.VolumeName, claim.Spec.StorageClassName = pv.Name, cmp.Or(claim.Spec.StorageClassName, &pv.Spec.StorageClassName)
+	claim.Spec.VolumeName, claim.Spec.StorageClassName = pv.Name, cmp.Or(
+		claim.Spec.StorageClassName,
+		&pv.Spec.StorageClassName,
+	)
 	claim.Status = corev1.PersistentVolumeClaimStatus{
 		Phase: corev1.ClaimBound, AccessModes: pv.Spec.AccessModes, Capacity: pv.Spec.Capacity,
 		AllocatedResources: storage(min(requestOf(claim), pv.Spec.Capacity.Storage().Value())),

@@ -52,7 +52,10 @@ func (h *Host) settleClaim(ctx context.Context, known *corev1.PersistentVolumeCl
 }
 
 // editClaim changes a claim as the store has it now, if it is still there.
-func (h *Host) editClaim(known *corev1.PersistentVolumeClaim, edit func(store.Tx, *corev1.PersistentVolumeClaim) error) error {
+func (h *Host) editClaim(
+	known *corev1.PersistentVolumeClaim,
+	edit func(store.Tx, *corev1.PersistentVolumeClaim) error,
+) error {
 	return h.store.Update(func(tx store.Tx) error {
 		claim, err := orNil(store.Claims.Get(tx, known.Namespace, known.Name))
 		if claim == nil || claim.UID != known.UID {
@@ -66,14 +69,31 @@ func (h *Host) editClaim(known *corev1.PersistentVolumeClaim, edit func(store.Tx
 }
 
 // setCondition records what a claim waits for, unless that is on record already.
-func (h *Host) setCondition(known *corev1.PersistentVolumeClaim, kind corev1.PersistentVolumeClaimConditionType, cause error) error {
-	condition := corev1.PersistentVolumeClaimCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reasonFor(cause), Message: cause.Error(), LastTransitionTime: metav1.Now()}
+func (h *Host) setCondition(
+	known *corev1.PersistentVolumeClaim,
+	kind corev1.PersistentVolumeClaimConditionType,
+	cause error,
+) error {
+	condition := corev1.PersistentVolumeClaimCondition{
+		Type:               kind,
+		Status:             corev1.ConditionTrue,
+		Reason:             reasonFor(cause),
+		Message:            cause.Error(),
+		LastTransitionTime: metav1.Now(),
+	}
 	if old := known.Status.Conditions; len(old) > 0 && old[0].Type == kind && old[0].Message == condition.Message {
 		return nil
 	}
 	return h.editClaim(known, func(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
 		claim.Status.Conditions = []corev1.PersistentVolumeClaimCondition{condition}
-		return tx.AddEvent(store.Event{Subject: store.Claims.Subject(claim), Warning: condition.Reason == reasonFailed, Reason: string(kind), Message: condition.Message})
+		return tx.AddEvent(
+			store.Event{
+				Subject: store.Claims.Subject(claim),
+				Warning: condition.Reason == reasonFailed,
+				Reason:  string(kind),
+				Message: condition.Message,
+			},
+		)
 	})
 }
 
@@ -98,7 +118,11 @@ func usersOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) ([]*corev1.Pod, e
 	}
 	pods, err := store.Pods.Mentioning(tx, sieve)
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Namespace != claim.Namespace || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.ClaimName(pod, &v) == claim.Name })
+		return pod.Namespace != claim.Namespace ||
+			!slices.ContainsFunc(
+				pod.Spec.Volumes,
+				func(v corev1.Volume) bool { return volume.ClaimName(pod, &v) == claim.Name },
+			)
 	}), err
 }
 
@@ -141,7 +165,11 @@ func (h *Host) hasUses(pod *corev1.Pod) bool {
 }
 
 // resolveClaim follows a pod's volume to its PV, binding its claim if need be.
-func (h *Host) resolveClaim(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) (*corev1.PersistentVolumeClaim, volume.Source, error) {
+func (h *Host) resolveClaim(
+	ctx context.Context,
+	pod *corev1.Pod,
+	v *corev1.Volume,
+) (*corev1.PersistentVolumeClaim, volume.Source, error) {
 	var source volume.Source
 	claim, err := h.claimOf(pod, v)
 	if err == nil && claim.Status.Phase != corev1.ClaimBound {
@@ -179,7 +207,9 @@ func checkMode(pod *corev1.Pod, name string, block bool) error {
 			return errors.New("its claim has volumeMode Block, so it belongs under volumeDevices, not volumeMounts")
 		}
 		if !block && slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == name }) {
-			return errors.New("its claim has volumeMode Filesystem, so it belongs under volumeMounts, not volumeDevices")
+			return errors.New(
+				"its claim has volumeMode Filesystem, so it belongs under volumeMounts, not volumeDevices",
+			)
 		}
 	}
 	return nil
@@ -198,22 +228,39 @@ func (h *Host) claimOf(pod *corev1.Pod, v *corev1.Volume) (*corev1.PersistentVol
 	case err != nil:
 		return nil, err
 	case claim.DeletionTimestamp != nil:
-		return nil, waitingf("%s is being deleted; `berth describe pvc` says what that waits for", store.Claims.Subject(claim))
+		return nil, waitingf(
+			"%s is being deleted; `berth describe pvc` says what that waits for",
+			store.Claims.Subject(claim),
+		)
 	case v.Ephemeral != nil && !metav1.IsControlledBy(claim, pod):
-		return nil, waitingf("%s exists and is not this pod's; to use its data, name it as a persistentVolumeClaim, or else rename the pod or the volume", store.Claims.Subject(claim))
+		return nil, waitingf(
+			"%s exists and is not this pod's; to use its data, name it as a persistentVolumeClaim, or else rename the pod or the volume",
+			store.Claims.Subject(claim),
+		)
 	}
 	return claim, nil
 }
 
-func (h *Host) createEphemeral(pod *corev1.Pod, name string, template *corev1.PersistentVolumeClaimTemplate) (claim *corev1.PersistentVolumeClaim, err error) {
+func (h *Host) createEphemeral(
+	pod *corev1.Pod,
+	name string,
+	template *corev1.PersistentVolumeClaimTemplate,
+) (claim *corev1.PersistentVolumeClaim, err error) {
 	err = h.store.Update(func(tx store.Tx) error {
 		if claim, err = orNil(store.Claims.Get(tx, pod.Namespace, name)); claim != nil || err != nil {
 			return err
 		}
 		claim = &corev1.PersistentVolumeClaim{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: store.Claims.Kind},
-			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, Labels: template.Labels, Annotations: template.Annotations,
-				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind(store.Pods.Kind))}},
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace:   pod.Namespace,
+				Name:        name,
+				Labels:      template.Labels,
+				Annotations: template.Annotations,
+				OwnerReferences: []metav1.OwnerReference{
+					*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind(store.Pods.Kind)),
+				},
+			},
 			Spec: template.Spec,
 		}
 		stamp(claim)

@@ -24,7 +24,10 @@ const (
 
 func builtInClass() *storagev1.StorageClass {
 	return &storagev1.StorageClass{
-		TypeMeta:             metav1.TypeMeta{APIVersion: storagev1.SchemeGroupVersion.String(), Kind: store.Classes.Kind},
+		TypeMeta: metav1.TypeMeta{
+			APIVersion: storagev1.SchemeGroupVersion.String(),
+			Kind:       store.Classes.Kind,
+		},
 		ObjectMeta:           metav1.ObjectMeta{Name: builtInClassName},
 		Provisioner:          volume.CSIDriver,
 		ReclaimPolicy:        new(corev1.PersistentVolumeReclaimDelete),
@@ -60,7 +63,11 @@ func dynamicID(claim *corev1.PersistentVolumeClaim) volume.ID {
 }
 
 // provision makes a new volume for a claim, and binds the two.
-func (h *Host) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+func (h *Host) provision(
+	ctx context.Context,
+	claim *corev1.PersistentVolumeClaim,
+	class *storagev1.StorageClass,
+) error {
 	parameters := map[string]string{}
 	maps.Copy(parameters, class.Parameters)
 	if own, ok := claim.Annotations[volume.ClaimParametersKey]; ok {
@@ -89,7 +96,13 @@ func (h *Host) provision(ctx context.Context, claim *corev1.PersistentVolumeClai
 	released, _ := store.PVs.Mentioning(h.store.Tx, `"phase":"Released"`) // only for the note
 	for _, old := range released {
 		if reservedFor(claim, old) && !toReclaim(old) {
-			h.to.Note(fmt.Sprintf("%s gets a new, empty volume; %s keeps the data of the last claim of that name", store.Claims.Subject(claim), store.PVs.Subject(old)))
+			h.to.Note(
+				fmt.Sprintf(
+					"%s gets a new, empty volume; %s keeps the data of the last claim of that name",
+					store.Claims.Subject(claim),
+					store.PVs.Subject(old),
+				),
+			)
 		}
 	}
 	return h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {

@@ -57,8 +57,14 @@ func (h *Host) DeleteSet(ctx context.Context, set *manifest.Set, force bool) err
 			return err // what is left still needs its class and its Secrets
 		}
 		return join(
-			each(set.Classes, func(o *storagev1.StorageClass) error { return lenient(deletePlain(h, store.Classes, "", o.Name)) }),
-			each(set.Secrets, func(o *corev1.Secret) error { return lenient(deletePlain(h, store.Secrets, o.Namespace, o.Name)) }),
+			each(
+				set.Classes,
+				func(o *storagev1.StorageClass) error { return lenient(deletePlain(h, store.Classes, "", o.Name)) },
+			),
+			each(
+				set.Secrets,
+				func(o *corev1.Secret) error { return lenient(deletePlain(h, store.Secrets, o.Namespace, o.Name)) },
+			),
 		)
 	})
 }
@@ -125,9 +131,18 @@ func (h *Host) deletePod(ctx context.Context, namespace, name string, owners ...
 	case slices.Contains(owners, ownerOf(pod)) || h.over(pod):
 		return h.deleted(subject, unreleased(h.endPod(ctx, pod)))
 	case ownerOf(pod) == volume.OwnerDocker:
-		return volume.Errorf(volume.ErrInUse, "%s belongs to a container; end that instead, or add --force if none has the volume", subject)
+		return volume.Errorf(
+			volume.ErrInUse,
+			"%s belongs to a container; end that instead, or add --force if none has the volume",
+			subject,
+		)
 	}
-	return volume.Errorf(volume.ErrInUse, "%s belongs to a `berth %s`, which is still running; end that instead", subject, ownerOf(pod))
+	return volume.Errorf(
+		volume.ErrInUse,
+		"%s belongs to a `berth %s`, which is still running; end that instead",
+		subject,
+		ownerOf(pod),
+	)
 }
 
 // unreleased adds the next step to a failure to release a pod.
@@ -167,13 +182,22 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 		return err
 	}
 	if err := h.takeDown(ctx, claim); err != nil {
-		return fmt.Errorf("%s was not deleted, since its volume cannot be taken down: %w", store.Claims.Subject(claim), err)
+		return fmt.Errorf(
+			"%s was not deleted, since its volume cannot be taken down: %w",
+			store.Claims.Subject(claim),
+			err,
+		)
 	}
 	if err := h.editClaim(claim, func(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
 		if users, err := usersOf(tx, claim); err != nil {
 			return err
 		} else if len(users) > 0 {
-			return volume.Errorf(volume.ErrInUse, "%s is in use by %s, and was not deleted; delete the pod first", store.Claims.Subject(claim), store.Pods.Subject(users[0]))
+			return volume.Errorf(
+				volume.ErrInUse,
+				"%s is in use by %s, and was not deleted; delete the pod first",
+				store.Claims.Subject(claim),
+				store.Pods.Subject(users[0]),
+			)
 		}
 		claim.DeletionTimestamp = cmp.Or(claim.DeletionTimestamp, new(metav1.Now()))
 		return nil
@@ -185,7 +209,13 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	_, pv, unread := claimVolume(h.store.Tx, claim)
 	erasesLater := unread == nil && pv != nil && pv.Status.Phase == corev1.VolumeReleased && toReclaim(pv)
 	if err != nil && erasesLater {
-		return join(err, fmt.Errorf("%s is deleted, and the next `berth sync` goes on to erase its data; to keep what is left, apply the PV with persistentVolumeReclaimPolicy: Retain", store.Claims.Subject(claim)))
+		return join(
+			err,
+			fmt.Errorf(
+				"%s is deleted, and the next `berth sync` goes on to erase its data; to keep what is left, apply the PV with persistentVolumeReclaimPolicy: Retain",
+				store.Claims.Subject(claim),
+			),
+		)
 	}
 	return h.deleted(store.Claims.Subject(claim), err)
 }
@@ -207,7 +237,10 @@ func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	// A directory can be unmounted from under its users.
 	source, _ := volume.FromPV(pv)
 	path, _ := h.Node.Locate(ctx, source.Spec) // reclaiming says what is missing
-	if info, err := os.Stat(path); err == nil && info.IsDir() && (record.Plan.Provision || h.guard(path, pv.Name) == nil) {
+	if info, err := os.Stat(
+		path,
+	); err == nil && info.IsDir() &&
+		(record.Plan.Provision || h.guard(path, pv.Name) == nil) {
 		return mount.ProveUnused(path)
 	}
 	return nil
@@ -221,7 +254,10 @@ func (h *Host) deletePV(ctx context.Context, name string) error {
 	subject := store.PVs.Subject(pv)
 	if toReclaim(pv) && pv.Status.Phase == corev1.VolumeReleased {
 		if err := h.reclaim(ctx, pv); err != nil {
-			return fmt.Errorf("%w; to forget the PV and leave its data, apply it with persistentVolumeReclaimPolicy: Retain first", err)
+			return fmt.Errorf(
+				"%w; to forget the PV and leave its data, apply it with persistentVolumeReclaimPolicy: Retain first",
+				err,
+			)
 		}
 		return h.deleted(subject, nil)
 	}
@@ -235,7 +271,12 @@ func (h *Host) deletePV(ctx context.Context, name string) error {
 		if pv == nil {
 			return err
 		} else if pv.Status.Phase == corev1.VolumeBound {
-			return volume.Errorf(volume.ErrInUse, "%s is bound to the claim %s, and was not deleted; delete the claim first", subject, pv.Spec.ClaimRef.Name)
+			return volume.Errorf(
+				volume.ErrInUse,
+				"%s is bound to the claim %s, and was not deleted; delete the claim first",
+				subject,
+				pv.Spec.ClaimRef.Name,
+			)
 		}
 		return store.PVs.Delete(tx, pv)
 	}); err != nil {
@@ -269,7 +310,11 @@ func (h *Host) deleteVolume(ctx context.Context, id volume.ID, force bool) error
 	}
 	// Only a sign that the root is this machine's own shows that no cluster has a PV for the volume.
 	if mayBeClusters := record.Spec.Pod == nil && (h.InCluster() || !standalone); mayBeClusters && !force {
-		return volume.Errorf(volume.ErrInUse, "volume %s may belong to a PersistentVolume, which a node cannot see; if `kubectl berth volumes` does not list it, add --force", id)
+		return volume.Errorf(
+			volume.ErrInUse,
+			"volume %s may belong to a PersistentVolume, which a node cannot see; if `kubectl berth volumes` does not list it, add --force",
+			id,
+		)
 	}
 	pv, err := pvOf(h.store.Tx, id)
 	if err != nil {
@@ -284,7 +329,12 @@ func (h *Host) deleteVolume(ctx context.Context, id volume.ID, force bool) error
 		h.to.Changed(node.Subject(id), "released; it belongs to "+store.PVs.Subject(pv)+", so its data stays")
 		return nil
 	case pv != nil:
-		return volume.Errorf(volume.ErrInUse, "volume %s belongs to %s; delete its claim, or that, instead", id, store.PVs.Subject(pv))
+		return volume.Errorf(
+			volume.ErrInUse,
+			"volume %s belongs to %s; delete its claim, or that, instead",
+			id,
+			store.PVs.Subject(pv),
+		)
 	case force:
 		return h.deleted(node.Subject(id), h.Node.DeleteWith(ctx, id, nil, node.ForceData))
 	}
@@ -303,7 +353,12 @@ func (h *Host) forgetPool(name string) error {
 	if err := pool.Check(); errors.Is(err, volume.ErrForeign) {
 		return err
 	} else if err == nil {
-		return volume.Errorf(volume.ErrInUse, "pool %s is there and working; to stop using it, take it out of %s", name, h.cfg.FilePath())
+		return volume.Errorf(
+			volume.ErrInUse,
+			"pool %s is there and working; to stop using it, take it out of %s",
+			name,
+			h.cfg.FilePath(),
+		)
 	}
 	if err = pool.Forget(); err == nil {
 		h.to.Changed("pool/"+name, "forgotten; what is at "+pool.Path+" becomes the pool")

@@ -155,11 +155,15 @@ func (h *Host) markHealth(pv *corev1.PersistentVolume, problem string) error {
 	return h.editPV(pv, func(tx store.Tx, now *corev1.PersistentVolume) error {
 		delete(now.Annotations, disks.Unhealthy)
 		if problem == "" {
-			return tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Reason: "Healthy", Message: "its disk is back"})
+			return tx.AddEvent(
+				store.Event{Subject: store.PVs.Subject(pv), Reason: "Healthy", Message: "its disk is back"},
+			)
 		}
 		metav1.SetMetaDataAnnotation(&now.ObjectMeta, disks.Unhealthy, problem)
 		h.to.Note(store.PVs.Subject(pv) + " is unhealthy: " + problem)
-		return tx.AddEvent(store.Event{Subject: store.PVs.Subject(pv), Warning: true, Reason: "Unhealthy", Message: problem})
+		return tx.AddEvent(
+			store.Event{Subject: store.PVs.Subject(pv), Warning: true, Reason: "Unhealthy", Message: problem},
+		)
 	})
 }
 
@@ -195,7 +199,11 @@ func (h *Host) wipeDisk(ctx context.Context, name string) error {
 	case pvs[name] != nil, i >= 0 && h.disks.Bound(found[i].Path):
 		return volume.Errorf(volume.ErrInUse, "disk %s has a PersistentVolume; delete its claim and the PV first", name)
 	case i < 0:
-		return volume.Errorf(volume.ErrNotFound, "%s is not on record as a drive that Berth has used, and no other is wiped; `berth get disks` says what keeps a disk back", name)
+		return volume.Errorf(
+			volume.ErrNotFound,
+			"%s is not on record as a drive that Berth has used, and no other is wiped; `berth get disks` says what keeps a disk back",
+			name,
+		)
 	}
 	if err := cmp.Or(h.guard(found[i].Path, name), disks.Unmounted(found[i].Path)); err != nil {
 		return err

@@ -111,14 +111,19 @@ func (d docker) Create(r *plugin.CreateRequest) (err error) {
 func (d docker) existing(n Named, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolume, error) {
 	spec := volume.FromAttributes(n.Parameters)
 	source := corev1.PersistentVolumeSource{FlexVolume: &corev1.FlexPersistentVolumeSource{
-		Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options, SecretRef: volume.SecretOfClass(n.Parameters, claim),
+		Driver:    spec.Driver,
+		FSType:    spec.FSType,
+		Options:   spec.Options,
+		SecretRef: volume.SecretOfClass(n.Parameters, claim),
 	}}
 	if spec.Driver == "local" {
 		if _, err := os.Stat(spec.Options["path"]); err != nil {
 			return nil, volume.BadOption("path", "driver local needs a directory or a device: %w", err)
 		}
 		spec.Driver = volume.Local
-		source = corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: spec.Options["path"], FSType: &spec.FSType}}
+		source = corev1.PersistentVolumeSource{
+			Local: &corev1.LocalVolumeSource{Path: spec.Options["path"], FSType: &spec.FSType},
+		}
 	}
 	if n.Class != nil || n.Parameters[volume.ParamDriver] == "" {
 		return nil, nil //nolint:nilnil // the class makes it
@@ -142,7 +147,11 @@ func (d docker) existing(n Named, claim *corev1.PersistentVolumeClaim) (*corev1.
 	claim.Spec.VolumeName, claim.Spec.StorageClassName = name, new("")
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{dockerNameKey: n.Name}},
-		Spec:       corev1.PersistentVolumeSpec{Capacity: storage(n.Size), AccessModes: claim.Spec.AccessModes, PersistentVolumeSource: source},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:               storage(n.Size),
+			AccessModes:            claim.Spec.AccessModes,
+			PersistentVolumeSource: source,
+		},
 	}, nil
 }
 
@@ -153,7 +162,11 @@ func (d docker) Remove(r *plugin.RemoveRequest) error {
 	if claim, err := orNil(store.Claims.Get(d.h.store.Tx, dockerNamespace, name)); err != nil {
 		return err
 	} else if claim != nil && claim.Annotations[dockerNameKey] == "" {
-		d.h.to.Note(store.Claims.Subject(claim) + " stays, since it was not made through the plugin; `berth volume rm` deletes it")
+		d.h.to.Note(
+			store.Claims.Subject(
+				claim,
+			) + " stays, since it was not made through the plugin; `berth volume rm` deletes it",
+		)
 		return nil
 	}
 	if err := d.h.releaseAbandonedMounts(d.ctx, name); err != nil {
@@ -172,11 +185,21 @@ func (d docker) Remove(r *plugin.RemoveRequest) error {
 }
 
 func (d docker) describe(claim *corev1.PersistentVolumeClaim) (*plugin.Volume, error) {
-	v := &plugin.Volume{Name: cmp.Or(claim.Annotations[dockerNameKey], claim.Name), CreatedAt: claim.CreationTimestamp.Format(time.RFC3339)}
-	v.Status = map[string]any{"claim": claim.Name, "phase": claim.Status.Phase, "capacity": claim.Status.Capacity.Storage().String()}
+	v := &plugin.Volume{
+		Name:      cmp.Or(claim.Annotations[dockerNameKey], claim.Name),
+		CreatedAt: claim.CreationTimestamp.Format(time.RFC3339),
+	}
+	v.Status = map[string]any{
+		"claim":    claim.Name,
+		"phase":    claim.Status.Phase,
+		"capacity": claim.Status.Capacity.Storage().String(),
+	}
 	record, err := recordOf(d.h.store.Tx, claim)
 	if record != nil {
-		if i := slices.IndexFunc(record.Uses, func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && d.h.Node.Live(u) }); i >= 0 {
+		if i := slices.IndexFunc(
+			record.Uses,
+			func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && d.h.Node.Live(u) },
+		); i >= 0 {
 			v.Mountpoint = record.Uses[i].Target
 		}
 	}

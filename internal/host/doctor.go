@@ -75,23 +75,46 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 	strays, faults, err := checkStore(ctx, cfg)
 	add("database", Broken, err, store.Path(cfg.Root))
 	if strays > 0 {
-		add("volumes", Limited, fmt.Errorf("%d in the pools are not on record; `berth sync --adopt` takes them in", strays), "")
+		add(
+			"volumes",
+			Limited,
+			fmt.Errorf("%d in the pools are not on record; `berth sync --adopt` takes them in", strays),
+			"",
+		)
 	}
 	findings = append(findings, faults...)
 	for _, pool := range bounded.Pools(cfg) {
 		space, err := pool.Space()
 		switch {
 		case err == nil && !space.Reserves:
-			add("pool "+pool.Name, Limited, fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, pool.Path), "")
+			add(
+				"pool "+pool.Name,
+				Limited,
+				fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, pool.Path),
+				"",
+			)
 		case err == nil && space.Free < volume.MiB:
-			add("pool "+pool.Name, Limited, fmt.Errorf("%s has no room for new volumes, and writes to thin ones may fail; free some space", pool.Path), "")
+			add(
+				"pool "+pool.Name,
+				Limited,
+				fmt.Errorf(
+					"%s has no room for new volumes, and writes to thin ones may fail; free some space",
+					pool.Path,
+				),
+				"",
+			)
 		default:
 			add("pool "+pool.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), pool.Path))
 		}
 	}
 	for _, from := range cfg.Discovery {
 		_, err := os.ReadDir(from.Path)
-		add("discovery "+from.Class, Limited, explain(err, "no disks can be found there; create the directory"), from.Path)
+		add(
+			"discovery "+from.Class,
+			Limited,
+			explain(err, "no disks can be found there; create the directory"),
+			from.Path,
+		)
 	}
 	for _, info := range driver.NewRegistry(cfg).List(ctx) {
 		if info.Path != "" || info.Why == "" {
@@ -154,7 +177,9 @@ func canGrowExt4() error {
 		return err
 	}
 	if caps[0].Effective&(1<<unix.CAP_SYS_RESOURCE) == 0 {
-		return errors.New("needs CAP_SYS_RESOURCE; without it, ext4 in use grows at its next mount, while XFS and btrfs grow at once")
+		return errors.New(
+			"needs CAP_SYS_RESOURCE; without it, ext4 in use grows at its next mount, while XFS and btrfs grow at once",
+		)
 	}
 	return nil
 }

@@ -55,7 +55,8 @@ func (h *Host) brokenVolumes(said error) error {
 	})
 	return join(err, each(records, func(v *store.Volume) error {
 		faults := h.Node.Faults(v)
-		if len(faults) == 0 || !faults[0].Reason.Broken() || said != nil && strings.Contains(said.Error(), faults[0].Message) {
+		if len(faults) == 0 || !faults[0].Reason.Broken() ||
+			said != nil && strings.Contains(said.Error(), faults[0].Message) {
 			return nil
 		}
 		return about(node.Subject(v.Spec.ID), errors.New(faults[0].Message))

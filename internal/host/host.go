@@ -68,9 +68,15 @@ const (
 
 // reasonFor says Waiting only if nothing has failed besides.
 func reasonFor(err error) string {
-	if all, ok := errors.AsType[failures](err); ok && slices.ContainsFunc(all, func(err error) bool { return reasonFor(err) == reasonFailed }) {
+	if all, ok := errors.AsType[failures](
+		err,
+	); ok &&
+		slices.ContainsFunc(all, func(err error) bool { return reasonFor(err) == reasonFailed }) {
 		return reasonFailed
-	} else if errors.Is(err, errWaiting) {
+	} else if errors.Is(
+		err,
+		errWaiting,
+	) {
 		return reasonWaiting
 	}
 	return reasonFailed

@@ -86,7 +86,12 @@ func (h *Host) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 			old.Annotations[volume.ClaimParametersKey] != claim.Annotations[volume.ClaimParametersKey] ||
 			*old.Spec.VolumeMode != *claim.Spec.VolumeMode ||
 			!same(cmp.Or(claim.Spec.StorageClassName, old.Spec.StorageClassName), old.Spec.StorageClassName) {
-			return volume.Errorf(volume.ErrConflict, "%s exists already, with the size %s or other settings; `berth volume grow` enlarges it", subject, volume.FormatSize(requestOf(old)))
+			return volume.Errorf(
+				volume.ErrConflict,
+				"%s exists already, with the size %s or other settings; `berth volume grow` enlarges it",
+				subject,
+				volume.FormatSize(requestOf(old)),
+			)
 		}
 		if grown {
 			h.to.Note(fmt.Sprintf("%s has been grown to %s, and keeps that size",

@@ -37,7 +37,8 @@ func (h *Host) over(pod *corev1.Pod) bool {
 func (h *Host) ready(pod *corev1.Pod) bool {
 	records, err := h.store.VolumesOfPod(string(pod.UID))
 	uses := usesOf(pod, records)
-	return err != nil || !slices.ContainsFunc(wanted(pod), func(v *corev1.Volume) bool { return !h.Node.Live(uses[v.Name]) })
+	return err != nil ||
+		!slices.ContainsFunc(wanted(pod), func(v *corev1.Volume) bool { return !h.Node.Live(uses[v.Name]) })
 }
 
 // wanted lists the pod's volumes that are Berth's.
@@ -78,8 +79,13 @@ func (h *Host) settlePod(ctx context.Context, known *corev1.Pod) (err error) {
 	if h.over(pod) {
 		err = h.releasePod(ctx, pod)
 	} else {
-		err = join(h.release(ctx, pod, func(u *store.Use) bool { return volumeNamed(pod, u.Name) == nil }),
-			each(wanted(pod), func(v *corev1.Volume) error { return about(fmt.Sprintf("volume %q", v.Name), h.mount(ctx, pod, v)) }))
+		err = join(
+			h.release(ctx, pod, func(u *store.Use) bool { return volumeNamed(pod, u.Name) == nil }),
+			each(
+				wanted(pod),
+				func(v *corev1.Volume) error { return about(fmt.Sprintf("volume %q", v.Name), h.mount(ctx, pod, v)) },
+			),
+		)
 	}
 	return cmp.Or(err, h.reportPod(pod, err)) // the outcome is stored in either case
 }
@@ -104,7 +110,9 @@ func (h *Host) reportPod(pod *corev1.Pod, outcome error) error {
 		if pod.DeletionTimestamp != nil {
 			reason = "FailedUnmount"
 		}
-		return tx.AddEvent(store.Event{Subject: store.Pods.Subject(pod), Warning: true, Reason: reason, Message: status.Message})
+		return tx.AddEvent(
+			store.Event{Subject: store.Pods.Subject(pod), Warning: true, Reason: reason, Message: status.Message},
+		)
 	})
 }
 
@@ -139,7 +147,8 @@ func (h *Host) mount(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) err
 			return err
 		}
 		use.Exclusive = slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod)
-		use.ReadOnly = use.ReadOnly || slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
+		use.ReadOnly = use.ReadOnly ||
+			slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	}
 	use.ReadOnly = use.ReadOnly || source.ReadOnly
 	use.Target = h.target(pod, v, source.Spec)
@@ -147,7 +156,11 @@ func (h *Host) mount(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) err
 		return err
 	}
 	// The volume may have been changed before it was ever mounted.
-	if err := h.release(ctx, pod, func(u *store.Use) bool { return u.Name == v.Name && u.Target != use.Target && !u.Served }); err != nil {
+	if err := h.release(
+		ctx,
+		pod,
+		func(u *store.Use) bool { return u.Name == v.Name && u.Target != use.Target && !u.Served },
+	); err != nil {
 		return err
 	}
 	err = h.Node.Publish(ctx, source.Spec, use)
@@ -170,8 +183,12 @@ func (h *Host) podDir(pod *corev1.Pod) string {
 // target lays mount points out as kubelet does, since drivers read their paths.
 func (h *Host) target(pod *corev1.Pod, v *corev1.Volume, spec volume.Spec) string {
 	dir := strings.ReplaceAll(spec.Driver, "/", "~")
-	first := slices.IndexFunc(pod.Spec.Volumes, func(other corev1.Volume) bool { return volume.ClaimName(pod, &other) == volume.ClaimName(pod, v) })
-	if spec.Pod == nil && (pod.Spec.Volumes[first].Name != v.Name || volumeNamed(pod, spec.Name) != nil && spec.Name != v.Name) {
+	first := slices.IndexFunc(
+		pod.Spec.Volumes,
+		func(other corev1.Volume) bool { return volume.ClaimName(pod, &other) == volume.ClaimName(pod, v) },
+	)
+	if spec.Pod == nil &&
+		(pod.Spec.Volumes[first].Name != v.Name || volumeNamed(pod, spec.Name) != nil && spec.Name != v.Name) {
 		dir += "~" + v.Name // the same claim again, or a PV named like another of the pod's volumes
 	}
 	return filepath.Join(h.podDir(pod), "volumes", dir, spec.Name)
@@ -222,7 +239,10 @@ func (h *Host) releasePod(ctx context.Context, pod *corev1.Pod) error {
 		if ephemeral, err = store.Claims.Mentioning(tx, string(pod.UID)); err != nil {
 			return err
 		}
-		ephemeral = slices.DeleteFunc(ephemeral, func(claim *corev1.PersistentVolumeClaim) bool { return !metav1.IsControlledBy(claim, pod) })
+		ephemeral = slices.DeleteFunc(
+			ephemeral,
+			func(claim *corev1.PersistentVolumeClaim) bool { return !metav1.IsControlledBy(claim, pod) },
+		)
 		for _, claim := range ephemeral {
 			claim.DeletionTimestamp = pod.DeletionTimestamp
 			if err := store.Claims.Put(tx, claim); err != nil {
@@ -234,5 +254,8 @@ func (h *Host) releasePod(ctx context.Context, pod *corev1.Pod) error {
 	if err != nil {
 		return join(failure, err)
 	}
-	return join(failure, each(ephemeral, func(claim *corev1.PersistentVolumeClaim) error { return h.settleClaim(ctx, claim) }))
+	return join(
+		failure,
+		each(ephemeral, func(claim *corev1.PersistentVolumeClaim) error { return h.settleClaim(ctx, claim) }),
+	)
 }

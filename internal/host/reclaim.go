@@ -43,12 +43,23 @@ func (h *Host) reclaim(ctx context.Context, known *corev1.PersistentVolume) (err
 	}
 	status := corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased, Reason: reasonFailed, Message: err.Error()}
 	if errors.Is(err, volume.ErrRefused) && !errors.Is(err, volume.ErrInUse) {
-		err = fmt.Errorf("%w; the data stays, and `berth delete pv %s` forgets the PV; applying the PV tries again", err, pv.Name)
+		err = fmt.Errorf(
+			"%w; the data stays, and `berth delete pv %s` forgets the PV; applying the PV tries again",
+			err,
+			pv.Name,
+		)
 		status.Phase, status.Message = corev1.VolumeFailed, err.Error()
 	}
 	return join(err, h.editPV(pv, func(tx store.Tx, now *corev1.PersistentVolume) error {
 		now.Status = status
-		return tx.AddEvent(store.Event{Subject: store.PVs.Subject(now), Warning: true, Reason: "VolumeFailedDelete", Message: status.Message})
+		return tx.AddEvent(
+			store.Event{
+				Subject: store.PVs.Subject(now),
+				Warning: true,
+				Reason:  "VolumeFailedDelete",
+				Message: status.Message,
+			},
+		)
 	}))
 }
 
@@ -113,7 +124,11 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 			return removePV()
 		})
 	}
-	return volume.Errorf(volume.ErrRefused, "Berth did not make this %s volume, and never wipes one", volume.SourceNames(pv.Spec.PersistentVolumeSource)[0])
+	return volume.Errorf(
+		volume.ErrRefused,
+		"Berth did not make this %s volume, and never wipes one",
+		volume.SourceNames(pv.Spec.PersistentVolumeSource)[0],
+	)
 }
 
 // wipeMethod takes the PV's own method, else its class's.

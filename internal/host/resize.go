@@ -45,7 +45,14 @@ func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) 
 			if askedBefore(requestOf(now), now, nil) { // so it has never grown
 				delete(now.Annotations, grownFromKey)
 			}
-			return tx.AddEvent(store.Event{Subject: store.Claims.Subject(now), Warning: true, Reason: "VolumeResizeFailed", Message: refusal.Error()})
+			return tx.AddEvent(
+				store.Event{
+					Subject: store.Claims.Subject(now),
+					Warning: true,
+					Reason:  "VolumeResizeFailed",
+					Message: refusal.Error(),
+				},
+			)
 		}))
 	case err != nil:
 		return join(err, h.setCondition(claim, corev1.PersistentVolumeClaimResizing, err))
@@ -82,7 +89,11 @@ func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) 
 func (h *Host) refusedElsewhere(asked *corev1.PersistentVolumeClaim) error {
 	now, err := orNil(store.Claims.Get(h.store.Tx, asked.Namespace, asked.Name))
 	if now != nil && requestOf(now) < requestOf(asked) {
-		return fmt.Errorf("%s did not grow to %s: another command asked for less meanwhile, or was refused the same; try again", store.Claims.Subject(now), volume.FormatSize(requestOf(asked)))
+		return fmt.Errorf(
+			"%s did not grow to %s: another command asked for less meanwhile, or was refused the same; try again",
+			store.Claims.Subject(now),
+			volume.FormatSize(requestOf(asked)),
+		)
 	}
 	return err
 }

@@ -27,7 +27,12 @@ import (
 // Run applies a set, runs a command with its pod's volumes and the named ones
 // ("NAME:PATH[:ro]"), and releases the pod. It returns the command's status. An
 // error beside ran means that releasing failed.
-func (h *Host) Run(ctx context.Context, set *manifest.Set, namespace string, named, command []string) (status int, ran bool, err error) {
+func (h *Host) Run(
+	ctx context.Context,
+	set *manifest.Set,
+	namespace string,
+	named, command []string,
+) (status int, ran bool, err error) {
 	pod, err := h.podToRun(set, namespace, named)
 	if err != nil {
 		return 0, false, err
@@ -52,7 +57,12 @@ func (h *Host) Run(ctx context.Context, set *manifest.Set, namespace string, nam
 
 // withPod applies a set with one pod, and runs f once its volumes are mounted.
 // Unless f keeps the pod, it is released, also if mounting failed.
-func (h *Host) withPod(ctx context.Context, set *manifest.Set, owner volume.Owner, f func() (keep bool, err error)) error {
+func (h *Host) withPod(
+	ctx context.Context,
+	set *manifest.Set,
+	owner volume.Owner,
+	f func() (keep bool, err error),
+) error {
 	stamp(set.Pods[0])
 	pod := set.Pods[0].DeepCopy() // a refusal may leave the original with another pod's identity
 	alive, err := h.store.Lock(ctx, store.RunLock, string(pod.UID))
@@ -79,9 +89,13 @@ func (h *Host) podToRun(set *manifest.Set, namespace string, named []string) (*c
 	case len(set.Pods) > 1:
 		return nil, fmt.Errorf("run takes one pod, and the files have %d; use `berth apply` for several", len(set.Pods))
 	case len(set.Pods) == 0 && len(named) == 0:
-		return nil, errors.New(strings.Join(append(set.Notes, "run needs a Pod (-f FILE) or a volume (-v NAME:PATH)"), "\n"))
+		return nil, errors.New(
+			strings.Join(append(set.Notes, "run needs a Pod (-f FILE) or a volume (-v NAME:PATH)"), "\n"),
+		)
 	case len(set.Pods) == 0:
-		if err := set.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "run-"}}); err != nil {
+		if err := set.Put(
+			&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "run-"}},
+		); err != nil {
 			return nil, err
 		}
 	}
@@ -93,7 +107,10 @@ func (h *Host) podToRun(set *manifest.Set, namespace string, named []string) (*c
 		name, path, _ := strings.Cut(text, ":")
 		path, mode, _ := strings.Cut(path, ":")
 		if name == "" || strings.Contains(name, "/") || !filepath.IsAbs(path) || filepath.Clean(path) == "/" {
-			return nil, fmt.Errorf("-v %q: write a volume's name and an absolute path, such as data:/data or data:/data:ro", text)
+			return nil, fmt.Errorf(
+				"-v %q: write a volume's name and an absolute path, such as data:/data or data:/data:ro",
+				text,
+			)
 		} else if mode != "" && mode != "ro" && mode != "rw" {
 			return nil, fmt.Errorf("-v %q: the mode %q is neither ro nor rw", text, mode)
 		}
@@ -179,7 +196,13 @@ func (h *Host) sandboxFor(pod *corev1.Pod, command []string) (sandbox.Spec, erro
 
 // credential returns whom the command runs as, or nil for the caller.
 func credential(pod *corev1.Pod, c *corev1.Container) *syscall.Credential {
-	ofPod, own := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}), ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+	ofPod, own := ptr.Deref(
+		pod.Spec.SecurityContext,
+		corev1.PodSecurityContext{},
+	), ptr.Deref(
+		c.SecurityContext,
+		corev1.SecurityContext{},
+	)
 	uid, gid := cmp.Or(own.RunAsUser, ofPod.RunAsUser), cmp.Or(own.RunAsGroup, ofPod.RunAsGroup)
 	groups := ofPod.SupplementalGroups
 	if ofPod.FSGroup != nil {

@@ -43,20 +43,49 @@ func (h *Host) plan(thorough bool) (agenda, error) {
 		return a, err
 	}
 	for _, pod := range pods {
-		if over := h.over(pod); over || ownerOf(pod) == volume.OwnerApply && (thorough || pod.Status.Message != "" || !h.ready(pod)) {
-			a.tasks = append(a.tasks, task{store.Pods.Subject(pod), store.PodLock, string(pod.UID), func(ctx context.Context) error { return h.settlePod(ctx, pod) }})
-		} else if ownerOf(pod) == volume.OwnerRun {
+		if over := h.over(
+			pod,
+		); over ||
+			ownerOf(pod) == volume.OwnerApply && (thorough || pod.Status.Message != "" || !h.ready(pod)) {
+			a.tasks = append(
+				a.tasks,
+				task{
+					store.Pods.Subject(pod),
+					store.PodLock,
+					string(pod.UID),
+					func(ctx context.Context) error { return h.settlePod(ctx, pod) },
+				},
+			)
+		} else if ownerOf(
+			pod,
+		) == volume.OwnerRun {
 			a.runs = append(a.runs, pod)
 		}
 	}
 	for _, claim := range claims {
 		if claim.DeletionTimestamp != nil || resizing(claim) {
-			a.tasks = append(a.tasks, task{store.Claims.Subject(claim), store.ClaimLock, string(claim.UID), func(ctx context.Context) error { return h.settleClaim(ctx, claim) }})
+			a.tasks = append(
+				a.tasks,
+				task{
+					store.Claims.Subject(claim),
+					store.ClaimLock,
+					string(claim.UID),
+					func(ctx context.Context) error { return h.settleClaim(ctx, claim) },
+				},
+			)
 		}
 	}
 	for _, pv := range pvs {
 		if toReclaim(pv) && pv.Status.Phase != corev1.VolumeFailed { // which was told that its data stays
-			a.tasks = append(a.tasks, task{store.PVs.Subject(pv), store.PVLock, string(pv.UID), func(ctx context.Context) error { return h.reclaim(ctx, pv) }})
+			a.tasks = append(
+				a.tasks,
+				task{
+					store.PVs.Subject(pv),
+					store.PVLock,
+					string(pv.UID),
+					func(ctx context.Context) error { return h.reclaim(ctx, pv) },
+				},
+			)
 		}
 	}
 	for _, v := range records {
@@ -86,7 +115,12 @@ func ownsPods(owner volume.Owner) bool {
 }
 
 func (h *Host) volumeTask(id volume.ID, f func(context.Context, volume.ID) error) task {
-	return task{node.Subject(id), store.VolumeLock, string(id), func(ctx context.Context) error { return about(node.Subject(id), f(ctx, id)) }}
+	return task{
+		node.Subject(id),
+		store.VolumeLock,
+		string(id),
+		func(ctx context.Context) error { return about(node.Subject(id), f(ctx, id)) },
+	}
 }
 
 // Sync does, once, whatever any object needs. It leaves alone what another

@@ -100,13 +100,26 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 	}
 	switch {
 	case pod.DeletionTimestamp != nil:
-		status.Reason, status.Message = "Terminating", cmp.Or(status.Message, "its volumes are not released yet; `berth sync` releases them")
+		status.Reason, status.Message = "Terminating", cmp.Or(
+			status.Message,
+			"its volumes are not released yet; `berth sync` releases them",
+		)
 	case h.over(pod):
-		status.Phase, status.Reason, status.Message = corev1.PodFailed, "OwnerGone", fmt.Sprintf("the %s that it belonged to has ended; `berth sync` releases its volumes", view.Owner)
+		status.Phase, status.Reason, status.Message = corev1.PodFailed, "OwnerGone", fmt.Sprintf(
+			"the %s that it belonged to has ended; `berth sync` releases its volumes",
+			view.Owner,
+		)
 	case len(waits) == 0 && broken:
-		*status = corev1.PodStatus{Phase: corev1.PodRunning, Reason: ReasonVolumeBroken, Message: strings.Join(troubles, "\n")}
+		*status = corev1.PodStatus{
+			Phase:   corev1.PodRunning,
+			Reason:  ReasonVolumeBroken,
+			Message: strings.Join(troubles, "\n"),
+		}
 	case len(waits) == 0:
-		*status, ready = corev1.PodStatus{Phase: corev1.PodRunning, Message: strings.Join(troubles, "\n")}, corev1.ConditionTrue
+		*status, ready = corev1.PodStatus{
+			Phase:   corev1.PodRunning,
+			Message: strings.Join(troubles, "\n"),
+		}, corev1.ConditionTrue
 	}
 	status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: ready}}
 	return view, err
@@ -128,7 +141,12 @@ func (h *Host) Path(namespace, podName, name string) (string, error) {
 		if v.Name == name && v.Path != "" {
 			return v.Path, nil
 		} else if v.Name == name {
-			return "", fmt.Errorf("%s: volume %q has no path: %s", store.Pods.Subject(pod), name, cmp.Or(v.Waiting, pod.Status.Message))
+			return "", fmt.Errorf(
+				"%s: volume %q has no path: %s",
+				store.Pods.Subject(pod),
+				name,
+				cmp.Or(v.Waiting, pod.Status.Message),
+			)
 		}
 	}
 	return "", fmt.Errorf("%s has no volume %q; %s", store.Pods.Subject(pod), name, volume.Suggest(name, names))
@@ -207,7 +225,10 @@ func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string 
 	switch {
 	case toReclaim(pv) && h.store.Locked(store.PVLock, string(pv.UID)):
 		if record, _ := h.store.Volume(spec.ID); record != nil && pv.Spec.Local != nil {
-			if wipe := h.disks.Progress(disks.Whereabouts(pv.Spec.Local.Path, record.Facts.DriveID)); wipe != nil && wipe.Total > 0 {
+			if wipe := h.disks.Progress(
+				disks.Whereabouts(pv.Spec.Local.Path, record.Facts.DriveID),
+			); wipe != nil &&
+				wipe.Total > 0 {
 				return fmt.Sprintf("its wipe (%s) is %d%% done", wipe.Wiping, wipe.Wiped/(wipe.Total/100+1))
 			}
 		}
@@ -234,7 +255,10 @@ func (h *Host) boundWaitsFor(pv *corev1.PersistentVolume, id volume.ID) string {
 }
 
 func howToReuse(pv *corev1.PersistentVolume) string {
-	return fmt.Sprintf("to reuse that, save `berth get pv %s -o yaml` without its claimRef, delete the PV and apply it again", pv.Name)
+	return fmt.Sprintf(
+		"to reuse that, save `berth get pv %s -o yaml` without its claimRef, delete the PV and apply it again",
+		pv.Name,
+	)
 }
 
 // Classes lists all classes, with the default one marked.

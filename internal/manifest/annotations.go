@@ -58,7 +58,11 @@ func (c *checker) annotations(kind, field string, annotations map[string]string)
 			cmp.Or(annotationAdvice[key], "Berth does not know this annotation on a "+kind))
 	}
 	_, unreadable := volume.BoolOption(annotations, volume.DefaultClassKey, false)
-	c.unusedIf(kind == "StorageClass" && unreadable != nil, field+"."+volume.DefaultClassKey, "it is neither true nor false")
+	c.unusedIf(
+		kind == "StorageClass" && unreadable != nil,
+		field+"."+volume.DefaultClassKey,
+		"it is neither true nor false",
+	)
 	var parameters map[string]string
 	// Provisioning reports JSON that is not valid.
 	if json.Unmarshal([]byte(annotations[volume.ClaimParametersKey]), &parameters) == nil {

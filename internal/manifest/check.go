@@ -88,7 +88,15 @@ func (c *checker) modes(field string, access []corev1.PersistentVolumeAccessMode
 		c.fail(field+".accessModes", "is missing; most volumes want [ReadWriteOnce]")
 	}
 	for i, m := range access {
-		oneOf(c, fmt.Sprintf("%s.accessModes[%d]", field, i), m, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod)
+		oneOf(
+			c,
+			fmt.Sprintf("%s.accessModes[%d]", field, i),
+			m,
+			corev1.ReadWriteOnce,
+			corev1.ReadOnlyMany,
+			corev1.ReadWriteMany,
+			corev1.ReadWriteOncePod,
+		)
 	}
 	if len(access) > 1 && slices.Contains(access, corev1.ReadWriteOncePod) {
 		c.fail(field+".accessModes", "ReadWriteOncePod cannot be combined with another mode")
@@ -129,11 +137,23 @@ func (c *checker) pv(pv *corev1.PersistentVolume) {
 	}
 	c.mountOptionsAnnotation(pv)
 	c.unusedInPV(spec)
-	spec.PersistentVolumeReclaimPolicy = cmp.Or(spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
-	oneOf(c, "spec.persistentVolumeReclaimPolicy", spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
+	spec.PersistentVolumeReclaimPolicy = cmp.Or(
+		spec.PersistentVolumeReclaimPolicy,
+		corev1.PersistentVolumeReclaimRetain,
+	)
+	oneOf(
+		c,
+		"spec.persistentVolumeReclaimPolicy",
+		spec.PersistentVolumeReclaimPolicy,
+		corev1.PersistentVolumeReclaimRetain,
+		corev1.PersistentVolumeReclaimDelete,
+	)
 	if ref := spec.ClaimRef; ref != nil {
 		c.require("spec.claimRef.name", ref.Name)
-		spec.ClaimRef = &corev1.ObjectReference{Namespace: cmp.Or(ref.Namespace, metav1.NamespaceDefault), Name: ref.Name}
+		spec.ClaimRef = &corev1.ObjectReference{
+			Namespace: cmp.Or(ref.Namespace, metav1.NamespaceDefault),
+			Name:      ref.Name,
+		}
 	}
 	if sources := volume.SourceNames(spec.PersistentVolumeSource); len(sources) > 1 {
 		c.fail("spec", "has more than one source: %s", strings.Join(sources, ", "))
@@ -167,7 +187,19 @@ func (c *checker) class(class *storagev1.StorageClass) {
 	c.require("provisioner", class.Provisioner)
 	c.unusedInClass(class)
 	class.ReclaimPolicy = cmp.Or(class.ReclaimPolicy, new(corev1.PersistentVolumeReclaimDelete))
-	oneOf(c, "reclaimPolicy", *class.ReclaimPolicy, corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
+	oneOf(
+		c,
+		"reclaimPolicy",
+		*class.ReclaimPolicy,
+		corev1.PersistentVolumeReclaimRetain,
+		corev1.PersistentVolumeReclaimDelete,
+	)
 	class.VolumeBindingMode = cmp.Or(class.VolumeBindingMode, new(storagev1.VolumeBindingImmediate))
-	oneOf(c, "volumeBindingMode", *class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+	oneOf(
+		c,
+		"volumeBindingMode",
+		*class.VolumeBindingMode,
+		storagev1.VolumeBindingImmediate,
+		storagev1.VolumeBindingWaitForFirstConsumer,
+	)
 }

@@ -63,7 +63,10 @@ func (d decoder) value(n *yaml.Node, out reflect.Value, path string, depth int) 
 		return d.quantity(n, special, path)
 	case *[]byte:
 		var err error
-		if *special, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), "")); err != nil || n.Kind != yaml.ScalarNode {
+		if *special, err = base64.StdEncoding.DecodeString(
+			strings.Join(strings.Fields(n.Value), ""),
+		); err != nil ||
+			n.Kind != yaml.ScalarNode {
 			return d.errorf(path, "is not base64; plain text goes under stringData")
 		}
 		return nil
@@ -143,7 +146,8 @@ func (d decoder) entries(n *yaml.Node, out reflect.Value, path string, depth int
 	out.Set(reflect.MakeMap(out.Type()))
 	for _, p := range pairs {
 		value := reflect.New(out.Type().Elem()).Elem()
-		if p.key == volume.AlphaAffinity && value.Kind() == reflect.String && resolve(p.value).Kind == yaml.MappingNode {
+		if p.key == volume.AlphaAffinity && value.Kind() == reflect.String &&
+			resolve(p.value).Kind == yaml.MappingNode {
 			var data []byte
 			data, err = d.json(p.value, p.path, depth)
 			value.SetString(string(data))
@@ -211,7 +215,11 @@ func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
 		at := strings.TrimPrefix(path+"."+key.Value, ".")
 		d.lines[at] = key.Line
 		if first, twice := lines[key.Value]; twice {
-			return nil, d.errorf(at, "duplicate key, first given on line %d; remove one, or add the --- that separates two objects", first)
+			return nil, d.errorf(
+				at,
+				"duplicate key, first given on line %d; remove one, or add the --- that separates two objects",
+				first,
+			)
 		}
 		lines[key.Value], pairs = key.Line, append(pairs, pair{key.Value, at, value})
 	}

@@ -109,7 +109,9 @@ var plainWord = regexp.MustCompile(`^[a-zA-Z][\w./-]*$`)
 // word writes a string, with quotes if its neighbour has them or if it needs them.
 func word(text string, beside *yaml.Node) string {
 	var read string
-	if beside.Style&yaml.DoubleQuotedStyle == 0 && plainWord.MatchString(text) && sigsyaml.Unmarshal([]byte(text), &read) == nil && read == text {
+	if beside.Style&yaml.DoubleQuotedStyle == 0 && plainWord.MatchString(text) &&
+		sigsyaml.Unmarshal([]byte(text), &read) == nil &&
+		read == text {
 		return text
 	}
 	return quote(text)

@@ -58,7 +58,10 @@ func mistake(t reflect.Type, key string) string {
 	if t.PkgPath() == "" {
 		return "" // a partial view of the document
 	}
-	own := slices.DeleteFunc(slices.Sorted(maps.Keys(fieldsOf(t))), func(name string) bool { return !slices.Contains(storageFields, name) })
+	own := slices.DeleteFunc(
+		slices.Sorted(maps.Keys(fieldsOf(t))),
+		func(name string) bool { return !slices.Contains(storageFields, name) },
+	)
 	if near, ok := volume.Nearest(key, own); ok {
 		return fmt.Sprintf("unknown field; did you mean %q?", near)
 	}

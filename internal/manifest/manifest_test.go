@@ -89,7 +89,10 @@ func TestUnknownFieldOfAClassIsNoted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff([]string{`stdin:4: StorageClass "c": retainPolicy: skipped: Berth does not know this field`}, set.Notes); diff != "" {
+	if diff := cmp.Diff(
+		[]string{`stdin:4: StorageClass "c": retainPolicy: skipped: Berth does not know this field`},
+		set.Notes,
+	); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -102,7 +105,8 @@ func TestRealFieldsAreNoAbbreviations(t *testing.T) {
 	} {
 		for key := range fieldsOf(of) {
 			for name := range fieldsOf(of) {
-				if !slices.Contains(storageFields, key) && slices.Contains(storageFields, name) && abbreviates(key, name) {
+				if !slices.Contains(storageFields, key) && slices.Contains(storageFields, name) &&
+					abbreviates(key, name) {
 					t.Errorf("%s.%s would have been taken for %s", of.Name(), key, name)
 				}
 			}
@@ -111,11 +115,22 @@ func TestRealFieldsAreNoAbbreviations(t *testing.T) {
 }
 
 func TestMigrateSaysWhatItLeaves(t *testing.T) {
-	_, warnings, err := Migrate("f", []byte("extraVolumes:\n- {name: v, flexVolume: {driver: a/b}}\ntext: |\n  flexVolume: {}\n"))
-	if all := strings.Join(warnings, "\n"); err != nil || !strings.Contains(all, "f:2: a flexVolume here") || !strings.Contains(all, "f:3: a flexVolume here") {
+	_, warnings, err := Migrate(
+		"f",
+		[]byte("extraVolumes:\n- {name: v, flexVolume: {driver: a/b}}\ntext: |\n  flexVolume: {}\n"),
+	)
+	if all := strings.Join(
+		warnings,
+		"\n",
+	); err != nil || !strings.Contains(all, "f:2: a flexVolume here") ||
+		!strings.Contains(all, "f:3: a flexVolume here") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
-	if _, _, err := Migrate("f", []byte(with("options", "option"))); err == nil || !strings.Contains(err.Error(), `f:16: flexVolume.option: unknown field; did you mean "options"?`) {
+	if _, _, err := Migrate(
+		"f",
+		[]byte(with("options", "option")),
+	); err == nil ||
+		!strings.Contains(err.Error(), `f:16: flexVolume.option: unknown field; did you mean "options"?`) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -149,7 +164,10 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		{"{{- if .Values.on }}\n" + clean, "stdin:1: this is a template"},
 		{"# nothing\n", "stdin: there are no objects"},
 	} {
-		if _, err := read(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := read(
+			c[0],
+		); err == nil || !strings.Contains(err.Error(), c[1]) ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v\nwant %s", err, c[1])
 		}
 	}
@@ -189,7 +207,11 @@ spec: {capacity: {storage: 5GB}, accessModes: [ReadWriteOnce], local: {path: /sr
 		t.Fatal(err)
 	}
 	pv := set.PVs[0]
-	if diff := cmp.Diff(volume.OnlyOn("rack", "7"), pv.Spec.NodeAffinity); diff != "" || pv.Spec.Capacity.Storage().Value() != 5e9 {
+	if diff := cmp.Diff(
+		volume.OnlyOn("rack", "7"),
+		pv.Spec.NodeAffinity,
+	); diff != "" ||
+		pv.Spec.Capacity.Storage().Value() != 5e9 {
 		t.Errorf("capacity %s; %s", pv.Spec.Capacity.Storage(), diff)
 	}
 }
@@ -208,7 +230,9 @@ func TestDirectory(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(clean)
-	f.Add(`{"kind":"List","items":[{"kind":"PersistentVolume","metadata":{"name":"p"},"spec":{"capacity":{"storage":"1Gi"},"local":{"path":"/a"}}}]}`)
+	f.Add(
+		`{"kind":"List","items":[{"kind":"PersistentVolume","metadata":{"name":"p"},"spec":{"capacity":{"storage":"1Gi"},"local":{"path":"/a"}}}]}`,
+	)
 	f.Fuzz(func(t *testing.T, text string) {
 		set, err := read(text)
 		if err != nil && !errors.Is(err, volume.ErrInvalid) && !strings.HasPrefix(err.Error(), "stdin") {

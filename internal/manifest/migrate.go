@@ -29,9 +29,18 @@ func Migrate(name string, data []byte) (migrated []byte, warnings []string, err 
 	}
 	// The parser takes these for line ends too, so its positions would mislead.
 	if at := oddBreak.FindIndex(text); at != nil {
-		return nil, nil, fmt.Errorf("%s:%d: the line ends in neither LF nor CRLF; save the file with one of those", name, 1+bytes.Count(text[:at[0]], []byte("\n")))
+		return nil, nil, fmt.Errorf(
+			"%s:%d: the line ends in neither LF nor CRLF; save the file with one of those",
+			name,
+			1+bytes.Count(text[:at[0]], []byte("\n")),
+		)
 	}
-	m := &migration{editor: newEditor(text), decoder: decoder{origin: &origin{file: name, object: "document", lines: map[string]int{}}, budget: &budget{}}, shared: map[*yaml.Node]string{}, rewritten: map[*yaml.Node]bool{}}
+	m := &migration{
+		editor:    newEditor(text),
+		decoder:   decoder{origin: &origin{file: name, object: "document", lines: map[string]int{}}, budget: &budget{}},
+		shared:    map[*yaml.Node]string{},
+		rewritten: map[*yaml.Node]bool{},
+	}
 	if err := documents(name, text, func(root *yaml.Node) error {
 		m.walk(root, 0)
 		return m.err
@@ -45,7 +54,11 @@ func Migrate(name string, data []byte) (migrated []byte, warnings []string, err 
 	}
 	migrated = m.result()
 	if err := documents(name, migrated, func(*yaml.Node) error { return nil }); err != nil {
-		return nil, nil, fmt.Errorf("%s cannot be rewritten as it is laid out; migrate the output of `kubectl create --dry-run=client -o yaml` instead: %w", name, err)
+		return nil, nil, fmt.Errorf(
+			"%s cannot be rewritten as it is laid out; migrate the output of `kubectl create --dry-run=client -o yaml` instead: %w",
+			name,
+			err,
+		)
 	}
 	return migrated, slices.Compact(m.warnings), nil
 }
@@ -136,7 +149,8 @@ func (m *migration) walk(n *yaml.Node, depth int) {
 		return // what it stands for is walked where that is written
 	}
 	f := m.fields(n, depth)
-	if kind := f["kind"].text(); (kind == "PersistentVolume" || kind == "") && f["metadata"].value != nil && f["spec"].value != nil {
+	if kind := f["kind"].text(); (kind == "PersistentVolume" || kind == "") && f["metadata"].value != nil &&
+		f["spec"].value != nil {
 		m.pv(m.fields(f["metadata"].value, depth), m.fields(f["spec"].value, depth))
 	}
 	if volumes := f["volumes"].value; volumes != nil && volumes.Kind == yaml.SequenceNode {
@@ -198,7 +212,8 @@ func (m *migration) source(flex field) volume.Spec {
 			m.replace(option.key, volume.Attribute(name))
 		}
 		// Kubernetes takes only strings, and reads words such as "yes" as something else.
-		if n := option.value; n.Kind == yaml.ScalarNode && n.Style == 0 && (n.ShortTag() != "!!str" || plainWord.MatchString(n.Value) && word(n.Value, n) != n.Value) {
+		if n := option.value; n.Kind == yaml.ScalarNode && n.Style == 0 &&
+			(n.ShortTag() != "!!str" || plainWord.MatchString(n.Value) && word(n.Value, n) != n.Value) {
 			m.overwrite(n, quote(option.text()))
 		}
 	}
@@ -209,12 +224,22 @@ func (m *migration) inline(name string, spec volume.Spec, at *yaml.Node) {
 	switch spec.Driver {
 	case volume.Bounded, volume.BoundedAlias:
 		if size, _ := volume.ParseSizeOption(spec.Options["size"]); size > int64(config.DefaultInlineSize) {
-			m.warn(at, "volume %s is larger than %s, so the operator must raise inline.maxSize", name, volume.FormatSize(int64(config.DefaultInlineSize)))
+			m.warn(
+				at,
+				"volume %s is larger than %s, so the operator must raise inline.maxSize",
+				name,
+				volume.FormatSize(int64(config.DefaultInlineSize)),
+			)
 		}
 	case volume.NFS, volume.NFSAlias:
 		m.warn(at, "volume %s: the operator must add nfs to inline.drivers", name)
 	default:
-		m.warn(at, "volume %s: the operator must add %s to inline.drivers. If that driver attaches, it is refused in a pod's own volume; use a PersistentVolume and a claim", name, spec.Driver)
+		m.warn(
+			at,
+			"volume %s: the operator must add %s to inline.drivers. If that driver attaches, it is refused in a pod's own volume; use a PersistentVolume and a claim",
+			name,
+			spec.Driver,
+		)
 	}
 }
 
@@ -225,16 +250,28 @@ func (m *migration) pv(metadata, spec map[string]field) {
 		if m.err != nil {
 			return
 		} else if name == "" || flex.value.Anchor != "" || f["driver"].in != flex.value {
-			m.fail(flex.key, "a PersistentVolume needs a name and a flexVolume of its own, without anchors, to be given a volumeHandle")
+			m.fail(
+				flex.key,
+				"a PersistentVolume needs a name and a flexVolume of its own, without anchors, to be given a volumeHandle",
+			)
 			return
 		}
 		m.insert(flex.value, f["driver"].key, "volumeHandle", []byte(quote(name)))
 		if secret := m.fields(f["secretRef"].value, 0); secret["name"].key != nil && secret["namespace"].key == nil {
 			namespace := cmp.Or(m.fields(spec["claimRef"].value, 0)["namespace"].text(), "default")
 			m.insert(secret["name"].in, secret["name"].key, "namespace", []byte(quote(namespace)))
-			m.warn(secret["name"].key, "PersistentVolume %s: CSI needs the Secret's namespace; check that it is %s", name, namespace)
+			m.warn(
+				secret["name"].key,
+				"PersistentVolume %s: CSI needs the Secret's namespace; check that it is %s",
+				name,
+				namespace,
+			)
 		}
-		m.warn(flex.key, "PersistentVolume %s: a source cannot be changed in place; if it exists, set it to Retain before you replace it", name)
+		m.warn(
+			flex.key,
+			"PersistentVolume %s: a source cannot be changed in place; if it exists, set it to Retain before you replace it",
+			name,
+		)
 	}
 	alpha := m.fields(metadata["annotations"].value, 0)[volume.AlphaAffinity]
 	if alpha.key == nil || len(spec) == 0 {
@@ -257,7 +294,10 @@ func (m *migration) pv(metadata, spec map[string]field) {
 		m.overwrite(alpha.in, "{}")
 	}
 	if spec["nodeAffinity"].key == nil {
-		first := slices.MinFunc(slices.Collect(maps.Values(spec)), func(a, b field) int { return cmp.Or(b.in.Line-a.in.Line, a.index-b.index) })
+		first := slices.MinFunc(
+			slices.Collect(maps.Values(spec)),
+			func(a, b field) int { return cmp.Or(b.in.Line-a.in.Line, a.index-b.index) },
+		)
 		value, _ := json.Marshal(affinity) // plain data always encodes
 		m.insert(first.in, first.key, "nodeAffinity", value)
 	}

@@ -35,8 +35,17 @@ func (c *checker) pod(pod *corev1.Pod) {
 	c.unusedInPod(&pod.Spec)
 	for i := range pod.Spec.Volumes {
 		if v := &pod.Spec.Volumes[i]; !volume.Supported(v) && c.file != "" {
-			c.notes = append(c.notes, fmt.Sprintf("%s:%d: skipped volume %q of %s: Berth does not provide %s volumes, and no container mounts it",
-				c.file, c.lines[fmt.Sprintf("spec.volumes[%d]", i)], v.Name, c.object, typeOf(v)))
+			c.notes = append(
+				c.notes,
+				fmt.Sprintf(
+					"%s:%d: skipped volume %q of %s: Berth does not provide %s volumes, and no container mounts it",
+					c.file,
+					c.lines[fmt.Sprintf("spec.volumes[%d]", i)],
+					v.Name,
+					c.object,
+					typeOf(v),
+				),
+			)
 		}
 	}
 	if sc := pod.Spec.SecurityContext; sc != nil {
@@ -48,7 +57,13 @@ func (c *checker) pod(pod *corev1.Pod) {
 			c.id(field+"supplementalGroups", &group)
 		}
 		if sc.FSGroupChangePolicy != nil {
-			oneOf(c, field+"fsGroupChangePolicy", *sc.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+			oneOf(
+				c,
+				field+"fsGroupChangePolicy",
+				*sc.FSGroupChangePolicy,
+				corev1.FSGroupChangeAlways,
+				corev1.FSGroupChangeOnRootMismatch,
+			)
 		}
 		if sc.SELinuxOptions != nil && strings.Trim(sc.SELinuxOptions.Level, "sc0123456789:,.-") != "" {
 			c.fail(field+"seLinuxOptions.level", "%q is not a level, such as s0:c1,c2", sc.SELinuxOptions.Level)
@@ -87,7 +102,11 @@ func (c *checker) volume(v *corev1.Volume, field string) {
 	case v.FlexVolume != nil:
 		c.require(field+".flexVolume.driver", v.FlexVolume.Driver)
 	case v.PersistentVolumeClaim != nil:
-		c.name(field+".persistentVolumeClaim.claimName", v.PersistentVolumeClaim.ClaimName, validation.IsDNS1123Subdomain)
+		c.name(
+			field+".persistentVolumeClaim.claimName",
+			v.PersistentVolumeClaim.ClaimName,
+			validation.IsDNS1123Subdomain,
+		)
 	case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate == nil:
 		c.fail(field+".ephemeral.volumeClaimTemplate", "is missing")
 	case v.Ephemeral != nil:
@@ -107,9 +126,19 @@ func (c *checker) container(container *corev1.Container, field string, volumes m
 	check := func(field, name, pathField, at string) {
 		switch v := volumes[name]; {
 		case v == nil:
-			c.fail(field+".name", "the pod has no volume %q; %s", name, volume.Suggest(name, slices.Sorted(maps.Keys(volumes))))
+			c.fail(
+				field+".name",
+				"the pod has no volume %q; %s",
+				name,
+				volume.Suggest(name, slices.Sorted(maps.Keys(volumes))),
+			)
 		case !volume.Supported(v):
-			c.fail(field, "volume %q is mounted here, but Berth does not provide %s volumes; remove the mount, or use another type", name, typeOf(v))
+			c.fail(
+				field,
+				"volume %q is mounted here, but Berth does not provide %s volumes; remove the mount, or use another type",
+				name,
+				typeOf(v),
+			)
 		}
 		c.require(field+pathField, at)
 		at = path.Clean("/" + at)

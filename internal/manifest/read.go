@@ -72,7 +72,8 @@ func expand(path string) ([]string, error) {
 	var files []string
 	for _, entry := range entries {
 		name := entry.Name()
-		if !entry.IsDir() && name[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
+		if !entry.IsDir() && name[0] != '.' &&
+			slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
 			files = append(files, filepath.Join(path, name))
 		}
 	}
@@ -160,8 +161,14 @@ var pasted = []struct {
 	cause   string
 }{
 	{regexp.MustCompile("(?m)^```"), "this is a Markdown code fence; remove it"},
-	{regexp.MustCompile(`\{\{-? ?(\.|if |include |end|range |with )`), "this is a template; render it first, as with `helm template`"},
-	{regexp.MustCompile(`(?m)^[ -]*[\w./-]+:\x{a0}`), "a no-break space follows the colon, as when copied from a web page; replace it with a space"},
+	{
+		regexp.MustCompile(`\{\{-? ?(\.|if |include |end|range |with )`),
+		"this is a template; render it first, as with `helm template`",
+	},
+	{
+		regexp.MustCompile(`(?m)^[ -]*[\w./-]+:\x{a0}`),
+		"a no-break space follows the colon, as when copied from a web page; replace it with a space",
+	},
 }
 
 func syntaxError(name string, data []byte, err error) error {
@@ -170,7 +177,11 @@ func syntaxError(name string, data []byte, err error) error {
 			return fmt.Errorf("%s:%d: %s", name, 1+bytes.Count(data[:at[0]], []byte("\n")), slip.cause)
 		}
 	}
-	return fmt.Errorf("%s: %s; check the indentation (spaces, not tabs) and the quotes there", name, strings.TrimPrefix(err.Error(), "yaml: "))
+	return fmt.Errorf(
+		"%s: %s; check the indentation (spaces, not tabs) and the quotes there",
+		name,
+		strings.TrimPrefix(err.Error(), "yaml: "),
+	)
 }
 
 // badText finds the first line that is not text, or only looks indented.

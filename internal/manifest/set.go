@@ -104,7 +104,10 @@ func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth in
 		return o.errorf("kind", "unknown kind; did you mean %q?", near)
 	}
 	s.skipped++
-	s.Notes = append(s.Notes, fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object))
+	s.Notes = append(
+		s.Notes,
+		fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object),
+	)
 	return nil
 }
 
@@ -121,7 +124,10 @@ func (s *Set) object(d decoder, root *yaml.Node, kind string) error {
 
 // Put checks and adds an object that was made in code.
 func (s *Set) Put(object metav1.Object) error {
-	return s.admit(object, &origin{object: fmt.Sprintf("%s %q", reflect.TypeOf(object).Elem().Name(), object.GetName())})
+	return s.admit(
+		object,
+		&origin{object: fmt.Sprintf("%s %q", reflect.TypeOf(object).Elem().Name(), object.GetName())},
+	)
 }
 
 func (s *Set) admit(object metav1.Object, o *origin) error {

@@ -24,7 +24,10 @@ func ForNode(m *node.Manager) *prometheus.Registry {
 		Name: "berth_operation_duration_seconds", Help: "How long the steps that this process had drivers take lasted.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
 	}, labels)
-	failures := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "berth_operation_errors_total", Help: "How many of those steps failed."}, labels)
+	failures := prometheus.NewCounterVec(
+		prometheus.CounterOpts{Name: "berth_operation_errors_total", Help: "How many of those steps failed."},
+		labels,
+	)
 	m.Observe = func(step, driver string, took time.Duration, err error) {
 		durations.WithLabelValues(step, driver).Observe(took.Seconds())
 		if counter := failures.WithLabelValues(step, driver); err != nil {
@@ -32,7 +35,12 @@ func ForNode(m *node.Manager) *prometheus.Registry {
 		}
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(durations, failures, state{m}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		durations,
+		failures,
+		state{m},
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	return registry
 }
 

@@ -64,7 +64,11 @@ func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 		// If a PV refers to it, another node may have finished what this one began.
 		return j.discard(ctx, spec.Dynamic)
 	default:
-		return volume.Errorf(volume.ErrConflict, "volume %s exists with another source, and may hold data; delete it first", spec.ID)
+		return volume.Errorf(
+			volume.ErrConflict,
+			"volume %s exists with another source, and may hold data; delete it first",
+			spec.ID,
+		)
 	}
 	j.Spec.Claim = cmp.Or(spec.Claim, j.Spec.Claim)
 	if j.anyLive() {
@@ -108,8 +112,13 @@ func (j *job) discard(ctx context.Context, destroy bool) error {
 // admit puts a use on record, if it can be had beside the others.
 func (j *job) admit(use volume.Use) (*store.Use, error) {
 	for _, other := range j.Uses {
-		if other.Hold == "" && use.Hold == "" && other.Pod.UID != use.Pod.UID && other.Target != use.Target && (other.Exclusive || use.Exclusive) {
-			return nil, volume.Errorf(volume.ErrInUse, "its access mode allows one pod, and pod %s has it; delete that pod first", other.Pod)
+		if other.Hold == "" && use.Hold == "" && other.Pod.UID != use.Pod.UID && other.Target != use.Target &&
+			(other.Exclusive || use.Exclusive) {
+			return nil, volume.Errorf(
+				volume.ErrInUse,
+				"its access mode allows one pod, and pod %s has it; delete that pod first",
+				other.Pod,
+			)
 		}
 	}
 	j.Expires = time.Time{}
@@ -138,7 +147,11 @@ func (j *job) compatible(use volume.Use) error {
 		return fmt.Errorf("it is attached read-only for another pod; it can be written once that pod has gone")
 	}
 	if j.Facts.Context != "" && use.SELinuxLabel != "" && use.SELinuxLabel != j.Facts.Context {
-		return fmt.Errorf("it is mounted for another pod with the SELinux label %s, and this pod needs %s", j.Facts.Context, use.SELinuxLabel)
+		return fmt.Errorf(
+			"it is mounted for another pod with the SELinux label %s, and this pod needs %s",
+			j.Facts.Context,
+			use.SELinuxLabel,
+		)
 	}
 	return nil
 }

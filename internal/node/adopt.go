@@ -50,7 +50,8 @@ func (m *Manager) straysIn(pool bounded.Pool) ([]bounded.Found, error) {
 func (m *Manager) followMoves(ctx context.Context) error {
 	records, failure := m.Store.Volumes()
 	for _, v := range records {
-		if v.Facts.Pool == "" || !slices.ContainsFunc(m.Faults(v), func(f Fault) bool { return f.Reason == volume.FaultMissing }) {
+		if v.Facts.Pool == "" ||
+			!slices.ContainsFunc(m.Faults(v), func(f Fault) bool { return f.Reason == volume.FaultMissing }) {
 			continue
 		}
 		failure = errors.Join(failure, ignoreUnknown(m.with(ctx, v.Spec.ID, func(j *job) error {
@@ -92,7 +93,9 @@ func (m *Manager) CheckStray(spec volume.Spec) error {
 		m.known.Store(pool.Name, true)
 	}
 	if slices.ContainsFunc(strays, func(stray bounded.Found) bool { return stray.Spec.Claim == spec.Claim }) {
-		return errors.New("its pool holds a volume that was made for this claim, and that the database does not know; `berth sync --adopt` gives it back")
+		return errors.New(
+			"its pool holds a volume that was made for this claim, and that the database does not know; `berth sync --adopt` gives it back",
+		)
 	}
 	if errors.Is(err, store.ErrUnreadable) { // unlike one damaged record in the pool, that hides them all
 		return err
@@ -115,7 +118,9 @@ func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
 			}
 			// Its pool may have another name now, and a foreign driver its alias.
 			resolved := stray.Spec
-			resolved.Driver, resolved.Options = volume.Bounded, map[string]string{"layout": stray.Spec.Options["layout"]}
+			resolved.Driver, resolved.Options = volume.Bounded, map[string]string{
+				"layout": stray.Spec.Options["layout"],
+			}
 			if err := j.enrol(ctx, resolved); err != nil {
 				return err
 			}
@@ -127,7 +132,15 @@ func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
 			}
 			if j.Spec.Pod != nil {
 				j.Expires = time.Now().Add(OrphanLife)
-				j.event(true, "Adopted", "its pod is not known, so its data is kept at "+m.StagePath(j.Spec)+" until "+j.Expires.Format(time.RFC3339))
+				j.event(
+					true,
+					"Adopted",
+					"its pod is not known, so its data is kept at "+m.StagePath(
+						j.Spec,
+					)+" until "+j.Expires.Format(
+						time.RFC3339,
+					),
+				)
 			}
 			return nil
 		}))

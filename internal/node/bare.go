@@ -22,8 +22,12 @@ func (j *job) markBare(u *store.Use) {
 	info, err := os.Lstat(u.Dir())
 	if entries, _ := os.ReadDir(u.Dir()); err == nil && info.IsDir() && len(entries) == 0 {
 		u.Bare = true
-		j.event(true, "NothingMounted", fmt.Sprintf("driver %s reported success and mounted nothing, so the pod writes to this node's disk, "+
-			"and the next pod will not see its files; check the driver with `berth flex check`", j.Plan.Driver))
+		j.event(
+			true,
+			"NothingMounted",
+			fmt.Sprintf("driver %s reported success and mounted nothing, so the pod writes to this node's disk, "+
+				"and the next pod will not see its files; check the driver with `berth flex check`", j.Plan.Driver),
+		)
 	}
 }
 

@@ -175,7 +175,12 @@ func (j *job) detach(ctx context.Context) error {
 		return nil
 	}
 	j.Attach = store.Uncertain
-	err := do(ctx, j, stepDetach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Detach(ctx, v) })
+	err := do(
+		ctx,
+		j,
+		stepDetach,
+		func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Detach(ctx, v) },
+	)
 	if errors.Is(err, volume.ErrForeign) || errors.Is(err, unix.EBUSY) && j.sharesAttachment() {
 		err = nil
 	}
@@ -193,7 +198,8 @@ func (j *job) sharesAttachment() bool {
 		return false // so that it waits
 	}
 	return slices.ContainsFunc(others, func(other *store.Volume) bool {
-		sameDrive := other.Spec.ID != j.Spec.ID && other.Plan.Driver == j.Plan.Driver && other.Facts.DriveID == j.Facts.DriveID
+		sameDrive := other.Spec.ID != j.Spec.ID && other.Plan.Driver == j.Plan.Driver &&
+			other.Facts.DriveID == j.Facts.DriveID
 		return sameDrive && other.Attach == store.Done && other.Needed()
 	})
 }
@@ -204,7 +210,12 @@ func (j *job) idle(ctx context.Context) error {
 		if !u.Released && u.Hold != "" {
 			return volume.Errorf(volume.ErrInUse, "volume %s is still %s for Kubernetes", j.Spec.ID, u.Hold)
 		} else if !u.Released {
-			return volume.Errorf(volume.ErrInUse, "volume %s is in use by pod %s; delete the pod first", j.Spec.ID, u.Pod)
+			return volume.Errorf(
+				volume.ErrInUse,
+				"volume %s is in use by pod %s; delete the pod first",
+				j.Spec.ID,
+				u.Pod,
+			)
 		}
 	}
 	if err := j.settle(ctx); err != nil || j.gone || !j.Lingers() {

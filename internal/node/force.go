@@ -32,7 +32,12 @@ func (m *Manager) ForceDown(ctx context.Context, id volume.ID, force Force) erro
 
 // overrule follows a step that unmounts. If a Flex driver has failed at it, it does the
 // step without the driver or, lacking force, says how to have that done.
-func (j *job) overrule(ctx context.Context, s step, failure error, unmount func(context.Context, *volume.Volume) error) error {
+func (j *job) overrule(
+	ctx context.Context,
+	s step,
+	failure error,
+	unmount func(context.Context, *volume.Volume) error,
+) error {
 	driverFailed := failure != nil && j.stuck == nil && ctx.Err() == nil && !errors.Is(failure, unix.EBUSY)
 	switch {
 	case !driverFailed || j.m.Drivers.BuiltIn(j.Plan.Driver) != nil:

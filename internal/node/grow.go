@@ -17,7 +17,12 @@ import (
 // error that is ErrRefused, nothing has changed.
 //
 // An unused volume is mounted for the purpose, with the given secrets.
-func (m *Manager) Grow(ctx context.Context, id volume.ID, size int64, secrets volume.Secrets) (v *store.Volume, err error) {
+func (m *Manager) Grow(
+	ctx context.Context,
+	id volume.ID,
+	size int64,
+	secrets volume.Secrets,
+) (v *store.Volume, err error) {
 	err = m.with(ctx, id, func(j *job) error {
 		v = j.Volume
 		if unused, err := j.grow(ctx, size); err != nil || !unused {
@@ -49,7 +54,11 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 	case !j.Plan.Grow || j.Spec.ReadOnly:
 		return volume.Errorf(volume.ErrInvalid, "this kind of volume cannot grow")
 	case size < j.Floor():
-		return volume.Errorf(volume.ErrInvalid, "it has begun to grow to %s, and cannot shrink; ask for at least that", volume.FormatSize(j.Floor()))
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"it has begun to grow to %s, and cannot shrink; ask for at least that",
+			volume.FormatSize(j.Floor()),
+		)
 	}
 	if err := j.provision(ctx); err != nil {
 		return err
@@ -62,7 +71,12 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 		return nil
 	}
 	j.Growth = &store.Growth{Size: size}
-	err := do(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowDevice(ctx, v, size) })
+	err := do(
+		ctx,
+		j,
+		stepGrowDevice,
+		func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowDevice(ctx, v, size) },
+	)
 	if errors.Is(err, volume.ErrRefused) {
 		j.Growth, j.Problem = before, ""
 	} else if err == nil {
@@ -107,7 +121,12 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 		err = j.unstage(ctx)
 	}
 	if err == nil {
-		err = do(ctx, j, stepGrowUnmounted, func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowUnmounted(ctx, v) })
+		err = do(
+			ctx,
+			j,
+			stepGrowUnmounted,
+			func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowUnmounted(ctx, v) },
+		)
 	}
 	if err := j.mount(ctx, u); err != nil {
 		return err
@@ -139,15 +158,27 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 	// Released from the start, so that whoever finds it after a crash undoes it.
 	u := &store.Use{Released: true}
 	j.Uses = append(j.Uses, u)
-	u.Use = volume.Use{Target: target, Owner: volume.OwnerGrow, Secrets: secrets,
-		Pod: volume.Pod{Namespace: "berth-system", Name: "grow", UID: volume.Digest(32, target), ServiceAccount: "default"}}
+	u.Use = volume.Use{
+		Target:  target,
+		Owner:   volume.OwnerGrow,
+		Secrets: secrets,
+		Pod: volume.Pod{
+			Namespace:      "berth-system",
+			Name:           "grow",
+			UID:            volume.Digest(32, target),
+			ServiceAccount: "default",
+		},
+	}
 	err := j.mount(ctx, u)
 	if err == nil {
 		j.Facts.Content = volume.ContentUsed
 		err = j.growOnMount(ctx, u)
 	}
 	if err != nil && j.Growth != nil {
-		j.Growth.Waiting = fmt.Sprintf("its device has grown, and its filesystem follows at its next mount; mounting it now failed: %v", err)
+		j.Growth.Waiting = fmt.Sprintf(
+			"its device has grown, and its filesystem follows at its next mount; mounting it now failed: %v",
+			err,
+		)
 		j.Growth.Failed = j.m.Drivers.BuiltIn(j.Plan.Driver) != nil // a Flex driver may need a real pod, or its secrets
 	}
 	if err := j.settle(ctx); !errors.Is(err, volume.ErrInUse) { // which would pass for a refusal to grow

@@ -48,7 +48,10 @@ func (m *Manager) locked(ctx context.Context, id volume.ID, f func(*job) error) 
 		return m.Refusal
 	}
 	if _, stuck := m.blocked.Load(id); stuck {
-		return fmt.Errorf("an earlier step on volume %s is still blocked in the kernel, as by a dead server or drive", id)
+		return fmt.Errorf(
+			"an earlier step on volume %s is still blocked in the kernel, as by a dead server or drive",
+			id,
+		)
 	}
 	held, err := m.Store.Lock(ctx, store.VolumeLock, string(id))
 	if err != nil {
@@ -238,13 +241,22 @@ func do[D any](ctx context.Context, j *job, s step, f func(context.Context, D, *
 
 // supervise runs f on a copy of the volume, and gives up on it at the deadline
 // even if it is blocked in the kernel.
-func (j *job) supervise(ctx context.Context, s step, timeout time.Duration, f func(context.Context, *volume.Volume) error) error {
+func (j *job) supervise(
+	ctx context.Context,
+	s step,
+	timeout time.Duration,
+	f func(context.Context, *volume.Volume) error,
+) error {
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
 	if !s.long() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %s (see --driver-timeout): %w", timeout, context.DeadlineExceeded))
+		ctx, cancel = context.WithTimeoutCause(
+			ctx,
+			timeout,
+			fmt.Errorf("no answer within %s (see --driver-timeout): %w", timeout, context.DeadlineExceeded),
+		)
 		defer cancel()
 	}
 	saves, over, returned := make(chan save), make(chan struct{}), make(chan struct{})
@@ -253,7 +265,12 @@ func (j *job) supervise(ctx context.Context, s step, timeout time.Duration, f fu
 		defer j.noting.Unlock()
 		close(over)
 	}()
-	v := &volume.Volume{Spec: j.Spec, Facts: j.Facts, StagePath: j.m.StagePath(j.Spec), Journal: journal{j, saves, over}}
+	v := &volume.Volume{
+		Spec:      j.Spec,
+		Facts:     j.Facts,
+		StagePath: j.m.StagePath(j.Spec),
+		Journal:   journal{j, saves, over},
+	}
 	var err error
 	go func() {
 		defer close(returned)

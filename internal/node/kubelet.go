@@ -28,15 +28,27 @@ func (m *Manager) Permit(ctx context.Context, spec volume.Spec, fallback string)
 		limits.Drivers = []string{fallback}
 	}
 	if !slices.ContainsFunc(limits.Drivers, func(name string) bool {
-		return m.Drivers.Resolve(volume.FromAttributes(map[string]string{volume.ParamDriver: name}).Driver) == m.Drivers.Resolve(spec.Driver)
+		return m.Drivers.Resolve(
+			volume.FromAttributes(map[string]string{volume.ParamDriver: name}).Driver,
+		) == m.Drivers.Resolve(
+			spec.Driver,
+		)
 	}) {
-		return volume.Errorf(volume.ErrInvalid, "a pod's own volume may not use driver %s here (allowed: %s); use a claim, or have the operator add it to inline.drivers",
-			spec.Driver, cmp.Or(strings.Join(limits.Drivers, ", "), "none"))
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"a pod's own volume may not use driver %s here (allowed: %s); use a claim, or have the operator add it to inline.drivers",
+			spec.Driver,
+			cmp.Or(strings.Join(limits.Drivers, ", "), "none"),
+		)
 	}
 	plan, err := m.Drivers.Plan(ctx, spec)
 	if most := int64(cmp.Or(limits.MaxSize, config.DefaultInlineSize)); err == nil && plan.Size > most {
-		return volume.Errorf(volume.ErrInvalid, "a pod's own volume may have at most %s here, not %s; use a claim, or have the operator raise inline.maxSize",
-			volume.FormatSize(most), volume.FormatSize(plan.Size))
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"a pod's own volume may have at most %s here, not %s; use a claim, or have the operator raise inline.maxSize",
+			volume.FormatSize(most),
+			volume.FormatSize(plan.Size),
+		)
 	}
 	return err
 }

@@ -18,7 +18,9 @@ const (
 	ReasonDeviceChanged = "DeviceChanged"
 )
 
-var errStale = errors.New("its disk was lost and has come back as another device, so its mount is dead; restart all of its pods")
+var errStale = errors.New(
+	"its disk was lost and has come back as another device, so its mount is dead; restart all of its pods",
+)
 
 // Attached asks the driver whether an attachment still stands.
 func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, err error) {
@@ -36,7 +38,10 @@ func (m *Manager) Verify(ctx context.Context, id volume.ID) error {
 		if j.Attach == store.Undone || !j.anyLive() || j.Use(attachmentOf(j.Spec.ID)) != nil {
 			return nil
 		}
-		if attached, err := j.attached(ctx); err != nil || attached && j.Attach == store.Done && j.Link != store.LinkLost {
+		if attached, err := j.attached(
+			ctx,
+		); err != nil ||
+			attached && j.Attach == store.Done && j.Link != store.LinkLost {
 			return err
 		}
 		return j.attach(ctx, volume.Use{ReadOnly: j.Facts.StagedReadOnly})
@@ -60,11 +65,18 @@ func (j *job) attached(ctx context.Context) (bool, error) {
 // relink follows the attach of a volume that was lost. Its device's path may be the same
 // as before, and lead elsewhere.
 func (j *job) relink() {
-	if now, none := block.Number(j.Facts.Device); none == nil && j.Stage.Device != 0 && !block.Overlap(j.Stage.Device, now) {
+	if now, none := block.Number(
+		j.Facts.Device,
+	); none == nil && j.Stage.Device != 0 &&
+		!block.Overlap(j.Stage.Device, now) {
 		j.Link = store.LinkStale
 		j.event(true, ReasonDeviceChanged, errStale.Error())
 		return
 	}
 	j.Link = store.LinkSound
-	j.event(true, ReasonReattached, "the driver said that it was no longer attached, and has attached it again; restart its pods if they see I/O errors")
+	j.event(
+		true,
+		ReasonReattached,
+		"the driver said that it was no longer attached, and has attached it again; restart its pods if they see I/O errors",
+	)
 }

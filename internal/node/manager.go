@@ -52,7 +52,9 @@ type Manager struct {
 // Open opens the manager of a loaded configuration.
 func Open(ctx context.Context, cfg *config.Config) (*Manager, error) {
 	if os.Geteuid() != 0 {
-		return nil, errors.New("berth must run as root, since it mounts filesystems and keeps its state private; try it with sudo")
+		return nil, errors.New(
+			"berth must run as root, since it mounts filesystems and keeps its state private; try it with sudo",
+		)
 	}
 	s, err := store.Open(ctx, cfg.Root)
 	if err != nil {
@@ -134,7 +136,11 @@ func (m *Manager) CheckClass(ctx context.Context, spec volume.Spec, method volum
 	if err := cmp.Or(err, m.Config.CheckWipe(method)); err != nil {
 		return err
 	} else if method != "" && method != volume.WipeRemove && !plan.Wipe {
-		return volume.Errorf(volume.ErrInvalid, "parameter wipe: the data of driver %s is not on this machine, so it can only be removed", plan.Driver)
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"parameter wipe: the data of driver %s is not on this machine, so it can only be removed",
+			plan.Driver,
+		)
 	}
 	return nil
 }
@@ -207,7 +213,8 @@ func (m *Manager) Settle(ctx context.Context, id volume.ID) error {
 func (m *Manager) Expire(ctx context.Context) error {
 	records, err := m.Store.VolumesDue()
 	expired := slices.DeleteFunc(records, func(v *store.Volume) bool {
-		return v.Expires.IsZero() || len(v.Uses) > 0 || v.Lingers() || m.Store.Locked(store.VolumeLock, string(v.Spec.ID))
+		return v.Expires.IsZero() || len(v.Uses) > 0 || v.Lingers() ||
+			m.Store.Locked(store.VolumeLock, string(v.Spec.ID))
 	})
 	errs := pace.Each(expired, func(v *store.Volume) error {
 		if err := m.Settle(ctx, v.Spec.ID); err != nil {

@@ -26,11 +26,31 @@ func (j *job) own(ctx context.Context, u *store.Use) error {
 		}
 		if share && other.Shared && other.FSGroup != nil && *other.FSGroup != *u.FSGroup {
 			share = false
-			j.event(true, "FSGroupConflict", fmt.Sprintf("pod %s asks for fsGroup %d, but the volume keeps the group %d of pod %s", u.Pod, *u.FSGroup, *other.FSGroup, other.Pod))
+			j.event(
+				true,
+				"FSGroupConflict",
+				fmt.Sprintf(
+					"pod %s asks for fsGroup %d, but the volume keeps the group %d of pod %s",
+					u.Pod,
+					*u.FSGroup,
+					*other.FSGroup,
+					other.Pod,
+				),
+			)
 		}
 		if label && other.SELinuxLabel != "" && other.SELinuxLabel != u.SELinuxLabel {
 			label = false
-			j.event(true, "SELinuxConflict", fmt.Sprintf("pod %s asks for the label %s, but the volume keeps the label %s of pod %s", u.Pod, u.SELinuxLabel, other.SELinuxLabel, other.Pod))
+			j.event(
+				true,
+				"SELinuxConflict",
+				fmt.Sprintf(
+					"pod %s asks for the label %s, but the volume keeps the label %s of pod %s",
+					u.Pod,
+					u.SELinuxLabel,
+					other.SELinuxLabel,
+					other.Pod,
+				),
+			)
 		}
 	}
 	u.Shared = share

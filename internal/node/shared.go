@@ -74,7 +74,12 @@ func (m *Manager) Destroy(ctx context.Context, spec volume.Spec, kept map[string
 
 // GrowShared is Grow, but mounts only a volume that is stored on this node:
 // any other may be mounted elsewhere. DeviceDone says that an earlier call got that far.
-func (m *Manager) GrowShared(ctx context.Context, spec volume.Spec, size int64, deviceDone bool) (v *store.Volume, err error) {
+func (m *Manager) GrowShared(
+	ctx context.Context,
+	spec volume.Spec,
+	size int64,
+	deviceDone bool,
+) (v *store.Volume, err error) {
 	err = m.passing(ctx, spec, func(j *job) error {
 		v, j.Facts.Capacity = j.Volume, cmp.Or(j.Facts.Capacity, spec.Size)
 		if deviceDone {
@@ -113,7 +118,9 @@ func attachmentOf(id volume.ID) string { return "attachment of " + string(id) }
 // Content is what the cluster has on record about its data.
 func (m *Manager) Attach(ctx context.Context, spec volume.Spec, content volume.Content) (device string, err error) {
 	err = m.withSpec(ctx, spec, func(j *job) error {
-		u, err := j.admit(volume.Use{Target: attachmentOf(spec.ID), Owner: volume.OwnerController, Hold: volume.HoldAttached})
+		u, err := j.admit(
+			volume.Use{Target: attachmentOf(spec.ID), Owner: volume.OwnerController, Hold: volume.HoldAttached},
+		)
 		if err != nil {
 			return err
 		}
@@ -144,7 +151,12 @@ func (m *Manager) Detach(ctx context.Context, spec volume.Spec) error {
 // DetachFrom has the driver detach a volume from another node.
 func (m *Manager) DetachFrom(ctx context.Context, spec volume.Spec, node string) error {
 	return m.passing(ctx, spec, func(j *job) error {
-		return do(ctx, j, stepFence, func(ctx context.Context, d volume.Fencer, v *volume.Volume) error { return d.DetachFrom(ctx, v, node) })
+		return do(
+			ctx,
+			j,
+			stepFence,
+			func(ctx context.Context, d volume.Fencer, v *volume.Volume) error { return d.DetachFrom(ctx, v, node) },
+		)
 	})
 }
 

@@ -22,7 +22,13 @@ func TestMain(m *testing.M) {
 
 func open(t *testing.T) (m *node.Manager, dir string) {
 	dir = testenv.Dir(t, "mkfs.ext4", "mkfs.xfs", "blkid")
-	cfg := &config.Config{Root: dir + "/root", PluginDir: dir + "/plugins", CollectDir: dir + "/collect", NodeName: "node1", DriverTimeout: time.Minute}
+	cfg := &config.Config{
+		Root:          dir + "/root",
+		PluginDir:     dir + "/plugins",
+		CollectDir:    dir + "/collect",
+		NodeName:      "node1",
+		DriverTimeout: time.Minute,
+	}
 	testenv.Must(t, cfg.Load())
 	m, err := node.Open(t.Context(), cfg)
 	testenv.Must(t, err)
@@ -83,7 +89,12 @@ func TestAbandonWritesNothing(t *testing.T) {
 func TestAbandonSparesAFilesystemThatIsNotTheVolumes(t *testing.T) {
 	m, dir := open(t)
 	testenv.Filesystem(t, dir+"/host", "ext4", 32*volume.MiB)
-	array(t, dir, testenv.Disk(t, dir+"/disk", volume.MiB), `mount --bind `+dir+`/host "$2" && echo '{"status": "Success"}'`)
+	array(
+		t,
+		dir,
+		testenv.Disk(t, dir+"/disk", volume.MiB),
+		`mount --bind `+dir+`/host "$2" && echo '{"status": "Success"}'`,
+	)
 	spec, _ := mountShared(t, m, dir, "")
 	testenv.Must(t, m.Abandon(t.Context(), spec.ID))
 	testenv.Must(t, os.WriteFile(dir+"/host/file", nil, 0o600))
@@ -95,7 +106,12 @@ func TestADiskUsedOnAnotherNodeIsNeverFormatted(t *testing.T) {
 	spec := volume.Spec{ID: "disk", Name: "disk", Driver: "test/array"}
 	_, err := m.Attach(t.Context(), spec, volume.ContentUsed)
 	testenv.Must(t, err)
-	if err := m.PublishOrUndo(t.Context(), spec, volume.Use{Target: dir + "/target", Owner: volume.OwnerCSI}); err == nil || !strings.Contains(err.Error(), "has been used before") {
+	if err := m.PublishOrUndo(
+		t.Context(),
+		spec,
+		volume.Use{Target: dir + "/target", Owner: volume.OwnerCSI},
+	); err == nil ||
+		!strings.Contains(err.Error(), "has been used before") {
 		t.Errorf("got %v", err)
 	}
 	testenv.Must(t, m.Detach(t.Context(), spec))
@@ -106,12 +122,17 @@ func TestADiskUsedOnAnotherNodeIsNeverFormatted(t *testing.T) {
 
 // provisioner installs a mount-only driver whose provision and delete fail while a file says so.
 func provisioner(t *testing.T, dir string) (dynamic, fromPV volume.Spec) {
-	testenv.Script(t, dir+"/plugins", "test/share", `[ ! -e `+dir+`/fail-$1 ] || { echo '{"status": "Failure"}'; exit 1; }
+	testenv.Script(
+		t,
+		dir+"/plugins",
+		"test/share",
+		`[ ! -e `+dir+`/fail-$1 ] || { echo '{"status": "Failure"}'; exit 1; }
 	case $1 in
 		init) echo '{"status": "Success", "capabilities": {"attach": false, "provision": true}}'; exit ;;
 		delete) touch `+dir+`/deleted ;;
 	esac
-	echo '{"status": "Success"}'`)
+	echo '{"status": "Success"}'`,
+	)
 	fromPV = volume.FromHandle("share", "", map[string]string{"driver": "test/share", "kept": "by provision"})
 	return volume.Spec{ID: "share", Name: "share", Driver: "test/share", Dynamic: true}, fromPV
 }

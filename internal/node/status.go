@@ -62,7 +62,11 @@ func (m *Manager) StatusWith(v *store.Volume, faults []Fault) (State, string) {
 	case len(faults) > 0 && faults[0].Reason.Broken() && !due && m.Mounted(v):
 		state = Broken
 	case v.Lingers():
-		return Lingering, fmt.Sprintf("its pod has gone; the data is at %s until %s", m.StagePath(v.Spec), v.Expires.Format(time.RFC3339))
+		return Lingering, fmt.Sprintf(
+			"its pod has gone; the data is at %s until %s",
+			m.StagePath(v.Spec),
+			v.Expires.Format(time.RFC3339),
+		)
 	case due:
 		state, waits = Releasing, "it is no longer wanted; `berth sync` takes it down"
 	case slices.ContainsFunc(v.Uses, func(u *store.Use) bool { return u.Hold == "" && !m.Live(u) }):
@@ -85,7 +89,10 @@ func (m *Manager) StatusWith(v *store.Volume, faults []Fault) (State, string) {
 	case v.Problem != "":
 		waits = v.Problem
 	}
-	messages = slices.DeleteFunc(messages, func(message string) bool { return working || strings.Contains(waits, message) })
+	messages = slices.DeleteFunc(
+		messages,
+		func(message string) bool { return working || strings.Contains(waits, message) },
+	)
 	if waits != "" {
 		messages = slices.Insert(messages, 0, waits)
 	}

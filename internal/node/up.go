@@ -91,7 +91,12 @@ func (j *job) provision(ctx context.Context) error {
 	}
 	before := j.Provision
 	j.Provision = store.Uncertain
-	err := do(ctx, j, stepProvision, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error { return d.Provision(ctx, v) })
+	err := do(
+		ctx,
+		j,
+		stepProvision,
+		func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error { return d.Provision(ctx, v) },
+	)
 	if err == nil {
 		j.Provision = store.Done
 	} else if errors.Is(err, volume.ErrRefused) {
@@ -163,7 +168,12 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 			return err
 		}
 	}
-	err := do(ctx, j, stepAttach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Attach(ctx, v, use) })
+	err := do(
+		ctx,
+		j,
+		stepAttach,
+		func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Attach(ctx, v, use) },
+	)
 	if err != nil {
 		return err
 	}

@@ -40,8 +40,16 @@ func (m *Manager) Volumes() ([]VolumeView, error) {
 	for i, v := range records {
 		view := &views[i]
 		*view = VolumeView{
-			ID: v.Spec.ID, Name: v.Spec.Name, Driver: v.Plan.Driver, Claim: v.Spec.Claim, Pool: v.Facts.Pool, Device: v.Facts.Device,
-			Capacity: v.Facts.Capacity, Users: []string{}, Mirror: v.Facts.Mirror, Created: v.Created,
+			ID:       v.Spec.ID,
+			Name:     v.Spec.Name,
+			Driver:   v.Plan.Driver,
+			Claim:    v.Spec.Claim,
+			Pool:     v.Facts.Pool,
+			Device:   v.Facts.Device,
+			Capacity: v.Facts.Capacity,
+			Users:    []string{},
+			Mirror:   v.Facts.Mirror,
+			Created:  v.Created,
 		}
 		for _, u := range v.Uses {
 			if u.Hold == "" {
@@ -53,7 +61,10 @@ func (m *Manager) Volumes() ([]VolumeView, error) {
 		wg.Go(func() {
 			health := m.examine(v, v.Uses)
 			view.Status.State, view.Status.Waiting = m.StatusWith(v, health.Faults)
-			view.Usage, view.Status.Faults, view.Capacity = health.Usage, health.Faults, cmp.Or(health.Holds, view.Capacity)
+			view.Usage, view.Status.Faults, view.Capacity = health.Usage, health.Faults, cmp.Or(
+				health.Holds,
+				view.Capacity,
+			)
 		})
 	}
 	wg.Wait()

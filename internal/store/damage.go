@@ -24,7 +24,11 @@ var ErrDamaged = errors.New("damaged")
 var ErrUnreadable = errors.New("the database failed")
 
 func damaged(how string) error {
-	return volume.Errorf(ErrDamaged, "%s. No volume's data is in it; restore the file, or run `berth sync --adopt` to rebuild it from the pools", how)
+	return volume.Errorf(
+		ErrDamaged,
+		"%s. No volume's data is in it; restore the file, or run `berth sync --adopt` to rebuild it from the pools",
+		how,
+	)
 }
 
 // markPath is a file that tells a root that has lost its database from a new one.
@@ -49,7 +53,10 @@ func explain(err error) error {
 	case kind == codes.SQLITE_FULL, code == codes.SQLITE_IOERR_SHMSIZE, errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("its disk is full (%w); free a little space there, and run `berth sync`", err)
 	case kind == codes.SQLITE_READONLY, errors.Is(err, unix.EROFS):
-		return fmt.Errorf("its disk is read-only (%w), so nothing is changed; see dmesg, mount it read-write, and run `berth sync`", err)
+		return fmt.Errorf(
+			"its disk is read-only (%w), so nothing is changed; see dmesg, mount it read-write, and run `berth sync`",
+			err,
+		)
 	}
 	return err
 }
@@ -67,7 +74,9 @@ func SetAside(ctx context.Context, root string) (kept string, err error) {
 	}
 	for _, daemon := range []string{ServeName, AgentName} {
 		if (&Store{root: root}).Locked(NodeLock, daemon) {
-			return "", errors.New("the database is damaged, and a daemon still has it open; stop `berth serve` first, or restart the agent")
+			return "", errors.New(
+				"the database is damaged, and a daemon still has it open; stop `berth serve` first, or restart the agent",
+			)
 		}
 	}
 	aside := Path(root) + ".damaged-" + time.Now().UTC().Format("20060102T150405.000")

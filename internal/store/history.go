@@ -47,7 +47,10 @@ func (t Tx) AddEvent(e Event) error {
 	if err := put(t, "REPLACE INTO events (event, key, subject) VALUES (?, ?, ?)", e, key, e.Subject); err != nil {
 		return err
 	}
-	return t.exec("DELETE FROM events WHERE seq <= (SELECT seq FROM events ORDER BY seq DESC LIMIT 1 OFFSET ?)", keptEvents)
+	return t.exec(
+		"DELETE FROM events WHERE seq <= (SELECT seq FROM events ORDER BY seq DESC LIMIT 1 OFFSET ?)",
+		keptEvents,
+	)
 }
 
 // Events reads the events of the given subjects, or of all, oldest first.
@@ -73,7 +76,12 @@ func (t Tx) CallsFor(id volume.ID) ([]*volume.Call, error) { return t.lastCalls(
 func (t Tx) CallsOf(driver string) ([]*volume.Call, error) { return t.lastCalls("driver", driver) }
 
 func (t Tx) lastCalls(field, value string) ([]*volume.Call, error) {
-	calls, err := documents[volume.Call](t, "SELECT call FROM calls WHERE "+field+" = ? ORDER BY seq DESC LIMIT ?", value, shownCalls)
+	calls, err := documents[volume.Call](
+		t,
+		"SELECT call FROM calls WHERE "+field+" = ? ORDER BY seq DESC LIMIT ?",
+		value,
+		shownCalls,
+	)
 	slices.Reverse(calls)
 	return calls, err
 }

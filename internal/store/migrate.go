@@ -61,7 +61,11 @@ func (s *Store) version() (int, error) {
 		return 0, err
 	}
 	if versions[0] > len(migrations) {
-		return 0, fmt.Errorf("its schema is version %d, and this berth knows only up to %d; it is untouched, so use the newer berth that wrote it", versions[0], len(migrations))
+		return 0, fmt.Errorf(
+			"its schema is version %d, and this berth knows only up to %d; it is untouched, so use the newer berth that wrote it",
+			versions[0],
+			len(migrations),
+		)
 	}
 	return versions[0], nil
 }

@@ -25,7 +25,14 @@ var (
 
 // Get reads one object. The namespace of a PV or a class is empty.
 func (k Table[T, P]) Get(t Tx, namespace, name string) (*T, error) {
-	return document[T](t, Subject(k.Kind, namespace, name), "SELECT object FROM objects WHERE kind = ? AND namespace = ? AND name = ?", k.Kind, namespace, name)
+	return document[T](
+		t,
+		Subject(k.Kind, namespace, name),
+		"SELECT object FROM objects WHERE kind = ? AND namespace = ? AND name = ?",
+		k.Kind,
+		namespace,
+		name,
+	)
 }
 
 // List reads all objects of the kind.
@@ -35,17 +42,34 @@ func (k Table[T, P]) List(t Tx) ([]*T, error) {
 
 // Mentioning reads the objects whose JSON contains text: a cheap first sieve.
 func (k Table[T, P]) Mentioning(t Tx, text string) ([]*T, error) {
-	return documents[T](t, "SELECT object FROM objects WHERE kind = ? AND instr(object, ?) ORDER BY namespace, name", k.Kind, text)
+	return documents[T](
+		t,
+		"SELECT object FROM objects WHERE kind = ? AND instr(object, ?) ORDER BY namespace, name",
+		k.Kind,
+		text,
+	)
 }
 
 // Put writes an object.
 func (k Table[T, P]) Put(t Tx, object P) error {
-	return put(t, "REPLACE INTO objects (object, kind, namespace, name) VALUES (?, ?, ?, ?)", object, k.Kind, object.GetNamespace(), object.GetName())
+	return put(
+		t,
+		"REPLACE INTO objects (object, kind, namespace, name) VALUES (?, ?, ?, ?)",
+		object,
+		k.Kind,
+		object.GetNamespace(),
+		object.GetName(),
+	)
 }
 
 // Delete removes an object, if it is there.
 func (k Table[T, P]) Delete(t Tx, object P) error {
-	return t.exec("DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?", k.Kind, object.GetNamespace(), object.GetName())
+	return t.exec(
+		"DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?",
+		k.Kind,
+		object.GetNamespace(),
+		object.GetName(),
+	)
 }
 
 // Subject names an object in messages and events.

@@ -62,7 +62,10 @@ func connect(ctx context.Context, root string) (*Store, error) {
 		return nil, explain(err)
 	}
 	_, isNew := os.Stat(markPath(root)) // first, since another process may be creating both
-	if info, err := os.Stat(Path(root)); isNew == nil && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+	if info, err := os.Stat(
+		Path(root),
+	); isNew == nil &&
+		(errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
 		return nil, damaged("it is missing or empty, though this root has been used")
 	}
 	// SQLite would make the file readable by all, and it holds Secrets.

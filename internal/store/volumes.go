@@ -175,12 +175,21 @@ func (t Tx) VolumesDue() ([]*Volume, error) {
 
 // VolumesOfPod reads the volumes that the pod with this UID uses.
 func (t Tx) VolumesOfPod(uid string) ([]*Volume, error) {
-	return documents[Volume](t, "SELECT record FROM volumes WHERE id IN (SELECT volume FROM uses WHERE pod = ?) ORDER BY id", uid)
+	return documents[Volume](
+		t,
+		"SELECT record FROM volumes WHERE id IN (SELECT volume FROM uses WHERE pod = ?) ORDER BY id",
+		uid,
+	)
 }
 
 // VolumeAt reads the volume that has a use at target.
 func (t Tx) VolumeAt(target string) (*Volume, error) {
-	return document[Volume](t, "a volume at "+target, "SELECT record FROM volumes JOIN uses ON id = volume WHERE target = ?", target)
+	return document[Volume](
+		t,
+		"a volume at "+target,
+		"SELECT record FROM volumes JOIN uses ON id = volume WHERE target = ?",
+		target,
+	)
 }
 
 // NameTaken reports whether another volume of v's driver goes by v's name, and

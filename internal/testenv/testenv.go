@@ -127,7 +127,10 @@ func Reboot(dir string) {
 	_ = mount.DropBelow(dir)
 	for device, file := range loops {
 		if f, err := os.Open(device); err == nil {
-			if now, _ := os.ReadFile("/sys/block/" + filepath.Base(device) + "/loop/backing_file"); strings.HasPrefix(string(now), dir+"/") || string(now) == "/"+filepath.Base(file)+"\n" {
+			if now, _ := os.ReadFile(
+				"/sys/block/" + filepath.Base(device) + "/loop/backing_file",
+			); strings.HasPrefix(string(now), dir+"/") ||
+				string(now) == "/"+filepath.Base(file)+"\n" {
 				_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
 			}
 			_ = f.Close()
@@ -168,7 +171,9 @@ func Fill(t testing.TB, dir string) (bytes int64) {
 	dd := exec.CommandContext(t.Context(), "dd", "if=/dev/zero", "of=/proc/self/fd/3/fill", "bs=256K", "conv=fsync")
 	dd.Env, dd.ExtraFiles, dd.Dir = []string{"LC_ALL=C"}, []*os.File{handle}, "/"
 	dd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 4242, Gid: 4242}}
-	if out, _ := dd.CombinedOutput(); !strings.Contains(string(out), "No space left on device") && !strings.Contains(string(out), "quota exceeded") || strings.Contains(string(out), "Input/output error") {
+	if out, _ := dd.CombinedOutput(); !strings.Contains(string(out), "No space left on device") &&
+		!strings.Contains(string(out), "quota exceeded") ||
+		strings.Contains(string(out), "Input/output error") {
 		t.Fatalf("the writer did not end for want of space: %s", out)
 	}
 	file, err := os.Open(filepath.Join(dir, "fill"))

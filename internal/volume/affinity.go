@@ -35,9 +35,13 @@ func ParseAlphaAffinity(text string) (*corev1.VolumeNodeAffinity, error) {
 
 // OnlyOn returns the affinity for the nodes that have one label.
 func OnlyOn(label, value string) *corev1.VolumeNodeAffinity {
-	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}},
-	}}}}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
+		{
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
+			},
+		},
+	}}}
 }
 
 // CheckAffinity returns an error that names both sides, unless the node may use the PV.

@@ -24,7 +24,9 @@ var (
 	ErrForeign = fmt.Errorf("belongs to another root: %w", ErrRefused)
 
 	// ErrNeedsUnmount means that a filesystem cannot grow while it is mounted.
-	ErrNeedsUnmount = errors.New("the kernel does not let this filesystem grow while it is mounted (ext4 needs CAP_SYS_RESOURCE)")
+	ErrNeedsUnmount = errors.New(
+		"the kernel does not let this filesystem grow while it is mounted (ext4 needs CAP_SYS_RESOURCE)",
+	)
 )
 
 // Errorf returns an error of one of those kinds, which its text does not repeat.

@@ -17,10 +17,19 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 	id := pv.Name
 	switch p := pv.Spec; {
 	case p.Local != nil:
-		s.Spec = Spec{Driver: Local, FSType: ptr.Deref(p.Local.FSType, ""), Options: map[string]string{"path": p.Local.Path}}
+		s.Spec = Spec{
+			Driver:  Local,
+			FSType:  ptr.Deref(p.Local.FSType, ""),
+			Options: map[string]string{"path": p.Local.Path},
+		}
 	case p.FlexVolume != nil:
 		f := p.FlexVolume
-		s.Spec, s.Secret = Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}, f.SecretRef
+		s.Spec, s.Secret = Spec{
+			Driver:   f.Driver,
+			FSType:   f.FSType,
+			Options:  f.Options,
+			ReadOnly: f.ReadOnly,
+		}, f.SecretRef
 	case p.NFS != nil:
 		s.Spec = fromNFS(p.NFS)
 	case p.HostPath != nil:
@@ -30,7 +39,11 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 		s.ReadOnly = p.CSI.ReadOnly
 		s.Secret = cmp.Or(p.CSI.NodePublishSecretRef, p.CSI.NodeStageSecretRef)
 	default:
-		return s, Errorf(ErrInvalid, "its source must be local, flexVolume, nfs, hostPath, or csi with driver %s", CSIDriver)
+		return s, Errorf(
+			ErrInvalid,
+			"its source must be local, flexVolume, nfs, hostPath, or csi with driver %s",
+			CSIDriver,
+		)
 	}
 	s.ID, s.Name = IDFor(id), pv.Name
 	s.MountOptions = SplitMountOptions(pv.Spec.MountOptions...)
@@ -42,7 +55,12 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 // FromHandle translates a persistent CSI volume.
 func FromHandle(handle, fsType string, attributes map[string]string) Spec {
 	spec := FromAttributes(attributes)
-	spec.ID, spec.Name, spec.FSType, spec.MustExist = IDFor(handle), handle, cmp.Or(fsType, spec.FSType), spec.Options["size"] == ""
+	spec.ID, spec.Name, spec.FSType, spec.MustExist = IDFor(
+		handle,
+	), handle, cmp.Or(
+		fsType,
+		spec.FSType,
+	), spec.Options["size"] == ""
 	return spec
 }
 
@@ -58,10 +76,19 @@ func ForClaim(id ID, claim *corev1.PersistentVolumeClaim, parameters map[string]
 
 // NewPV returns the PersistentVolume of a volume that was made for a claim. It
 // says all that is needed to use the volume without its record.
-func NewPV(spec Spec, facts Facts, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, secret *corev1.SecretReference) *corev1.PersistentVolume {
+func NewPV(
+	spec Spec,
+	facts Facts,
+	claim *corev1.PersistentVolumeClaim,
+	class *storagev1.StorageClass,
+	secret *corev1.SecretReference,
+) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		ObjectMeta: metav1.ObjectMeta{Name: spec.Name, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": CSIDriver}},
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        spec.Name,
+			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": CSIDriver},
+		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: corev1.ResourceList{corev1.ResourceStorage: Quantity(facts.Capacity)},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
@@ -87,15 +114,23 @@ func Adopted(spec Spec, capacity int64) (*corev1.PersistentVolume, *corev1.Persi
 	claim := &corev1.PersistentVolumeClaim{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes: spec.AccessModes, StorageClassName: &spec.Class, VolumeMode: &mode,
-			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(min(spec.Size, capacity))}},
+			AccessModes:      spec.AccessModes,
+			StorageClassName: &spec.Class,
+			VolumeMode:       &mode,
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(min(spec.Size, capacity))},
+			},
 		},
 	}
 	claim.Namespace, claim.Name, _ = strings.Cut(cmp.Or(spec.Claim, metav1.NamespaceDefault+"/"+spec.Name), "/")
 	if len(spec.AccessModes) == 0 {
 		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	}
-	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: spec.Class}, MountOptions: spec.MountOptions, ReclaimPolicy: new(corev1.PersistentVolumeReclaimRetain)}
+	class := &storagev1.StorageClass{
+		ObjectMeta:    metav1.ObjectMeta{Name: spec.Class},
+		MountOptions:  spec.MountOptions,
+		ReclaimPolicy: new(corev1.PersistentVolumeReclaimRetain),
+	}
 	pv := NewPV(spec, Facts{Capacity: capacity}, claim, class, nil)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
 	return pv, claim
@@ -164,9 +199,15 @@ func CheckClaim(claim *corev1.PersistentVolumeClaim, oneNode bool) error {
 	case spec.Selector != nil:
 		return Errorf(ErrInvalid, "a claim with a selector binds only to a PersistentVolume that exists")
 	case spec.DataSource != nil || spec.DataSourceRef != nil:
-		return Errorf(ErrInvalid, "a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource")
+		return Errorf(
+			ErrInvalid,
+			"a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource",
+		)
 	case oneNode && (slices.Contains(spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(spec.AccessModes, corev1.ReadOnlyMany)):
-		return Errorf(ErrInvalid, "this class's volumes are on one node; ask for ReadWriteOnce, which all pods of that node can share, or use an NFS class")
+		return Errorf(
+			ErrInvalid,
+			"this class's volumes are on one node; ask for ReadWriteOnce, which all pods of that node can share, or use an NFS class",
+		)
 	}
 	return nil
 }

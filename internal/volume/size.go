@@ -18,7 +18,9 @@ const (
 	MaxSize int64 = 1 << 60
 )
 
-var sizePattern = regexp.MustCompile(`^\+?([0-9]{1,20}(?:\.[0-9]{0,9})?(?:[eE]\+?[0-9]{1,2})?) *(?:([kKmMgGtTpPE])([iI]?))?([bB]?)$`)
+var sizePattern = regexp.MustCompile(
+	`^\+?([0-9]{1,20}(?:\.[0-9]{0,9})?(?:[eE]\+?[0-9]{1,2})?) *(?:([kKmMgGtTpPE])([iI]?))?([bB]?)$`,
+)
 
 // ParseQuantity reads a size as Kubernetes writes it, or as people do: 4Gi,
 // 4 Gi, 4gi and 4GiB are the same, as are 4G and 4GB. A bare number is bytes.
@@ -30,7 +32,13 @@ func ParseQuantity(text string) (resource.Quantity, error) {
 	number, unit, binary := m[1], strings.ToUpper(m[2]), m[3] != ""
 	switch {
 	case m[2] == "m" && !binary && m[4] == "":
-		return resource.Quantity{}, Errorf(ErrInvalid, "%q means thousandths of a byte to Kubernetes; write %sMi or %sM", text, number, number)
+		return resource.Quantity{}, Errorf(
+			ErrInvalid,
+			"%q means thousandths of a byte to Kubernetes; write %sMi or %sM",
+			text,
+			number,
+			number,
+		)
 	case binary:
 		unit += "i"
 	case unit == "K":

@@ -84,7 +84,8 @@ type Spec struct {
 
 // SameSource reports whether two specs lead to the same data.
 func (s Spec) SameSource(other Spec) bool {
-	return s.Driver == other.Driver && s.FSType == other.FSType && s.Block == other.Block && maps.Equal(s.Options, other.Options)
+	return s.Driver == other.Driver && s.FSType == other.FSType && s.Block == other.Block &&
+		maps.Equal(s.Options, other.Options)
 }
 
 // Pod identifies a workload.

@@ -67,7 +67,13 @@ func medians(rounds int, fs ...func(round int) float64) []float64 {
 
 // serve runs the daemon until the returned function is called.
 func serve(b *testing.B, m *script.Machine) (pid int, stop func()) {
-	cmd := exec.CommandContext(context.Background(), m.Expand("$REPO/bin/berth"), "serve", "--plugin-socket", m.Dir+"/plugin.sock")
+	cmd := exec.CommandContext(
+		context.Background(),
+		m.Expand("$REPO/bin/berth"),
+		"serve",
+		"--plugin-socket",
+		m.Dir+"/plugin.sock",
+	)
 	cmd.Env = m.Env
 	log, err := cmd.StderrPipe()
 	testenv.Must(b, err)
@@ -83,11 +89,18 @@ func serve(b *testing.B, m *script.Machine) (pid int, stop func()) {
 func BenchmarkNewVolume(b *testing.B) {
 	m := machine(b)
 	_, stop := serve(b, m)
-	client := http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", m.Dir+"/plugin.sock")
-	}}}
+	client := http.Client{
+		Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", m.Dir+"/plugin.sock")
+		}},
+	}
 	call := func(verb, body string) {
-		request, _ := http.NewRequestWithContext(b.Context(), http.MethodPost, "http://berth/VolumeDriver."+verb, strings.NewReader(body))
+		request, _ := http.NewRequestWithContext(
+			b.Context(),
+			http.MethodPost,
+			"http://berth/VolumeDriver."+verb,
+			strings.NewReader(body),
+		)
 		reply, err := client.Do(request)
 		testenv.Must(b, err)
 		defer reply.Body.Close()
@@ -112,14 +125,31 @@ func BenchmarkNewVolume(b *testing.B) {
 		})
 	})
 	stop()
-	add("A new 1 GiB volume through `serve`", "truncate, mkfs.ext4 and mount in a shell", "ms", got[1], got[0], atMost(0.5))
+	add(
+		"A new 1 GiB volume through `serve`",
+		"truncate, mkfs.ext4 and mount in a shell",
+		"ms",
+		got[1],
+		got[0],
+		atMost(0.5),
+	)
 
-	testenv.Must(b, os.WriteFile(m.Dir+"/pod.yaml", []byte(pod("p", "flexVolume: {driver: berth.dev/bounded, options: {size: 1Gi}}")), 0o600))
+	testenv.Must(
+		b,
+		os.WriteFile(
+			m.Dir+"/pod.yaml",
+			[]byte(pod("p", "flexVolume: {driver: berth.dev/bounded, options: {size: 1Gi}}")),
+			0o600,
+		),
+	)
 	got = medians(31, func(int) float64 {
 		defer m.Must(b, "umount shell; rm shell.img; rmdir shell")
 		quiet()
 		return milliseconds(func() {
-			m.Must(b, `$REPO/test/bench/typical-driver mount $WORK/shell '{"size": "1024", "kubernetes.io/fsType": "ext4"}'`)
+			m.Must(
+				b,
+				`$REPO/test/bench/typical-driver mount $WORK/shell '{"size": "1024", "kubernetes.io/fsType": "ext4"}'`,
+			)
 		})
 	}, func(int) float64 {
 		defer m.Must(b, "berth delete pod p")
@@ -184,16 +214,33 @@ func atRest(b *testing.B, m *script.Machine) {
 	time.Sleep(5 * time.Second)
 	before := number(cpu)
 	time.Sleep(rest)
-	add("`serve` at rest with 1,000 volumes", "the target", "% of a core", 100*(number(cpu)-before)/float64(rest), 0.1, atMost(1))
+	add(
+		"`serve` at rest with 1,000 volumes",
+		"the target",
+		"% of a core",
+		100*(number(cpu)-before)/float64(rest),
+		0.1,
+		atMost(1),
+	)
 	add("Its resident memory", "the target", "MiB", number(`awk '/VmRSS/ {print $2}' status`)/1024, 50, atMost(1))
 }
 
 func BenchmarkFlexMount(b *testing.B) {
 	dir := testenv.Dir(b)
-	cfg := &config.Config{Root: dir + "/root", PluginDir: dir + "/plugins", CollectDir: dir + "/collect", DriverTimeout: time.Minute}
+	cfg := &config.Config{
+		Root:          dir + "/root",
+		PluginDir:     dir + "/plugins",
+		CollectDir:    dir + "/collect",
+		DriverTimeout: time.Minute,
+	}
 	testenv.Must(b, cfg.Load())
-	driver := testenv.Script(b, cfg.PluginDir, "bench/tmpfs", `case $1 in mount) mkdir -p "$2"; mount -t tmpfs tmpfs "$2" ;; unmount) umount "$2" ;; esac
-		echo '{"status": "Success", "capabilities": {"attach": false}}'`)
+	driver := testenv.Script(
+		b,
+		cfg.PluginDir,
+		"bench/tmpfs",
+		`case $1 in mount) mkdir -p "$2"; mount -t tmpfs tmpfs "$2" ;; unmount) umount "$2" ;; esac
+		echo '{"status": "Success", "capabilities": {"attach": false}}'`,
+	)
 	m, err := node.Open(b.Context(), cfg)
 	testenv.Must(b, err)
 	defer m.Close()
@@ -205,7 +252,10 @@ func BenchmarkFlexMount(b *testing.B) {
 		use := volume.Use{Target: dir + "/target", Owner: volume.OwnerApply}
 		defer func() { testenv.Must(b, m.Release(b.Context(), use.Target, use.Owner)) }()
 		return milliseconds(func() {
-			testenv.Must(b, m.Publish(b.Context(), volume.Spec{ID: "v", Name: "v", Driver: "bench/tmpfs", Pod: &volume.Pod{}}, use))
+			testenv.Must(
+				b,
+				m.Publish(b.Context(), volume.Spec{ID: "v", Name: "v", Driver: "bench/tmpfs", Pod: &volume.Pod{}}, use),
+			)
 		})
 	})
 	add("What the engine adds to a Flex mount", "the target", "ms", got[1]-got[0], 3, atMost(1))
@@ -213,8 +263,14 @@ func BenchmarkFlexMount(b *testing.B) {
 
 func BenchmarkOwnership(b *testing.B) {
 	m := machine(b)
-	m.Must(b, `berth volume create v --size 2Gi; echo '`+pod("keep", "persistentVolumeClaim: {claimName: v}")+`' | berth apply -f -
-		cd $(berth path keep v); for d in $(seq 100); do mkdir $d; (cd $d; seq 1000 | xargs touch); done`)
+	m.Must(
+		b,
+		`berth volume create v --size 2Gi; echo '`+pod(
+			"keep",
+			"persistentVolumeClaim: {claimName: v}",
+		)+`' | berth apply -f -
+		cd $(berth path keep v); for d in $(seq 100); do mkdir $d; (cd $d; seq 1000 | xargs touch); done`,
+	)
 	reset := func() { m.Must(b, "cd $(berth path keep v); chgrp -R 0 .; chmod -R g-rws .; sync") }
 	path := m.Must(b, "berth path keep v")
 	got := medians(5, func(int) float64 {
@@ -224,7 +280,10 @@ func BenchmarkOwnership(b *testing.B) {
 		reset()
 		defer m.Must(b, "berth delete pod p")
 		return milliseconds(func() {
-			m.Must(b, `echo '{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, persistentVolumeClaim: {claimName: v}}]}}' | berth apply -f -`)
+			m.Must(
+				b,
+				`echo '{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, persistentVolumeClaim: {claimName: v}}]}}' | berth apply -f -`,
+			)
 		})
 	})
 	m.Must(b, "berth delete pod keep")
@@ -233,7 +292,13 @@ func BenchmarkOwnership(b *testing.B) {
 
 // fio compares a volume with a directory of its pool.
 func fio(b *testing.B, m *script.Machine, layout, pool string, targets [3]float64) {
-	m.Must(b, "berth volume create v --size 1Gi -o layout="+layout+"; echo '"+pod("p", "persistentVolumeClaim: {claimName: v}")+"' | berth apply -f -; mkdir "+pool+"/plain")
+	m.Must(
+		b,
+		"berth volume create v --size 1Gi -o layout="+layout+"; echo '"+pod(
+			"p",
+			"persistentVolumeClaim: {claimName: v}",
+		)+"' | berth apply -f -; mkdir "+pool+"/plain",
+	)
 	defer m.Must(b, "berth delete pod p; berth volume rm v")
 	dirs := []string{pool + "/plain", m.Must(b, "berth path p v")}
 	for _, dir := range dirs {
@@ -247,19 +312,36 @@ func fio(b *testing.B, m *script.Machine, layout, pool string, targets [3]float6
 				var result struct {
 					Jobs []struct{ Read, Write struct{ BW float64 } }
 				}
-				out := m.Must(b, "fio --name=j --output-format=json --ioengine=libaio --direct=1 --size=512M --time_based --runtime=2 --filename="+dir+"/file "+job[1])
+				out := m.Must(
+					b,
+					"fio --name=j --output-format=json --ioengine=libaio --direct=1 --size=512M --time_based --runtime=2 --filename="+dir+"/file "+job[1],
+				)
 				testenv.Must(b, json.Unmarshal([]byte(out), &result))
 				return (result.Jobs[0].Read.BW + result.Jobs[0].Write.BW) / 1024
 			}
 		}
 		got := medians(5, speed(dirs[0]), speed(dirs[1]))
-		add("fio, layout "+layout+": "+job[0], "the pool's own filesystem", "MiB/s", got[1], got[0], atLeast(targets[i]))
+		add(
+			"fio, layout "+layout+": "+job[0],
+			"the pool's own filesystem",
+			"MiB/s",
+			got[1],
+			got[0],
+			atLeast(targets[i]),
+		)
 	}
 	if layout == "image" {
 		cached := m.Must(b, "cat "+dirs[1]+"/file >/dev/null; fincore --bytes --noheadings --output RES "+pool+"/*.img")
 		bytes, err := strconv.ParseFloat(cached, 64)
 		testenv.Must(b, err)
-		add("The image's own page cache after a buffered read", "what was read", "MiB", bytes/(1<<20), 512, atMost(0.01))
+		add(
+			"The image's own page cache after a buffered read",
+			"what was read",
+			"MiB",
+			bytes/(1<<20),
+			512,
+			atMost(0.01),
+		)
 	}
 }
 
@@ -270,7 +352,10 @@ func BenchmarkIO(b *testing.B) {
 
 	m = machine(b)
 	device := testenv.Disk(b, m.Dir+"/disk", 4*volume.GiB)
-	m.Must(b, "mkdir root pool; mkfs.btrfs -q "+device+"; mount "+device+` pool; btrfs quota enable pool; echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`)
+	m.Must(
+		b,
+		"mkdir root pool; mkfs.btrfs -q "+device+"; mount "+device+` pool; btrfs quota enable pool; echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`,
+	)
 	defer m.Must(b, "umount pool")
 	fio(b, m, "quota", m.Dir+"/pool", [3]float64{0.97, 0.97, 0.97})
 }

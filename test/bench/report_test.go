@@ -51,17 +51,51 @@ func report() {
 		if r.least {
 			bound = "≥"
 		}
-		fmt.Printf("| %s | %.4g %s | %.4g: %s | %.2f | %s %.2f%s |\n", r.work, r.berth, r.unit, r.baseline, r.against, r.berth/r.baseline, bound, r.ratio, verdict)
+		fmt.Printf(
+			"| %s | %.4g %s | %.4g: %s | %.2f | %s %.2f%s |\n",
+			r.work,
+			r.berth,
+			r.unit,
+			r.baseline,
+			r.against,
+			r.berth/r.baseline,
+			bound,
+			r.ratio,
+			verdict,
+		)
 		y, width := 30+i*height, min(r.cost(), widest)*unit
-		fmt.Fprintf(&bars, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="14" fill="%s"/><text x="%.0f" y="%d">%.2f</text>`+"\n",
-			left-8, y+12, html.EscapeString(strings.ReplaceAll(r.work, "`", "")), left, y, width, colour, left+max(width, unit)+6, y+12, r.cost())
+		fmt.Fprintf(
+			&bars,
+			`<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="14" fill="%s"/><text x="%.0f" y="%d">%.2f</text>`+"\n",
+			left-8,
+			y+12,
+			html.EscapeString(strings.ReplaceAll(r.work, "`", "")),
+			left,
+			y,
+			width,
+			colour,
+			left+max(width, unit)+6,
+			y+12,
+			r.cost(),
+		)
 	}
 	if path := os.Getenv("CHART"); path != "" {
 		bottom := 34 + len(rows)*height
-		if err := os.WriteFile(path, fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="880" height="%[1]d" font-family="sans-serif" font-size="12">
+		if err := os.WriteFile(
+			path,
+			fmt.Appendf(
+				nil,
+				`<svg xmlns="http://www.w3.org/2000/svg" width="880" height="%[1]d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/><text x="%[2]d" y="18">Cost as a multiple of the target (the line); shorter is better</text>
 %[3]s<path d="M%[4]d 24V%[1]d" stroke="black"/></svg>
-`, bottom, left, bars.String(), left+unit), 0o644); err != nil {
+`,
+				bottom,
+				left,
+				bars.String(),
+				left+unit,
+			),
+			0o644,
+		); err != nil {
 			log.Fatal(err)
 		}
 	}

@@ -39,7 +39,14 @@ func TestModel(t *testing.T) {
 		m := &model{machine, map[string]int{}, map[string]string{}, map[string]string{}}
 		defer m.clear(t)
 		t.Repeat(map[string]func(*rapid.T){
-			"create": m.create, "grow": m.grow, "remove": m.remove, "write": m.write, "start": m.start, "stop": m.stop, "reboot": m.reboot, "": m.check,
+			"create": m.create,
+			"grow":   m.grow,
+			"remove": m.remove,
+			"write":  m.write,
+			"start":  m.start,
+			"stop":   m.stop,
+			"reboot": m.reboot,
+			"":       m.check,
 		})
 	})
 }
@@ -63,14 +70,22 @@ func (m *model) used(name string) bool {
 
 func (m *model) create(t *rapid.T) {
 	name, size := volumeNames.Draw(t, "volume"), sizes.Draw(t, "size")
-	if m.expect(t, m.sizes[name] == 0 || m.sizes[name] == size, fmt.Sprintf("berth volume create %s --size %dMi -o fsType=btrfs", name, size)) {
+	if m.expect(
+		t,
+		m.sizes[name] == 0 || m.sizes[name] == size,
+		fmt.Sprintf("berth volume create %s --size %dMi -o fsType=btrfs", name, size),
+	) {
 		m.sizes[name] = size
 	}
 }
 
 func (m *model) grow(t *rapid.T) {
 	name, size := volumeNames.Draw(t, "volume"), sizes.Draw(t, "size")
-	if m.expect(t, m.sizes[name] > 0 && size >= m.sizes[name], fmt.Sprintf("berth volume grow %s --size %dMi", name, size)) {
+	if m.expect(
+		t,
+		m.sizes[name] > 0 && size >= m.sizes[name],
+		fmt.Sprintf("berth volume grow %s --size %dMi", name, size),
+	) {
 		m.sizes[name] = size
 	}
 }
@@ -84,7 +99,16 @@ func (m *model) remove(t *rapid.T) {
 
 func (m *model) write(t *rapid.T) {
 	name, text := volumeNames.Draw(t, "volume"), rapid.StringMatching("[a-z]{8}").Draw(t, "text")
-	if m.expect(t, m.sizes[name] > 0, fmt.Sprintf(`berth run -v %s:/data -- sh -ec '[ "$(cat /data/f)" = "%s" ]; echo %s >/data/f; sync /data/f'`, name, m.data[name], text)) {
+	if m.expect(
+		t,
+		m.sizes[name] > 0,
+		fmt.Sprintf(
+			`berth run -v %s:/data -- sh -ec '[ "$(cat /data/f)" = "%s" ]; echo %s >/data/f; sync /data/f'`,
+			name,
+			m.data[name],
+			text,
+		),
+	) {
 		m.data[name] = text
 	}
 }
@@ -95,7 +119,15 @@ func (m *model) start(t *rapid.T) {
 	if m.pods[pod] != "" {
 		name = m.pods[pod]
 	}
-	m.expect(t, m.sizes[name] > 0, fmt.Sprintf(`echo '{kind: Pod, metadata: {name: %s}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: %s}}]}}' | berth apply -f -`, pod, name))
+	m.expect(
+		t,
+		m.sizes[name] > 0,
+		fmt.Sprintf(
+			`echo '{kind: Pod, metadata: {name: %s}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: %s}}]}}' | berth apply -f -`,
+			pod,
+			name,
+		),
+	)
 	m.pods[pod] = name
 }
 
@@ -107,7 +139,11 @@ func (m *model) stop(t *rapid.T) {
 
 func (m *model) reboot(t *rapid.T) {
 	testenv.Reboot(m.Dir + "/root")
-	m.expect(t, !slices.ContainsFunc(slices.Collect(maps.Values(m.pods)), func(name string) bool { return m.sizes[name] == 0 }), "berth sync")
+	m.expect(
+		t,
+		!slices.ContainsFunc(slices.Collect(maps.Values(m.pods)), func(name string) bool { return m.sizes[name] == 0 }),
+		"berth sync",
+	)
 }
 
 func (m *model) check(t *rapid.T) {
@@ -116,12 +152,26 @@ func (m *model) check(t *rapid.T) {
 		want = append(want, fmt.Sprintf("%s %dMi", name, m.sizes[name]))
 	}
 	want = append(want, fmt.Sprint(len(m.sizes)))
-	if got := m.Must(t, `berth get pvc 2>/dev/null | awk 'NR > 1 {print $1, $4}'; find root -name '*.img' -path '*/pools/*' | wc -l`); got != strings.Join(want, "\n") {
+	if got := m.Must(
+		t,
+		`berth get pvc 2>/dev/null | awk 'NR > 1 {print $1, $4}'; find root -name '*.img' -path '*/pools/*' | wc -l`,
+	); got != strings.Join(
+		want,
+		"\n",
+	) {
 		t.Fatalf("the claims and the number of images are %q, not %q", got, want)
 	}
 	for pod, name := range m.pods {
 		if m.sizes[name] > 0 {
-			m.Must(t, fmt.Sprintf(`dir=$(berth path %s v); mountpoint -q $dir; [ "$(cat $dir/f)" = "%s" ]; [ $(df -m --output=size $dir | tail -1) -ge %d ]`, pod, m.data[name], m.sizes[name]))
+			m.Must(
+				t,
+				fmt.Sprintf(
+					`dir=$(berth path %s v); mountpoint -q $dir; [ "$(cat $dir/f)" = "%s" ]; [ $(df -m --output=size $dir | tail -1) -ge %d ]`,
+					pod,
+					m.data[name],
+					m.sizes[name],
+				),
+			)
 		}
 	}
 }

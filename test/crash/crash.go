@@ -57,14 +57,32 @@ func (x *trial) live() {
 	}
 	if source == "" {
 		source = "persistentVolumeClaim: {claimName: data}"
-		x.write("claim.yaml", fmt.Sprintf("%s\n---\n{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: c, volumeMode: %s,"+
-			" accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}", x.Objects, mode, x.Sizes[0]))
+		x.write(
+			"claim.yaml",
+			fmt.Sprintf(
+				"%s\n---\n{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: c, volumeMode: %s,"+
+					" accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}",
+				x.Objects,
+				mode,
+				x.Sizes[0],
+			),
+		)
 		x.step("apply -f claim.yaml")
 	}
-	x.write("pod.yaml", fmt.Sprintf("{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, %s}]%s}}", source, mount))
+	x.write(
+		"pod.yaml",
+		fmt.Sprintf(
+			"{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, %s}]%s}}",
+			source,
+			mount,
+		),
+	)
 	x.step("apply -f pod.yaml")
 	x.data = fmt.Sprintf("round %05d", x.round)
-	x.Must(x.t, fmt.Sprintf(`printf '%s' | dd of=%s conv=fsync status=none; sync -f "$(berth path p v)"`, x.data, x.file()))
+	x.Must(
+		x.t,
+		fmt.Sprintf(`printf '%s' | dd of=%s conv=fsync status=none; sync -f "$(berth path p v)"`, x.data, x.file()),
+	)
 	if len(x.Sizes) > 1 {
 		x.step("volume grow data --size " + x.Sizes[1])
 	}
@@ -98,7 +116,16 @@ func (x *trial) file() string {
 
 // step runs a command. If that is killed, it has sync recover, and runs it again.
 func (x *trial) step(command string) {
-	out, err := x.Try(fmt.Sprintf("%s=%d %s=%s berth %s || [ $? = 137 ] && exit; exit 1", failpoint.Count, x.round, failpoint.Log, x.Dir+"/killed", command))
+	out, err := x.Try(
+		fmt.Sprintf(
+			"%s=%d %s=%s berth %s || [ $? = 137 ] && exit; exit 1",
+			failpoint.Count,
+			x.round,
+			failpoint.Log,
+			x.Dir+"/killed",
+			command,
+		),
+	)
 	if err != nil {
 		x.t.Fatalf("round %d: %s: %s", x.round, command, out)
 	}

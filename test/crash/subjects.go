@@ -37,17 +37,42 @@ var small = []string{"8Mi", "16Mi", "24Mi"}
 var Subjects = []Subject{
 	{Name: "ext4 with power cuts", Objects: class("wipe: zero"), Sizes: small, Cut: true},
 	{Name: "btrfs", Objects: class("fsType: btrfs"), Sizes: []string{"16Mi", "240Mi"}},
-	{Name: "quota", Objects: class("layout: quota"), Sizes: small[:2], Wiped: `[ -z "$(ls pool)" ]`,
-		Setup: `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`},
+	{
+		Name:    "quota",
+		Objects: class("layout: quota"),
+		Sizes:   small[:2],
+		Wiped:   `[ -z "$(ls pool)" ]`,
+		Setup:   `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`,
+	},
 	{Name: "raw", Objects: class(""), Sizes: small[:2], Block: true},
-	{Name: "mirrored", Source: `flexVolume: {driver: zopa.com/bounded-local, options: {size: 8, logCollectCopy: true}}`},
+	{
+		Name:   "mirrored",
+		Source: `flexVolume: {driver: zopa.com/bounded-local, options: {size: 8, logCollectCopy: true}}`,
+	},
 	{Name: "empty directory", Source: "emptyDir: {}"},
 	{Name: "host path", Setup: "mkdir host", Source: "hostPath: {path: $WORK/host}"},
-	{Name: "local directory", Setup: "mkdir local", Objects: localPV("$WORK/local"), Sizes: small[:1], Wiped: `[ -z "$(ls -A local)" ]`},
+	{
+		Name:    "local directory",
+		Setup:   "mkdir local",
+		Objects: localPV("$WORK/local"),
+		Sizes:   small[:1],
+		Wiped:   `[ -z "$(ls -A local)" ]`,
+	},
 	{Name: "local drive", Objects: localPV("$DRIVE"), Sizes: small, Wiped: "cmp -n 33554432 $DRIVE /dev/zero"},
-	{Name: "flex that attaches", Setup: exampleDrivers, Objects: class("driver: example/loop"), Sizes: small[:2], Wiped: `[ -z "$(ls -A array)" ]`},
+	{
+		Name:    "flex that attaches",
+		Setup:   exampleDrivers,
+		Objects: class("driver: example/loop"),
+		Sizes:   small[:2],
+		Wiped:   `[ -z "$(ls -A array)" ]`,
+	},
 	{Name: "flex that mounts", Setup: exampleDrivers, Source: "flexVolume: {driver: example/dir, options: {name: d}}"},
 }
 
 // NFS is the subject for the guest, which has an export.
-var NFS = Subject{Name: "nfs", Objects: class("driver: nfs, server: 127.0.0.1, share: /scratch/export"), Sizes: small[:1], Wiped: "! ls -d /scratch/export/pvc-*"}
+var NFS = Subject{
+	Name:    "nfs",
+	Objects: class("driver: nfs, server: 127.0.0.1, share: /scratch/export"),
+	Sizes:   small[:1],
+	Wiped:   "! ls -d /scratch/export/pvc-*",
+}

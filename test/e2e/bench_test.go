@@ -80,12 +80,21 @@ func onKubelets(b *testing.B, setup string) pods {
 func (p pods) run(fresh bool, all ...*corev1.Pod) {
 	for _, pod := range all {
 		if fresh {
-			must[*corev1.PersistentVolumeClaim](p.b)(p.Core.PersistentVolumeClaims("default").Create(p.b.Context(), newClaim(pod.Name, "berth", corev1.ReadWriteOnce), metav1.CreateOptions{}))
+			must[*corev1.PersistentVolumeClaim](
+				p.b,
+			)(
+				p.Core.PersistentVolumeClaims("default").
+					Create(p.b.Context(), newClaim(pod.Name, "berth", corev1.ReadWriteOnce), metav1.CreateOptions{}),
+			)
 		}
 		p.create(pod)
 	}
 	for _, pod := range all {
-		p.until(p.b, "default/"+pod.Name, func(now *corev1.Pod) bool { return now != nil && now.Status.Phase == corev1.PodRunning })
+		p.until(
+			p.b,
+			"default/"+pod.Name,
+			func(now *corev1.Pod) bool { return now != nil && now.Status.Phase == corev1.PodRunning },
+		)
 	}
 }
 
@@ -113,7 +122,11 @@ func batch(prefix string, count int, fresh bool) (all []*corev1.Pod) {
 }
 
 func (l *lab) residentMiB(t testing.TB, machine, pid string) float64 {
-	return must[float64](t)(strconv.ParseFloat(l.sh(t, "on "+machine+` 'awk "/VmRSS/ {print \$2}" /proc/`+pid+`/status'`), 64)) / 1024
+	return must[float64](
+		t,
+	)(
+		strconv.ParseFloat(l.sh(t, "on "+machine+` 'awk "/VmRSS/ {print \$2}" /proc/`+pid+`/status'`), 64),
+	) / 1024
 }
 
 // BenchmarkNewClaim times create-to-Running for pods with a new claim, and for pods with no volume.
@@ -143,7 +156,15 @@ func BenchmarkNewClaim(b *testing.B) {
 			p.sh(b, "kubectl delete pvc --all; leftovers")
 		}
 		bare, fresh := median(times[false]), median(times[true])
-		b.Logf("%d at once: no volume %.2f s, new claim %.2f s: %+.2f s, %.2f times; all PVs exist after %.2f s", size.pods, bare, fresh, fresh-bare, fresh/bare, median(provisioned))
+		b.Logf(
+			"%d at once: no volume %.2f s, new claim %.2f s: %+.2f s, %.2f times; all PVs exist after %.2f s",
+			size.pods,
+			bare,
+			fresh,
+			fresh-bare,
+			fresh/bare,
+			median(provisioned),
+		)
 	}
 	all := batch("many", 50, true)
 	for _, pod := range all {
@@ -161,7 +182,13 @@ func BenchmarkAttach(b *testing.B) {
 	own := csiSource("berth.dev", "berth")
 	own.CSI.VolumeAttributes = map[string]string{"driver": "example/loop"}
 	p.volume("berth", own, corev1.ReadWriteOnce)
-	p.volume("stock", corev1.PersistentVolumeSource{FlexVolume: &corev1.FlexPersistentVolumeSource{Driver: "example/loop", FSType: "ext4"}}, corev1.ReadWriteOnce)
+	p.volume(
+		"stock",
+		corev1.PersistentVolumeSource{
+			FlexVolume: &corev1.FlexPersistentVolumeSource{Driver: "example/loop", FSType: "ext4"},
+		},
+		corev1.ReadWriteOnce,
+	)
 	starts, moves := map[string][]time.Duration{}, map[string][]time.Duration{}
 	for round := range 11 {
 		for _, which := range []string{"none", "berth", "stock"} {
@@ -169,7 +196,13 @@ func BenchmarkAttach(b *testing.B) {
 			if which != "none" {
 				sources = append(sources, ofClaim(which))
 			}
-			first, second := newPod(fmt.Sprint(which, round, "a"), "node1", sources...), newPod(fmt.Sprint(which, round, "b"), "node2", sources...)
+			first, second := newPod(
+				fmt.Sprint(which, round, "a"),
+				"node1",
+				sources...), newPod(
+				fmt.Sprint(which, round, "b"),
+				"node2",
+				sources...)
 			offBeat(round)
 			starts[which] = append(starts[which], timed(func() { p.run(false, first) }))
 			offBeat(round)
@@ -181,9 +214,21 @@ func BenchmarkAttach(b *testing.B) {
 			p.sh(b, "while ls shared/array/*.holder; do sleep 0.2; done")
 		}
 	}
-	b.Logf("to Running: no volume %.2f s, Berth %.2f s, stock %.2f s", median(starts["none"]), median(starts["berth"]), median(starts["stock"]))
-	b.Logf("move: no volume %.2f s, Berth %.2f s, stock %.2f s: %.2f of stock",
-		median(moves["none"]), median(moves["berth"]), median(moves["stock"]), median(moves["berth"])/median(moves["stock"]))
+	b.Logf(
+		"to Running: no volume %.2f s, Berth %.2f s, stock %.2f s",
+		median(starts["none"]),
+		median(starts["berth"]),
+		median(starts["stock"]),
+	)
+	b.Logf(
+		"move: no volume %.2f s, Berth %.2f s, stock %.2f s: %.2f of stock",
+		median(
+			moves["none"],
+		),
+		median(moves["berth"]),
+		median(moves["stock"]),
+		median(moves["berth"])/median(moves["stock"]),
+	)
 }
 
 // BenchmarkStandIn runs each attach/detach controller on a control plane that has
@@ -193,7 +238,8 @@ func BenchmarkStandIn(b *testing.B) {
 	attacher := mirror.Watch[*storagev1.VolumeAttachment](s.Storage.VolumeAttachments(), "")
 	mirror.Pick(attacher, func(a *storagev1.VolumeAttachment) *struct{} {
 		if !a.Status.Attached && strings.HasPrefix(*a.Spec.Source.PersistentVolumeName, "probe") {
-			_, _ = s.Storage.VolumeAttachments().Patch(b.Context(), a.Name, types.MergePatchType, []byte(`{"status": {"attached": true}}`), metav1.PatchOptions{}, "status")
+			_, _ = s.Storage.VolumeAttachments().
+				Patch(b.Context(), a.Name, types.MergePatchType, []byte(`{"status": {"attached": true}}`), metav1.PatchOptions{}, "status")
 		}
 		return nil
 	}, nil)
@@ -222,10 +268,18 @@ func (s stage) fill(from, to int) {
 				name := fmt.Sprint(node, "-", i)
 				s.volume(name, csiSource(vendor, name), corev1.ReadWriteOnce)
 				s.pod(name, node, ofClaim(name))
-				a := must[*storagev1.VolumeAttachment](s.t)(s.Storage.VolumeAttachments().Create(s.t.Context(), &storagev1.VolumeAttachment{
-					ObjectMeta: metav1.ObjectMeta{Name: attachmentName(name, vendor, node)},
-					Spec:       storagev1.VolumeAttachmentSpec{Attacher: vendor, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &name}},
-				}, metav1.CreateOptions{}))
+				a := must[*storagev1.VolumeAttachment](
+					s.t,
+				)(
+					s.Storage.VolumeAttachments().Create(s.t.Context(), &storagev1.VolumeAttachment{
+						ObjectMeta: metav1.ObjectMeta{Name: attachmentName(name, vendor, node)},
+						Spec: storagev1.VolumeAttachmentSpec{
+							Attacher: vendor,
+							NodeName: node,
+							Source:   storagev1.VolumeAttachmentSource{PersistentVolumeName: &name},
+						},
+					}, metav1.CreateOptions{}),
+				)
 				patch(s, s.Storage.VolumeAttachments(), a.Name, `{"status": {"attached": true}}`, "status")
 				attached = append(attached, corev1.AttachedVolume{Name: corev1.UniqueVolumeName(uniqueName(name))})
 			}
@@ -242,7 +296,19 @@ func measure(b *testing.B, s stage, nodes watcher[corev1.Node], which string, si
 	pid := "$(cat /run/" + program + ".pid)"
 	var attaches, moves []time.Duration
 	for round := range 22 {
-		name, from, to := fmt.Sprint("probe-", which, size, "-", round), fmt.Sprint("n", round), fmt.Sprint("n", round+25)
+		name, from, to := fmt.Sprint(
+			"probe-",
+			which,
+			size,
+			"-",
+			round,
+		), fmt.Sprint(
+			"n",
+			round,
+		), fmt.Sprint(
+			"n",
+			round+25,
+		)
 		listed := func(n *corev1.Node) bool { return lists(n, uniqueName(name)) }
 		s.volume(name, csiSource(vendor, name), corev1.ReadWriteOnce)
 		offBeat(round)
@@ -259,10 +325,22 @@ func measure(b *testing.B, s stage, nodes watcher[corev1.Node], which string, si
 	}
 	const rest = time.Minute // long enough to hold stock's periodic work
 	cpu := func() float64 {
-		return must[float64](b)(strconv.ParseFloat(s.sh(b, `on control 'cat /proc/`+pid+`/task/*/schedstat' | awk '{sum += $1} END {printf "%.0f", sum}'`), 64))
+		return must[float64](
+			b,
+		)(
+			strconv.ParseFloat(
+				s.sh(b, `on control 'cat /proc/`+pid+`/task/*/schedstat' | awk '{sum += $1} END {printf "%.0f", sum}'`),
+				64,
+			),
+		)
 	}
 	before := cpu()
 	time.Sleep(rest)
 	// The first round waits for the controller to start, and does not count.
-	return [4]float64{1000 * median(attaches[1:]), 1000 * median(moves[1:]), 100 * (cpu() - before) / float64(rest), s.residentMiB(b, "control", pid)}
+	return [4]float64{
+		1000 * median(attaches[1:]),
+		1000 * median(moves[1:]),
+		100 * (cpu() - before) / float64(rest),
+		s.residentMiB(b, "control", pid),
+	}
 }

@@ -33,7 +33,10 @@ func TestCluster(t *testing.T) {
 			t.Cleanup(func() { l.checkLeftovers(t) })
 			files, err := filepath.Glob("testdata/" + group.name + "/*.txtar")
 			testenv.Must(t, err)
-			testscript.RunT(scripts{t, group.together, l}, testscript.Params{Files: files, Setup: l.setUp, Cmds: script.Commands()})
+			testscript.RunT(
+				scripts{t, group.together, l},
+				testscript.Params{Files: files, Setup: l.setUp, Cmds: script.Commands()},
+			)
 		})
 	}
 }
@@ -51,7 +54,9 @@ func (l *lab) setUp(env *testscript.Env) error {
 	env.Vars = append(append(env.Vars, l.env...), "NS="+namespace)
 	env.Defer(func() {
 		if t := env.T().(scripts); t.Failed() {
-			out, _ := l.try("export NS=" + namespace + "; kubectl get pods,pvc,pv,assignments -o wide; kubectl get events --field-selector type=Warning")
+			out, _ := l.try(
+				"export NS=" + namespace + "; kubectl get pods,pvc,pv,assignments -o wide; kubectl get events --field-selector type=Warning",
+			)
 			t.Log(out)
 		}
 		if out, err := l.try("kubectl delete namespace --wait=false " + namespace); err != nil {
@@ -59,7 +64,9 @@ func (l *lab) setUp(env *testscript.Env) error {
 		}
 	})
 	// Nodes see this directory at the same path.
-	_, err := l.try("kubectl create namespace " + namespace + "; NS=" + namespace + " kubectl wait --for=create serviceaccount/default")
+	_, err := l.try(
+		"kubectl create namespace " + namespace + "; NS=" + namespace + " kubectl wait --for=create serviceaccount/default",
+	)
 	return errors.Join(err, os.Chmod(env.WorkDir, 0o755))
 }
 

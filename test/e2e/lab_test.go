@@ -49,11 +49,20 @@ func up(t testing.TB, nodes int, kcmFlags string) *lab {
 	for _, name := range []string{"berth", "kubectl-berth"} {
 		testenv.Must(t, os.Symlink(repo+"/bin/berth", filepath.Join(bin, name)))
 	}
-	l.env = []string{"PATH=" + strings.Join([]string{repo + "/test/e2e/bin", os.Getenv("PATH"), bin}, ":"), "LAB_PATH=" + os.Getenv("PATH") + ":" + bin,
-		"LAB_DIR=" + l.dir, "REPO=" + repo, "KCM_FLAGS=" + kcmFlags, "HOME=" + bin, "LC_ALL=C"}
+	l.env = []string{
+		"PATH=" + strings.Join([]string{repo + "/test/e2e/bin", os.Getenv("PATH"), bin}, ":"),
+		"LAB_PATH=" + os.Getenv("PATH") + ":" + bin,
+		"LAB_DIR=" + l.dir,
+		"REPO=" + repo,
+		"KCM_FLAGS=" + kcmFlags,
+		"HOME=" + bin,
+		"LC_ALL=C",
+	}
 	t.Cleanup(func() {
 		if t.Failed() && nodes > 0 {
-			logs, _ := l.try(`kubectl get pods,assignments -A -o wide; tail -n 25 $LAB_DIR/node*/log/pods/berth-system*/*/*.log`)
+			logs, _ := l.try(
+				`kubectl get pods,assignments -A -o wide; tail -n 25 $LAB_DIR/node*/log/pods/berth-system*/*/*.log`,
+			)
 			t.Log(logs)
 		}
 		l.sh(t, "lab down")

@@ -35,7 +35,10 @@ type stage struct {
 
 func controlPlane(t testing.TB) *lab {
 	l := up(t, 0, bare)
-	l.sh(t, "kubectl apply -f $REPO/deploy/berth.yaml; kubectl wait --for=condition=Established crd/assignments.berth.dev")
+	l.sh(
+		t,
+		"kubectl apply -f $REPO/deploy/berth.yaml; kubectl wait --for=condition=Established crd/assignments.berth.dev",
+	)
 	return l
 }
 
@@ -46,8 +49,15 @@ func (l *lab) start(t testing.TB, which string) (program string, stop func()) {
 		l.sh(t, "KCM_FLAGS='"+stock+"' lab restart-kcm")
 		return "kube-controller-manager", func() { l.sh(t, "lab restart-kcm") }
 	}
-	l.sh(t, ": >log/control-berth.log; lab daemon control berth controller --kubeconfig $LAB_DIR/pki/admin.conf --replace-attach-detach --leader-elect=false")
-	await(t, "berth to be ready", func() bool { _, err := l.try("grep -q msg=ready log/control-berth.log"); return err == nil })
+	l.sh(
+		t,
+		": >log/control-berth.log; lab daemon control berth controller --kubeconfig $LAB_DIR/pki/admin.conf --replace-attach-detach --leader-elect=false",
+	)
+	await(
+		t,
+		"berth to be ready",
+		func() bool { _, err := l.try("grep -q msg=ready log/control-berth.log"); return err == nil },
+	)
 	return "berth", func() { l.sh(t, "lab end-daemon control berth") }
 }
 
@@ -61,12 +71,19 @@ func must[T any](t testing.TB) func(T, error) T {
 
 func patch[T api.Object](s stage, client api.Patcher[T], name, text string, subresources ...string) {
 	s.t.Helper()
-	must[T](s.t)(client.Patch(s.t.Context(), name, types.MergePatchType, []byte(text), metav1.PatchOptions{}, subresources...))
+	must[T](
+		s.t,
+	)(
+		client.Patch(s.t.Context(), name, types.MergePatchType, []byte(text), metav1.PatchOptions{}, subresources...),
+	)
 }
 
 func (s stage) node(name string, managed bool, attached ...corev1.AttachedVolume) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: corev1.NodeStatus{
-		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}, VolumesAttached: attached,
+		Conditions: []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue},
+		},
+		VolumesAttached: attached,
 	}}
 	for _, v := range attached {
 		node.Status.VolumesInUse = append(node.Status.VolumesInUse, v.Name)
@@ -88,22 +105,37 @@ func attachmentName(handle, driver, node string) string {
 }
 
 func newClaim(name, class string, mode corev1.PersistentVolumeAccessMode) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
-		AccessModes: []corev1.PersistentVolumeAccessMode{mode}, StorageClassName: &class,
-		Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(64 * volume.MiB)}},
-	}}
+	return &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes:      []corev1.PersistentVolumeAccessMode{mode},
+			StorageClassName: &class,
+			Resources: corev1.VolumeResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(64 * volume.MiB)},
+			},
+		},
+	}
 }
 
 // volume makes a PV and a claim of one name, bound to each other.
-func (s stage) volume(name string, source corev1.PersistentVolumeSource, mode corev1.PersistentVolumeAccessMode, owners ...metav1.OwnerReference) {
+func (s stage) volume(
+	name string,
+	source corev1.PersistentVolumeSource,
+	mode corev1.PersistentVolumeAccessMode,
+	owners ...metav1.OwnerReference,
+) {
 	claims, claim := s.Core.PersistentVolumeClaims("default"), newClaim(name, "", mode)
-	claim.Spec.VolumeName, claim.OwnerReferences, claim.Annotations = name, owners, map[string]string{"pv.kubernetes.io/bind-completed": "yes"}
+	claim.Spec.VolumeName, claim.OwnerReferences, claim.Annotations = name, owners, map[string]string{
+		"pv.kubernetes.io/bind-completed": "yes",
+	}
 	claim = must[*corev1.PersistentVolumeClaim](s.t)(claims.Create(s.t.Context(), claim, metav1.CreateOptions{}))
 	must[*corev1.PersistentVolume](s.t)(s.Core.PersistentVolumes().Create(s.t.Context(), &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity: claim.Spec.Resources.Requests, AccessModes: claim.Spec.AccessModes, PersistentVolumeSource: source,
-			ClaimRef: &corev1.ObjectReference{Namespace: "default", Name: name, UID: claim.UID},
+			Capacity:               claim.Spec.Resources.Requests,
+			AccessModes:            claim.Spec.AccessModes,
+			PersistentVolumeSource: source,
+			ClaimRef:               &corev1.ObjectReference{Namespace: "default", Name: name, UID: claim.UID},
 		},
 	}, metav1.CreateOptions{}))
 	patch(s, claims, name, `{"status": {"phase": "Bound", "capacity": {"storage": "64Mi"}}}`, "status")
@@ -114,13 +146,23 @@ func ofClaim(name string) corev1.VolumeSource {
 }
 
 func newPod(name, node string, sources ...corev1.VolumeSource) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{
-		Name: "main", Image: "localhost/busybox:lab", Command: []string{"sh", "-c", "trap exit TERM; sleep 9999 & wait"},
-	}}}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{
+			{
+				Name:    "main",
+				Image:   "localhost/busybox:lab",
+				Command: []string{"sh", "-c", "trap exit TERM; sleep 9999 & wait"},
+			},
+		}},
+	}
 	for i, source := range sources {
 		name := fmt.Sprint("v", i)
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/" + name})
+		pod.Spec.Containers[0].VolumeMounts = append(
+			pod.Spec.Containers[0].VolumeMounts,
+			corev1.VolumeMount{Name: name, MountPath: "/" + name},
+		)
 	}
 	return pod
 }
@@ -134,7 +176,10 @@ func (s stage) pod(name, node string, sources ...corev1.VolumeSource) *corev1.Po
 }
 
 func (s stage) remove(pod string, grace int64) {
-	testenv.Must(s.t, s.Core.Pods("default").Delete(s.t.Context(), pod, metav1.DeleteOptions{GracePeriodSeconds: &grace}))
+	testenv.Must(
+		s.t,
+		s.Core.Pods("default").Delete(s.t.Context(), pod, metav1.DeleteOptions{GracePeriodSeconds: &grace}),
+	)
 }
 
 func (s stage) use(node string, names ...string) {
@@ -143,7 +188,11 @@ func (s stage) use(node string, names ...string) {
 }
 
 func lists(node *corev1.Node, name string) bool {
-	return node != nil && slices.ContainsFunc(node.Status.VolumesAttached, func(v corev1.AttachedVolume) bool { return string(v.Name) == name })
+	return node != nil &&
+		slices.ContainsFunc(
+			node.Status.VolumesAttached,
+			func(v corev1.AttachedVolume) bool { return string(v.Name) == name },
+		)
 }
 
 func (s stage) listed(node, name string) bool {

@@ -55,7 +55,13 @@ func TestProtocol(t *testing.T) {
 func (c protocolCase) settle() {
 	name := "settle-" + strings.ToLower(rand.Text())
 	c.node(name, true)
-	c.pod(name, name, corev1.VolumeSource{ISCSI: &corev1.ISCSIVolumeSource{TargetPortal: "portal", IQN: "iqn.2001-04.com.example:" + name}})
+	c.pod(
+		name,
+		name,
+		corev1.VolumeSource{
+			ISCSI: &corev1.ISCSIVolumeSource{TargetPortal: "portal", IQN: "iqn.2001-04.com.example:" + name},
+		},
+	)
 	unique := "kubernetes.io/iscsi/portal:iqn.2001-04.com.example:" + name + ":0"
 	c.awaitListed(name, unique, true)
 	c.remove(name, 0)
@@ -76,7 +82,12 @@ func (c protocolCase) awaitListed(node, name string, listed bool) {
 
 func (c protocolCase) awaitEvent(pod, reason string) (message string) {
 	await(c.t, reason, func() bool {
-		events := must[*corev1.EventList](c.t)(c.Core.Events("default").List(c.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + pod + ",reason=" + reason}))
+		events := must[*corev1.EventList](
+			c.t,
+		)(
+			c.Core.Events("default").
+				List(c.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + pod + ",reason=" + reason}),
+		)
 		for _, e := range events.Items {
 			message += e.Message
 		}
@@ -131,13 +142,19 @@ func testLife(c protocolCase) {
 	c.pod(c.name, c.a, ofClaim(c.name))
 	c.volume(c.name, csiSource(vendor, c.name), corev1.ReadWriteOnce)
 	a := c.answer(c.on(c.a), `{"attached": false}`)
-	c.expect(a.Spec.Attacher == vendor && a.Spec.NodeName == c.a && *a.Spec.Source.PersistentVolumeName == c.name, "the VolumeAttachment names attacher, node and PV")
+	c.expect(
+		a.Spec.Attacher == vendor && a.Spec.NodeName == c.a && *a.Spec.Source.PersistentVolumeName == c.name,
+		"the VolumeAttachment names attacher, node and PV",
+	)
 	c.settle()
 	c.expect(!c.listed(c.a, uniqueName(c.name)), "an unconfirmed attachment is not listed")
 	c.serve(c.a)
 	c.awaitEvent(c.name, "SuccessfulAttachVolume")
 	status := must[*corev1.Node](c.t)(c.Core.Nodes().Get(c.t.Context(), c.a, metav1.GetOptions{})).Status
-	c.expect(len(status.VolumesInUse) == 1 && len(status.Conditions) == 1 && status.VolumesAttached[0].DevicePath == "", "the rest of the status is as it was")
+	c.expect(
+		len(status.VolumesInUse) == 1 && len(status.Conditions) == 1 && status.VolumesAttached[0].DevicePath == "",
+		"the rest of the status is as it was",
+	)
 	c.remove(c.name, 0)
 	c.stands(c.a)
 	c.use(c.a)
@@ -169,19 +186,34 @@ func testFailure(c protocolCase) {
 	c.volume(c.name, csiSource(vendor, c.name), corev1.ReadWriteOnce)
 	c.pod(c.name, c.a, ofClaim(c.name))
 	c.answer(c.on(c.a), `{"attached": false, "attachError": {"message": "the array is full"}}`)
-	c.expect(strings.Contains(c.awaitEvent(c.name, "FailedAttachVolume"), "the array is full"), "the event has the attacher's words")
+	c.expect(
+		strings.Contains(c.awaitEvent(c.name, "FailedAttachVolume"), "the array is full"),
+		"the event has the attacher's words",
+	)
 	c.serve(c.a)
 }
 
 func testFinishedPods(c protocolCase) {
 	c.running(corev1.ReadWriteOnce)
 	state := func(state string) {
-		patch(c.stage, c.Core.Pods("default"), c.name, `{"status": {"phase": "Running", "containerStatuses": [{"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": `+state+`}]}}`, "status")
+		patch(
+			c.stage,
+			c.Core.Pods("default"),
+			c.name,
+			`{"status": {"phase": "Running", "containerStatuses": [{"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": `+state+`}]}}`,
+			"status",
+		)
 	}
 	state(`{"running": {}}`)
 	c.remove(c.name, 1)
 	c.use(c.a)
-	patch(c.stage, c.Core.Nodes(), c.a, `{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`, "status")
+	patch(
+		c.stage,
+		c.Core.Nodes(),
+		c.a,
+		`{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`,
+		"status",
+	)
 	time.Sleep(2 * time.Second) // past its grace
 	c.stands(c.a)
 	state(`{"terminated": {"exitCode": 0}}`)
@@ -190,7 +222,12 @@ func testFinishedPods(c protocolCase) {
 
 func testOutOfService(c protocolCase) {
 	c.running(corev1.ReadWriteOnce)
-	patch(c.stage, c.Core.Nodes(), c.a, `{"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]}}`)
+	patch(
+		c.stage,
+		c.Core.Nodes(),
+		c.a,
+		`{"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]}}`,
+	)
 	c.stands(c.a) // the pod must go first
 	c.remove(c.name, 0)
 	c.awaitDetaching(c.a)
@@ -199,7 +236,11 @@ func testOutOfService(c protocolCase) {
 func testLeftAlone(c protocolCase) {
 	driver := c.name + ".example.com"
 	must[*storagev1.CSIDriver](c.t)(c.Storage.CSIDrivers().Create(c.t.Context(),
-		&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: driver}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}, metav1.CreateOptions{}))
+		&storagev1.CSIDriver{
+			ObjectMeta: metav1.ObjectMeta{Name: driver},
+			Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false)},
+		}, metav1.CreateOptions{}),
+	)
 	c.node(c.name, false)
 	c.settle()
 	c.volume(c.name, csiSource(vendor, c.name), corev1.ReadWriteOnce)
@@ -212,25 +253,51 @@ func testLeftAlone(c protocolCase) {
 }
 
 func testEphemeral(c protocolCase) {
-	source := corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: newClaim("", "", corev1.ReadWriteOnce).Spec}}}
+	source := corev1.VolumeSource{
+		Ephemeral: &corev1.EphemeralVolumeSource{
+			VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{
+				Spec: newClaim("", "", corev1.ReadWriteOnce).Spec,
+			},
+		},
+	}
 	pod := c.pod(c.name, c.a, source)
-	c.volume(c.name+"-v0", csiSource(vendor, c.name), corev1.ReadWriteOnce, metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID, Controller: new(true)})
+	c.volume(
+		c.name+"-v0",
+		csiSource(vendor, c.name),
+		corev1.ReadWriteOnce,
+		metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID, Controller: new(true)},
+	)
 	c.serve(c.a)
 }
 
 func testMigrated(c protocolCase) {
 	const driver = "ebs.csi.aws.com"
 	must[*storagev1.CSINode](c.t)(c.Storage.CSINodes().Create(c.t.Context(), &storagev1.CSINode{
-		ObjectMeta: metav1.ObjectMeta{Name: c.a, Annotations: map[string]string{corev1.MigratedPluginsAnnotationKey: "kubernetes.io/aws-ebs"}},
-		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: driver, NodeID: c.a}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        c.a,
+			Annotations: map[string]string{corev1.MigratedPluginsAnnotationKey: "kubernetes.io/aws-ebs"},
+		},
+		Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: driver, NodeID: c.a}}},
 	}, metav1.CreateOptions{}))
 	c.settle()
 	kept, own := "vol-1"+c.name, "vol-2"+c.name
-	c.volume(c.name, corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: kept}}, corev1.ReadWriteOnce)
-	c.pod(c.name, c.a, ofClaim(c.name), corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: own}})
+	c.volume(
+		c.name,
+		corev1.PersistentVolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: kept}},
+		corev1.ReadWriteOnce,
+	)
+	c.pod(
+		c.name,
+		c.a,
+		ofClaim(c.name),
+		corev1.VolumeSource{AWSElasticBlockStore: &corev1.AWSElasticBlockStoreVolumeSource{VolumeID: own}},
+	)
 	for _, id := range []string{kept, own} {
 		a := c.answer(attachmentName(id, driver, c.a), `{"attached": true}`)
-		c.expect((a.Spec.Source.InlineVolumeSpec != nil) == (id == own), "only a pod's own volume has an inlineVolumeSpec")
+		c.expect(
+			(a.Spec.Source.InlineVolumeSpec != nil) == (id == own),
+			"only a pod's own volume has an inlineVolumeSpec",
+		)
 		c.awaitListed(c.a, "kubernetes.io/csi/"+driver+"^"+id, true)
 	}
 }

@@ -47,7 +47,11 @@ func TestNFS(t *testing.T) {
 	t.Run("Contract", func(t *testing.T) {
 		drivertest.Run(t, func(*testing.T, *config.Config) drivertest.Subject {
 			return drivertest.Subject{Driver: nfs.Driver{}, Spec: func(*testing.T, string) volume.Spec {
-				return volume.Spec{Dynamic: true, Size: volume.MiB, Options: map[string]string{"server": "127.0.0.1", "share": "/scratch/export"}}
+				return volume.Spec{
+					Dynamic: true,
+					Size:    volume.MiB,
+					Options: map[string]string{"server": "127.0.0.1", "share": "/scratch/export"},
+				}
 			}}
 		})
 	})

@@ -15,8 +15,15 @@ import (
 // variables returns those with which berth keeps to a directory.
 func variables(dir, repo string) []string {
 	return []string{
-		"BERTH_ROOT=" + dir + "/root", "BERTH_PLUGIN_DIR=" + dir + "/plugins", "BERTH_COLLECT_DIR=" + dir + "/collect", "BERTH_NODE_NAME=node1",
-		"WORK=" + dir, "REPO=" + repo, "LC_ALL=C", "SUDO_UID=" + os.Getenv("SUDO_UID"), "SUDO_GID=" + os.Getenv("SUDO_GID"),
+		"BERTH_ROOT=" + dir + "/root",
+		"BERTH_PLUGIN_DIR=" + dir + "/plugins",
+		"BERTH_COLLECT_DIR=" + dir + "/collect",
+		"BERTH_NODE_NAME=node1",
+		"WORK=" + dir,
+		"REPO=" + repo,
+		"LC_ALL=C",
+		"SUDO_UID=" + os.Getenv("SUDO_UID"),
+		"SUDO_GID=" + os.Getenv("SUDO_GID"),
 	}
 }
 

@@ -66,7 +66,9 @@ func Run(t *testing.T, dir, repo string) {
 			env.Vars = append(env.Vars, variables(env.WorkDir, repo)...)
 			env.Values[testKey{}] = env.T()
 			env.Defer(func() {
-				left := append(testenv.Leftovers(env.WorkDir+"/root/volumes"), testenv.Leftovers(env.WorkDir+"/root/pods")...)
+				left := append(
+					testenv.Leftovers(env.WorkDir+"/root/volumes"),
+					testenv.Leftovers(env.WorkDir+"/root/pods")...)
 				testenv.Reboot(env.WorkDir + "/root")
 				testenv.Reboot(env.WorkDir)
 				if len(left) > 0 {
@@ -82,13 +84,25 @@ func Run(t *testing.T, dir, repo string) {
 // Commands returns the commands that this package adds.
 func Commands() map[string]func(*testscript.TestScript, bool, []string) {
 	return map[string]func(*testscript.TestScript, bool, []string){
-		"need": need, "sh": sh, "await": await, "render": render, "driver": driver, "disk": disk, "mountfs": mountfs, "reboot": reboot, "clean": clean,
+		"need":    need,
+		"sh":      sh,
+		"await":   await,
+		"render":  render,
+		"driver":  driver,
+		"disk":    disk,
+		"mountfs": mountfs,
+		"reboot":  reboot,
+		"clean":   clean,
 	}
 }
 
 type skipper struct{ ts *testscript.TestScript }
 
-func (s skipper) Skip(args ...any)  { s.ts.Value(testKey{}).(testscript.T).Skip(args...) } //nolint:forcetypeassert // set by Run
+func (s skipper) Skip(
+	args ...any,
+) {
+	s.ts.Value(testKey{}).(testscript.T).Skip(args...)
+}                                   //nolint:forcetypeassert // set by Run
 func (s skipper) Fatal(args ...any) { s.ts.Fatalf("%s", fmt.Sprint(args...)) }
 
 type testKey struct{}
@@ -163,10 +177,19 @@ func reboot(ts *testscript.TestScript, _ bool, _ []string) {
 
 func clean(ts *testscript.TestScript, _ bool, _ []string) {
 	root := ts.Getenv("BERTH_ROOT")
-	if left := (&Machine{Dir: ts.Getenv("WORK")}).Leftovers(root+"/pools/*/[^.]*", root+"/pools/*/.*.new"); len(left) > 0 {
+	if left := (&Machine{Dir: ts.Getenv("WORK")}).Leftovers(
+		root+"/pools/*/[^.]*",
+		root+"/pools/*/.*.new",
+	); len(
+		left,
+	) > 0 {
 		ts.Fatalf("left behind: %q", left)
 	}
-	if ts.Exec("sh", "-ec", `for kind in pods volumes pvc; do out=$(berth get $kind); echo "$out"; [ -z "$out" ]; done`) != nil {
+	if ts.Exec(
+		"sh",
+		"-ec",
+		`for kind in pods volumes pvc; do out=$(berth get $kind); echo "$out"; [ -z "$out" ]; done`,
+	) != nil {
 		ts.Fatalf("records are left behind")
 	}
 }

@@ -35,7 +35,16 @@ func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) 
 		_, err = FindPool(d.cfg, o.pool)
 	}
 	fs := !spec.Block
-	return volume.Plan{Provision: true, Stage: true, Grow: true, FSGroup: fs, Relabel: fs, Stats: fs, Size: o.size, Linger: o.linger}, err
+	return volume.Plan{
+		Provision: true,
+		Stage:     true,
+		Grow:      true,
+		FSGroup:   fs,
+		Relabel:   fs,
+		Stats:     fs,
+		Size:      o.size,
+		Linger:    o.linger,
+	}, err
 }
 
 // locate finds a volume's pool, and fails if that is not there.

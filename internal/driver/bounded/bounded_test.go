@@ -28,7 +28,15 @@ func TestMain(m *testing.M) {
 var filesystems = []filesystem.Type{filesystem.Ext4, filesystem.XFS, filesystem.Btrfs}
 
 func specOf(t filesystem.Type, size int64) volume.Spec {
-	return volume.Spec{ID: "v", Name: "v", Driver: volume.Bounded, FSType: string(t), Block: t == raw, Size: size, Dynamic: true}
+	return volume.Spec{
+		ID:      "v",
+		Name:    "v",
+		Driver:  volume.Bounded,
+		FSType:  string(t),
+		Block:   t == raw,
+		Size:    size,
+		Dynamic: true,
+	}
 }
 
 func TestContract(t *testing.T) {
@@ -36,7 +44,10 @@ func TestContract(t *testing.T) {
 		t.Run("fs="+string(fsType), func(t *testing.T) {
 			drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
 				testenv.Need(t, "mkfs."+string(cmp.Or(fsType, filesystem.Ext4)))
-				return drivertest.Subject{Driver: New(cfg), Spec: func(*testing.T, string) volume.Spec { return specOf(fsType, 16*mib) }}
+				return drivertest.Subject{
+					Driver: New(cfg),
+					Spec:   func(*testing.T, string) volume.Spec { return specOf(fsType, 16*mib) },
+				}
 			})
 		})
 	}
@@ -61,7 +72,11 @@ func TestLimit(t *testing.T) {
 				if entries, err := os.ReadDir(l.StagePath); err != nil || len(entries) > 0 {
 					t.Errorf("a new volume holds %v (%v)", entries, err)
 				}
-				if rounded := strings.Contains(fmt.Sprint(l.Notes), "rounded up"); rounded != (l.Capacity > size) || l.Capacity != capacityFor(fsType, size) {
+				if rounded := strings.Contains(
+					fmt.Sprint(l.Notes),
+					"rounded up",
+				); rounded != (l.Capacity > size) ||
+					l.Capacity != capacityFor(fsType, size) {
 					t.Errorf("capacity %d for %d, with the notes %q", l.Capacity, size, l.Notes)
 				}
 				checkLimit(t, l.Capacity, testenv.Fill(t, l.StagePath))
@@ -153,7 +168,11 @@ func TestPoolThatCannotGuaranteeSpaceNeedsThin(t *testing.T) {
 	testenv.Must(t, unix.Mount("ramfs", pool, "ramfs", 0, ""))
 	defer unix.Unmount(pool, 0) //nolint:errcheck // a leftover fails the test
 	d, spec := New(cfg), specOf(raw, mib)
-	if err := d.Provision(t.Context(), drivertest.NewLife(t, cfg, d, spec).Volume); !errors.Is(err, volume.ErrRefused) || !strings.Contains(err.Error(), `thin: "true"`) {
+	if err := d.Provision(
+		t.Context(),
+		drivertest.NewLife(t, cfg, d, spec).Volume,
+	); !errors.Is(err, volume.ErrRefused) ||
+		!strings.Contains(err.Error(), `thin: "true"`) {
 		t.Errorf("reserved: %v", err)
 	}
 	spec.Options = map[string]string{"thin": "true"}

@@ -49,7 +49,14 @@ func (d *Driver) GrowFilesystem(_ context.Context, v *volume.Volume, target stri
 	}
 	v.Capacity = r.Capacity
 	if r.Capacity > size && r.Capacity == grownCapacity(r.FSType, size) {
-		v.Journal.Note("RoundedUp", fmt.Sprintf("it has grown to %s, the least that %s allows", volume.FormatSize(r.Capacity), cmp.Or(string(r.FSType), "a block device")))
+		v.Journal.Note(
+			"RoundedUp",
+			fmt.Sprintf(
+				"it has grown to %s, the least that %s allows",
+				volume.FormatSize(r.Capacity),
+				cmp.Or(string(r.FSType), "a block device"),
+			),
+		)
 	}
 	return nil
 }

@@ -39,8 +39,11 @@ func (f files) inspectDevice(v *volume.Volume, health *volume.Health) (broken bo
 	if errPool == nil {
 		errPool = f.pool.working()
 	}
-	save := fmt.Sprintf("stop its writers, flush it with `sync -f %s`, copy %s to a new file, and give that the image's name",
-		v.StagePath, v.Device)
+	save := fmt.Sprintf(
+		"stop its writers, flush it with `sync -f %s`, copy %s to a new file, and give that the image's name",
+		v.StagePath,
+		v.Device,
+	)
 	const lastCopy = "%s was deleted while the volume was mounted, so its data lasts only until it is unmounted; " +
 		"to save it, %s"
 	switch inPlace := f.pool.Path != "" && isFile(f.image()); {
@@ -75,7 +78,8 @@ func (f files) addMissing(v *volume.Volume, data string, err error, health *volu
 // onlyRecordLost reports whether a volume's record can be written again from the database. A
 // spec that only refers to the volume may not say how it was made.
 func (f files) onlyRecordLost(v *volume.Volume, data string) bool {
-	return f.pool.Path != "" && f.pool.Check() == nil && exists(data) && !exists(f.record()) && !v.MustExist && v.Capacity > 0
+	return f.pool.Path != "" && f.pool.Check() == nil && exists(data) && !exists(f.record()) && !v.MustExist &&
+		v.Capacity > 0
 }
 
 func (f files) rewriteRecord(v *volume.Volume) error {
@@ -185,7 +189,11 @@ func (q *Quota) Inspect(v *volume.Volume, health *volume.Health) {
 		health.Add(volume.FaultNotLimited, "%s has lost its size limit, as after a copy; `berth sync` sets it again",
 			f.directory())
 	case health.Usage == nil:
-		health.Usage = &volume.Usage{Bytes: tally.Limit, UsedBytes: tally.Used, FreeBytes: max(0, tally.Limit-tally.Used)}
+		health.Usage = &volume.Usage{
+			Bytes:     tally.Limit,
+			UsedBytes: tally.Used,
+			FreeBytes: max(0, tally.Limit-tally.Used),
+		}
 	}
 	if r.Capacity < v.Capacity {
 		health.Holds = r.Capacity

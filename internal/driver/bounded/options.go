@@ -32,17 +32,39 @@ func parse(spec volume.Spec) (options, error) {
 	}
 	err := volume.CheckOptions(spec.Options, "size", "cleanupDelay", "logCollectCopy", "thin", "pool", "layout")
 	if err != nil && spec.Dynamic { // a class has other choices
-		return o, cmp.Or(volume.CheckOptions(spec.Options, volume.ParamDriver, volume.ParamFSType, "pool", "thin", "layout", volume.ParamWipe, "size"), err)
+		return o, cmp.Or(
+			volume.CheckOptions(
+				spec.Options,
+				volume.ParamDriver,
+				volume.ParamFSType,
+				"pool",
+				"thin",
+				"layout",
+				volume.ParamWipe,
+				"size",
+			),
+			err,
+		)
 	} else if err != nil {
 		return o, err
 	}
 	if layout := cmp.Or(spec.Options["layout"], "image"); layout != "image" && !UnderQuota(spec) {
-		return o, volume.BadOption("layout", "%q is not a layout; %s", layout, volume.Suggest(layout, []string{"image", "quota"}))
+		return o, volume.BadOption(
+			"layout",
+			"%q is not a layout; %s",
+			layout,
+			volume.Suggest(layout, []string{"image", "quota"}),
+		)
 	}
 	if spec.Block {
 		o.fsType = raw
 	} else if o.fsType != filesystem.Ext4 && o.fsType != filesystem.XFS && o.fsType != filesystem.Btrfs {
-		return o, volume.Errorf(volume.ErrInvalid, "fsType %q is not supported; %s", spec.FSType, volume.Suggest(spec.FSType, []string{"ext4", "xfs", "btrfs"}))
+		return o, volume.Errorf(
+			volume.ErrInvalid,
+			"fsType %q is not supported; %s",
+			spec.FSType,
+			volume.Suggest(spec.FSType, []string{"ext4", "xfs", "btrfs"}),
+		)
 	}
 	if text, ok := spec.Options["size"]; ok {
 		if spec.Dynamic {
@@ -53,7 +75,11 @@ func parse(spec volume.Spec) (options, error) {
 		}
 	}
 	if o.size > volume.MaxSize {
-		return o, volume.Errorf(volume.ErrInvalid, "the size is more than the largest, %s", volume.FormatSize(volume.MaxSize))
+		return o, volume.Errorf(
+			volume.ErrInvalid,
+			"the size is more than the largest, %s",
+			volume.FormatSize(volume.MaxSize),
+		)
 	}
 	if text, ok := spec.Options["cleanupDelay"]; ok {
 		if o.linger, err = volume.ParseDuration(text); err != nil {
@@ -67,7 +93,10 @@ func parse(spec volume.Spec) (options, error) {
 		return o, err
 	}
 	if spec.Pod == nil && (o.mirror || o.linger > 0) {
-		return o, volume.Errorf(volume.ErrInvalid, "options cleanupDelay and logCollectCopy are for a pod's own volume, not a persistent one")
+		return o, volume.Errorf(
+			volume.ErrInvalid,
+			"options cleanupDelay and logCollectCopy are for a pod's own volume, not a persistent one",
+		)
 	}
 	return o, nil
 }

@@ -47,7 +47,13 @@ func FindPool(cfg *config.Config, name string) (Pool, error) {
 		}
 		names = append(names, p.Name)
 	}
-	return Pool{}, volume.Errorf(volume.ErrInvalid, "%s has no pool %q; %s", cfg.FilePath(), name, volume.Suggest(name, names))
+	return Pool{}, volume.Errorf(
+		volume.ErrInvalid,
+		"%s has no pool %q; %s",
+		cfg.FilePath(),
+		name,
+		volume.Suggest(name, names),
+	)
 }
 
 func (p Pool) markPath() string { return filepath.Join(p.Path, ".berth-pool") }
@@ -73,7 +79,12 @@ func (p Pool) Check() error {
 	if have, err := os.ReadFile(p.markPath()); errors.Is(err, unix.EIO) {
 		return p.failed()
 	} else if err != nil || string(have) != string(want) {
-		return fmt.Errorf("pool %s is not at %s; mount its disk there and run `berth sync` (if the disk is gone for good, run `berth delete pool %s`)", p.Name, p.Path, p.Name)
+		return fmt.Errorf(
+			"pool %s is not at %s; mount its disk there and run `berth sync` (if the disk is gone for good, run `berth delete pool %s`)",
+			p.Name,
+			p.Path,
+			p.Name,
+		)
 	}
 	return nil
 }
@@ -109,8 +120,12 @@ func (p Pool) lock(ctx context.Context) (*lock.Lock, error) {
 var errPoolFailed = errors.New("the pool's filesystem has failed")
 
 func (p Pool) failed() error {
-	return volume.Errorf(errPoolFailed, "the filesystem of pool %s has failed; see dmesg, stop the pods of its volumes, "+
-		"and mount it again", p.Name)
+	return volume.Errorf(
+		errPoolFailed,
+		"the filesystem of pool %s has failed; see dmesg, stop the pods of its volumes, "+
+			"and mount it again",
+		p.Name,
+	)
 }
 
 // working fails if the kernel has stopped the pool's filesystem after an error.
@@ -206,7 +221,11 @@ func (p Pool) space() (Space, error) {
 	space := Space{Total: int64(st.Blocks) * st.Bsize, Free: max(0, int64(st.Bavail)*st.Bsize-int64(p.KeepFree))}
 	// These overwrite in place; btrfs does so for files marked by createImage.
 	switch st.Type {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+	case unix.EXT4_SUPER_MAGIC,
+		unix.XFS_SUPER_MAGIC,
+		unix.BTRFS_SUPER_MAGIC,
+		unix.TMPFS_MAGIC,
+		unix.OVERLAYFS_SUPER_MAGIC:
 		space.Reserves = true
 	}
 	return space, nil

@@ -41,7 +41,13 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	if v.Pod != nil { // it is about to be mounted
 		d.Prepare(v.Spec)
 	}
-	r := Record{Version: recordVersion, FSType: o.fsType, Capacity: capacityFor(o.fsType, o.size), Thin: o.thin, Spec: v.Spec}
+	r := Record{
+		Version:  recordVersion,
+		FSType:   o.fsType,
+		Capacity: capacityFor(o.fsType, o.size),
+		Thin:     o.thin,
+		Spec:     v.Spec,
+	}
 	if err := create(ctx, f, r); err != nil {
 		if !exists(f.image()) {
 			_ = discardDraft(f) // Delete does it too, but the space is wanted back now

@@ -36,13 +36,25 @@ func (q *Quota) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	if err != nil {
 		return volume.Plan{}, err
 	} else if spec.Block || spec.FSType != "" {
-		return volume.Plan{}, volume.BadOption("layout", "a quota volume is a directory of the pool's filesystem, so it takes no fsType or volumeMode Block")
+		return volume.Plan{}, volume.BadOption(
+			"layout",
+			"a quota volume is a directory of the pool's filesystem, so it takes no fsType or volumeMode Block",
+		)
 	}
 	pool, err := FindPool(q.cfg, o.pool)
 	// A subvolume shows its whole filesystem's figures.
 	var st unix.Statfs_t
 	stats := unix.Statfs(pool.nearest(), &st) == nil && st.Type != unix.BTRFS_SUPER_MAGIC
-	return volume.Plan{Provision: true, Stage: true, Grow: true, FSGroup: true, Relabel: true, Stats: stats, Size: o.size, Linger: o.linger}, err
+	return volume.Plan{
+		Provision: true,
+		Stage:     true,
+		Grow:      true,
+		FSGroup:   true,
+		Relabel:   true,
+		Stats:     stats,
+		Size:      o.size,
+		Linger:    o.linger,
+	}, err
 }
 
 // find returns a complete volume, on a pool that would hold it to its limit.

@@ -24,7 +24,11 @@ func TestAPoolThatCannotEnforceAQuotaRefuses(t *testing.T) {
 		quotatest.Pool(t, cfg, setup)
 		driver := bounded.NewQuota(cfg)
 		l := drivertest.NewLife(t, cfg, driver, volume.Spec{ID: "v", Name: "v", Size: volume.MiB, Dynamic: true})
-		if err := driver.Provision(t.Context(), l.Volume); !errors.Is(err, quota.ErrNotEnforced) || !errors.Is(err, volume.ErrRefused) {
+		if err := driver.Provision(
+			t.Context(),
+			l.Volume,
+		); !errors.Is(err, quota.ErrNotEnforced) ||
+			!errors.Is(err, volume.ErrRefused) {
 			t.Errorf("%s: got %v", setup, err)
 		}
 	}

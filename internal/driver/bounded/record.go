@@ -54,7 +54,11 @@ func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
 		if known[f.id] {
 			continue
 		}
-		if path := filepath.Join(p.Path, entry.Name()); path != f.image() && (path != f.directory() || !exists(f.record())) {
+		if path := filepath.Join(
+			p.Path,
+			entry.Name(),
+		); path != f.image() &&
+			(path != f.directory() || !exists(f.record())) {
 			continue
 		}
 		r, failure := f.read()
@@ -97,7 +101,12 @@ func (f files) read() (Record, error) {
 		return r, fmt.Errorf("%s is damaged: %w; restore the file", f.record(), err)
 	}
 	if r.Version != recordVersion {
-		return r, fmt.Errorf("%s is version %d, and this berth knows only %d; use the berth that wrote it", f.record(), r.Version, recordVersion)
+		return r, fmt.Errorf(
+			"%s is version %d, and this berth knows only %d; use the berth that wrote it",
+			f.record(),
+			r.Version,
+			recordVersion,
+		)
 	}
 	return r, nil
 }

@@ -38,7 +38,13 @@ func (p Pool) extend(ctx context.Context, path string, size int64, thin bool) er
 	}
 	if thin {
 		if err := image.Truncate(size); err != nil {
-			return volume.Errorf(volume.ErrInvalid, "pool %s cannot hold a file of %s: %w", p.Name, volume.FormatSize(size), err)
+			return volume.Errorf(
+				volume.ErrInvalid,
+				"pool %s cannot hold a file of %s: %w",
+				p.Name,
+				volume.FormatSize(size),
+				err,
+			)
 		}
 		return nil
 	}
@@ -62,7 +68,12 @@ func (p Pool) allocate(image *os.File, from, to int64) error {
 	}
 	switch {
 	case errors.Is(err, unix.EOPNOTSUPP):
-		return volume.Errorf(volume.ErrInvalid, `the filesystem of pool %s (%s) cannot guarantee space; set thin: "true", or use another pool`, p.Name, p.Path)
+		return volume.Errorf(
+			volume.ErrInvalid,
+			`the filesystem of pool %s (%s) cannot guarantee space; set thin: "true", or use another pool`,
+			p.Name,
+			p.Path,
+		)
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.EFBIG):
 		return p.noRoom(space, to-from)
 	}
@@ -70,8 +81,13 @@ func (p Pool) allocate(image *os.File, from, to int64) error {
 }
 
 func (p Pool) noRoom(space Space, need int64) error {
-	return volume.Errorf(volume.ErrNoSpace, `pool %s has %s free, and this needs %s; free some space, ask for less, or make a new volume with thin: "true"`,
-		p.Name, volume.FormatSize(space.Free), volume.FormatSize(need))
+	return volume.Errorf(
+		volume.ErrNoSpace,
+		`pool %s has %s free, and this needs %s; free some space, ask for less, or make a new volume with thin: "true"`,
+		p.Name,
+		volume.FormatSize(space.Free),
+		volume.FormatSize(need),
+	)
 }
 
 func fallocate(image *os.File, from, to int64) error {

@@ -35,7 +35,16 @@ func TestAVolumeFromATemplateIsItsOwn(t *testing.T) {
 		testenv.Must(t, err)
 		var ids []string
 		for _, superblock := range []string{"0", "32768"} {
-			about, err := tool.Run(t.Context(), "dumpe2fs", "-h", "-o", "superblock="+superblock, "-o", "blocksize=4096", image)
+			about, err := tool.Run(
+				t.Context(),
+				"dumpe2fs",
+				"-h",
+				"-o",
+				"superblock="+superblock,
+				"-o",
+				"blocksize=4096",
+				image,
+			)
 			testenv.Must(t, err)
 			ids = append(ids, regexp.MustCompile(`UUID: +\S+`).FindString(about))
 		}

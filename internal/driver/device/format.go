@@ -34,7 +34,10 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 	}
 	has, want := filesystem.Type(found.Type), filesystem.Type(v.FSType)
 	if use.AmongWriters && has != "gfs2" && has != "ocfs2" {
-		return volume.Errorf(volume.ErrInvalid, "two nodes that mount one device destroy its filesystem, unless that is GFS2 or OCFS2; use ReadWriteOnce")
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"two nodes that mount one device destroy its filesystem, unless that is GFS2 or OCFS2; use ReadWriteOnce",
+		)
 	}
 	if !found.Filesystem || want != "" && want != has && (!want.Ext() || !has.Ext()) {
 		has = cmp.Or(want, filesystem.Ext4)
@@ -66,7 +69,11 @@ func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesyst
 		return err
 	}
 	if v.Convention == volume.Legacy {
-		return fmt.Errorf("%s has no %s filesystem, and a legacy driver's device is never formatted for it", v.Device, fsType)
+		return fmt.Errorf(
+			"%s has no %s filesystem, and a legacy driver's device is never formatted for it",
+			v.Device,
+			fsType,
+		)
 	}
 	if v.ReadOnly || v.StagedReadOnly {
 		return fmt.Errorf("%s has no %s filesystem, and a read-only volume is never formatted", v.Device, fsType)
@@ -78,7 +85,12 @@ func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesyst
 		// The token fits this volume with these contents, and nothing else.
 		token := volume.Digest(tokenLength, v.Driver, v.Name, v.DriveID, fmt.Sprint(v.Options), string(edges))
 		if os.Remove(filepath.Join(f.grants, token)) != nil {
-			return fmt.Errorf("%s %s. It was not formatted, and nothing was changed. To erase it, run `berth volume format-once %s` and try again", v.Device, doubt, token)
+			return fmt.Errorf(
+				"%s %s. It was not formatted, and nothing was changed. To erase it, run `berth volume format-once %s` and try again",
+				v.Device,
+				doubt,
+				token,
+			)
 		}
 		if err := durable.Sync(f.grants); err != nil {
 			return err
@@ -114,7 +126,11 @@ var tokenPattern = regexp.MustCompile(`^[0-9a-f]{` + strconv.Itoa(tokenLength) +
 // Grant allows the one formatting whose refusal named the token.
 func (f Formatter) Grant(token string) error {
 	if !tokenPattern.MatchString(token) {
-		return volume.Errorf(volume.ErrInvalid, "%q is not a token; copy it from the message that refused to format the device", token)
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"%q is not a token; copy it from the message that refused to format the device",
+			token,
+		)
 	}
 	if err := os.MkdirAll(f.grants, 0o700); err != nil {
 		return err

@@ -36,7 +36,13 @@ type Subject struct {
 func Config(t testing.TB, tools ...string) *config.Config {
 	t.Helper()
 	dir := testenv.Dir(t, tools...)
-	cfg := &config.Config{Root: dir + "/root", PluginDir: dir + "/plugins", CollectDir: dir + "/collect", NodeName: "node1", DriverTimeout: time.Minute}
+	cfg := &config.Config{
+		Root:          dir + "/root",
+		PluginDir:     dir + "/plugins",
+		CollectDir:    dir + "/collect",
+		NodeName:      "node1",
+		DriverTimeout: time.Minute,
+	}
 	testenv.Must(t, os.Mkdir(cfg.Root, 0o700))
 	testenv.Must(t, cfg.Load())
 	return cfg
@@ -119,23 +125,53 @@ func step[D any](l *Life, name string, planned bool, f func(context.Context, D) 
 // Up provisions, attaches and stages.
 func (l *Life) Up() {
 	l.t.Helper()
-	step(l, "provision", l.Plan.Provision, func(ctx context.Context, d volume.Provisioner) error { return d.Provision(ctx, l.Volume) })
-	step(l, "attach", l.Plan.Attach, func(ctx context.Context, d volume.Attacher) error { return d.Attach(ctx, l.Volume, volume.Use{}) })
-	step(l, "stage", l.Plan.Stage, func(ctx context.Context, d volume.Stager) error { return d.Stage(ctx, l.Volume, volume.Use{}) })
+	step(
+		l,
+		"provision",
+		l.Plan.Provision,
+		func(ctx context.Context, d volume.Provisioner) error { return d.Provision(ctx, l.Volume) },
+	)
+	step(
+		l,
+		"attach",
+		l.Plan.Attach,
+		func(ctx context.Context, d volume.Attacher) error { return d.Attach(ctx, l.Volume, volume.Use{}) },
+	)
+	step(
+		l,
+		"stage",
+		l.Plan.Stage,
+		func(ctx context.Context, d volume.Stager) error { return d.Stage(ctx, l.Volume, volume.Use{}) },
+	)
 }
 
 // Down unstages and detaches.
 func (l *Life) Down() {
 	l.t.Helper()
-	step(l, "unstage", l.Plan.Stage, func(ctx context.Context, d volume.Stager) error { return d.Unstage(ctx, l.Volume) })
-	step(l, "detach", l.Plan.Attach, func(ctx context.Context, d volume.Attacher) error { return d.Detach(ctx, l.Volume) })
+	step(
+		l,
+		"unstage",
+		l.Plan.Stage,
+		func(ctx context.Context, d volume.Stager) error { return d.Unstage(ctx, l.Volume) },
+	)
+	step(
+		l,
+		"detach",
+		l.Plan.Attach,
+		func(ctx context.Context, d volume.Attacher) error { return d.Detach(ctx, l.Volume) },
+	)
 }
 
 // End is Down, and deletes.
 func (l *Life) End() {
 	l.t.Helper()
 	l.Down()
-	step(l, "delete", l.Plan.Provision, func(ctx context.Context, d volume.Provisioner) error { return d.Delete(ctx, l.Volume) })
+	step(
+		l,
+		"delete",
+		l.Plan.Provision,
+		func(ctx context.Context, d volume.Provisioner) error { return d.Delete(ctx, l.Volume) },
+	)
 }
 
 func (l *Life) use(pod string) volume.Use {
@@ -154,7 +190,12 @@ func (l *Life) Publish(pod string, readOnly bool) string {
 // Unpublish undoes Publish.
 func (l *Life) Unpublish(pod string) {
 	l.t.Helper()
-	step(l, "unpublish", true, func(ctx context.Context, d volume.Driver) error { return d.Unpublish(ctx, l.Volume, l.use(pod)) })
+	step(
+		l,
+		"unpublish",
+		true,
+		func(ctx context.Context, d volume.Driver) error { return d.Unpublish(ctx, l.Volume, l.use(pod)) },
+	)
 	if err := tree.Remove(context.Background(), l.use(pod).Target); err != nil {
 		l.t.Error(err)
 	}

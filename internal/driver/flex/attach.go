@@ -208,7 +208,11 @@ func (d *Driver) Detach(ctx context.Context, v *volume.Volume) error {
 func (d *Driver) DetachFrom(ctx context.Context, v *volume.Volume, node string) error {
 	d.settle(v)
 	if v.Convention == volume.Legacy {
-		return volume.Errorf(volume.ErrInvalid, "driver %s has the legacy convention, whose detach cannot name a node", d.Name)
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"driver %s has the legacy convention, whose detach cannot name a node",
+			d.Name,
+		)
 	}
 	return d.detach(ctx, v, "detach", nameOf(v), node)
 }

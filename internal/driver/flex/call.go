@@ -69,7 +69,12 @@ func (d *Driver) timeout() time.Duration {
 func (d *Driver) StepTimeout() time.Duration { return 3 * d.timeout() }
 
 // invoke runs the executable once, and reads what it meant.
-func (d *Driver) invoke(ctx context.Context, convention volume.Convention, secrets volume.Secrets, args ...string) Result {
+func (d *Driver) invoke(
+	ctx context.Context,
+	convention volume.Convention,
+	secrets volume.Secrets,
+	args ...string,
+) Result {
 	ctx, cancel := context.WithTimeout(ctx, d.timeout())
 	defer cancel()
 	r := Result{Call: volume.Call{Time: time.Now(), Driver: d.Name}}
@@ -93,7 +98,11 @@ func (d *Driver) invoke(ctx context.Context, convention volume.Convention, secre
 		if d.settings.Timeout != 0 {
 			limit = "`timeout` in " + settingsPath(d.Path)
 		}
-		r.Status, r.cause = TimedOut, fmt.Errorf("did not finish within %s and was stopped (see %s)", d.timeout(), limit)
+		r.Status, r.cause = TimedOut, fmt.Errorf(
+			"did not finish within %s and was stopped (see %s)",
+			d.timeout(),
+			limit,
+		)
 		if errors.Is(ctx.Err(), context.Canceled) {
 			r.cause = errors.New("was interrupted")
 		}

@@ -23,7 +23,12 @@ func example(t *testing.T, cfg *config.Config, name string) *Driver {
 	testenv.Must(t, err)
 	path := testenv.Script(t, cfg.PluginDir, name, string(text))
 	testenv.Must(t, os.WriteFile(filepath.Dir(path)+"/settings", []byte("BASE="+cfg.Root+"/array"), 0o600))
-	dir := &Dir{Path: cfg.PluginDir, NodeName: cfg.NodeName, Timeout: cfg.DriverTimeout, Formatter: device.NewFormatter(cfg.Root)}
+	dir := &Dir{
+		Path:      cfg.PluginDir,
+		NodeName:  cfg.NodeName,
+		Timeout:   cfg.DriverTimeout,
+		Formatter: device.NewFormatter(cfg.Root),
+	}
 	d, err := dir.Load(t.Context(), name)
 	testenv.Must(t, err)
 	return d
@@ -31,9 +36,12 @@ func example(t *testing.T, cfg *config.Config, name string) *Driver {
 
 func TestContractMountOnly(t *testing.T) {
 	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
-		return drivertest.Subject{Driver: example(t, cfg, "example/dir"), Spec: func(_ *testing.T, name string) volume.Spec {
-			return volume.Spec{Options: map[string]string{"name": name}}
-		}}
+		return drivertest.Subject{
+			Driver: example(t, cfg, "example/dir"),
+			Spec: func(_ *testing.T, name string) volume.Spec {
+				return volume.Spec{Options: map[string]string{"name": name}}
+			},
+		}
 	})
 }
 

@@ -53,8 +53,15 @@ func (d *Driver) init(ctx context.Context) (err error) {
 		return value || !ok && unset
 	}
 	d.Traits = Traits{
-		Attaches: AttachMaybe, SELinuxRelabel: can("selinuxRelabel", true), SupportsMetrics: can("supportsMetrics", false),
-		FSGroup: can("fsGroup", true), RequiresFSResize: can("requiresFSResize", true), Provisions: can("provision", false),
+		Attaches:        AttachMaybe,
+		SELinuxRelabel:  can("selinuxRelabel", true),
+		SupportsMetrics: can("supportsMetrics", false),
+		FSGroup: can(
+			"fsGroup",
+			true,
+		),
+		RequiresFSResize: can("requiresFSResize", true),
+		Provisions:       can("provision", false),
 	}
 	d.RemoteDetach = d.settings.RemoteDetach
 	d.sure = d.settings.Convention != "" || r.Reply.Capabilities != nil

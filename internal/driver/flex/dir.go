@@ -107,10 +107,20 @@ func (d *Dir) Load(ctx context.Context, name string) (*Driver, error) {
 	}
 	if !d.Has(name) {
 		hint := ""
-		if near, ok := volume.Nearest(name, append(d.Names(), volume.Bounded, volume.NFS, volume.BoundedAlias, volume.NFSAlias)); ok && near != name {
+		if near, ok := volume.Nearest(
+			name,
+			append(d.Names(), volume.Bounded, volume.NFS, volume.BoundedAlias, volume.NFSAlias),
+		); ok &&
+			near != name {
 			hint = fmt.Sprintf("; did you mean %q?", near)
 		}
-		return nil, volume.Errorf(volume.ErrNotFound, "driver %s is not installed: put its executable at %s (see --plugin-dir)%s", name, path, hint)
+		return nil, volume.Errorf(
+			volume.ErrNotFound,
+			"driver %s is not installed: put its executable at %s (see --plugin-dir)%s",
+			name,
+			path,
+			hint,
+		)
 	}
 	return d.LoadFile(ctx, name, path)
 }
@@ -165,7 +175,11 @@ func trustworthy(path string) error {
 		case file == path && (st.Mode&unix.S_IFMT != unix.S_IFREG || st.Mode&0o111 == 0):
 			return errors.New(path + " is not an executable file; run `chmod +x` on it")
 		case st.Uid != 0 && int(st.Uid) != os.Geteuid() && !operator(st.Uid, "SUDO_UID"):
-			return fmt.Errorf("%s belongs to user %d, who could change what runs as root; run `chown root` on it", file, st.Uid)
+			return fmt.Errorf(
+				"%s belongs to user %d, who could change what runs as root; run `chown root` on it",
+				file,
+				st.Uid,
+			)
 		case !sticky && (st.Mode&0o002 != 0 || st.Mode&0o020 != 0 && !operator(st.Gid, "SUDO_GID")):
 			return fmt.Errorf("others can write to %s, and so change what runs as root; run `chmod go-w` on it", file)
 		}

@@ -29,18 +29,33 @@ type Driver struct {
 func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	for key := range spec.Options {
 		if Reserved(key) {
-			return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "option %q: names under kubernetes.io and k8s.io are reserved", key)
+			return volume.Plan{}, volume.Errorf(
+				volume.ErrInvalid,
+				"option %q: names under kubernetes.io and k8s.io are reserved",
+				key,
+			)
 		}
 	}
 	switch {
 	case len(options(spec.Options).String()) > maxOptions:
-		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "the options are longer than the limit of %s", volume.FormatSize(maxOptions))
+		return volume.Plan{}, volume.Errorf(
+			volume.ErrInvalid,
+			"the options are longer than the limit of %s",
+			volume.FormatSize(maxOptions),
+		)
 	case spec.Block:
 		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "a FlexVolume driver cannot serve volumeMode Block")
 	case len(spec.MountOptions) > 0:
-		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "a FlexVolume driver takes no mountOptions; use its own options")
+		return volume.Plan{}, volume.Errorf(
+			volume.ErrInvalid,
+			"a FlexVolume driver takes no mountOptions; use its own options",
+		)
 	case spec.Dynamic && !d.Provisions:
-		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "driver %s does not declare the capability provision, so it cannot serve a class", d.Name)
+		return volume.Plan{}, volume.Errorf(
+			volume.ErrInvalid,
+			"driver %s does not declare the capability provision, so it cannot serve a class",
+			d.Name,
+		)
 	}
 	return volume.Plan{
 		Provision: spec.Dynamic, Attach: d.Attaches != AttachNo, Stage: d.Attaches != AttachNo, Grow: true,
@@ -142,7 +157,12 @@ func (d *Driver) guessed(v *volume.Volume, err error) error {
 	if d.sure {
 		return err
 	}
-	return fmt.Errorf("%w (it was called with the %s arguments; `convention` in %s can change that)", err, v.Convention, settingsPath(d.Path))
+	return fmt.Errorf(
+		"%w (it was called with the %s arguments; `convention` in %s can change that)",
+		err,
+		v.Convention,
+		settingsPath(d.Path),
+	)
 }
 
 // Unpublish implements volume.Driver.
@@ -175,7 +195,10 @@ func (d *Driver) unmount(ctx context.Context, v *volume.Volume, verb, dir string
 	case failed:
 		v.Journal.Note(ReasonUnmountFailed, fmt.Sprintf("going on, since nothing is left to lose there: %v", r.Err()))
 	case r.Status == Success && mounted:
-		v.Journal.Note(ReasonStillMounted, fmt.Sprintf("driver %s: %s said Success and left the mount; unmounting it", d.Name, verb))
+		v.Journal.Note(
+			ReasonStillMounted,
+			fmt.Sprintf("driver %s: %s said Success and left the mount; unmounting it", d.Name, verb),
+		)
 	}
 	return mount.Unmount(dir)
 }

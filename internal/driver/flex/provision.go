@@ -48,7 +48,16 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 
 // GrowDevice implements volume.Grower.
 func (d *Driver) GrowDevice(ctx context.Context, v *volume.Volume, size int64) error {
-	r := d.call(ctx, v, nil, "expandvolume", optionsOf(v, false).String(), v.StagePath, decimal(size), decimal(v.Capacity))
+	r := d.call(
+		ctx,
+		v,
+		nil,
+		"expandvolume",
+		optionsOf(v, false).String(),
+		v.StagePath,
+		decimal(size),
+		decimal(v.Capacity),
+	)
 	if r.Status != Success && !r.Skipped() {
 		return r.Err()
 	}
@@ -63,7 +72,17 @@ func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target st
 	}
 	hasDevice, answered := block.Is(v.Device), !v.GrowthSkipped
 	if d.RequiresFSResize {
-		r := d.call(ctx, v, nil, "expandfs", optionsOf(v, false).String(), v.Device, target, decimal(size), decimal(v.Capacity))
+		r := d.call(
+			ctx,
+			v,
+			nil,
+			"expandfs",
+			optionsOf(v, false).String(),
+			v.Device,
+			target,
+			decimal(size),
+			decimal(v.Capacity),
+		)
 		if r.Skipped() && hasDevice {
 			return d.growOnDevice(v, target, size)
 		} else if r.Status != Success && !r.Skipped() {

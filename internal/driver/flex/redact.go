@@ -27,7 +27,12 @@ func redactor(secrets volume.Secrets) func(string) string {
 	var forms []string
 	for _, value := range secrets {
 		quoted, _ := json.Marshal(string(value))
-		forms = append(forms, base64.StdEncoding.EncodeToString(value), strings.TrimSpace(string(value)), string(quoted[1:len(quoted)-1]))
+		forms = append(
+			forms,
+			base64.StdEncoding.EncodeToString(value),
+			strings.TrimSpace(string(value)),
+			string(quoted[1:len(quoted)-1]),
+		)
 		for line := range strings.Lines(string(value)) {
 			line = strings.TrimSpace(line)
 			if len(line) >= 8 {

@@ -57,13 +57,30 @@ func TestReplyIsFoundAmongNoise(t *testing.T) {
 	}
 	noise := rapid.SliceOf(rapid.OneOf(
 		rapid.StringMatching(`[a-z{}\[\]":, \\]{0,30}x`),
-		rapid.SampledFrom([]string{`{"level":"debug","status":"busy"}`, `sent {"status":"Success"}`, `got {"status":"Failure"}`, `{"open":"`, "\xff\x00"}),
+		rapid.SampledFrom(
+			[]string{
+				`{"level":"debug","status":"busy"}`,
+				`sent {"status":"Success"}`,
+				`got {"status":"Failure"}`,
+				`{"open":"`,
+				"\xff\x00",
+			},
+		),
 	))
 	rapid.Check(t, func(t *rapid.T) {
-		want := Reply{Status: rapid.SampledFrom([]string{"Success", "Failure", "Not supported"}).Draw(t, "status"), Message: text(rapid.String().Draw(t, "message"))}
+		want := Reply{
+			Status:  rapid.SampledFrom([]string{"Success", "Failure", "Not supported"}).Draw(t, "status"),
+			Message: text(rapid.String().Draw(t, "message")),
+		}
 		encoded, _ := json.MarshalIndent(want, "", rapid.SampledFrom([]string{"", "  "}).Draw(t, "indent"))
 		streams := [][]byte{
-			fmt.Appendf(nil, "%s\n%s\n%s", strings.Join(noise.Draw(t, "before"), "\n"), encoded, strings.Join(noise.Draw(t, "after"), "\n")),
+			fmt.Appendf(
+				nil,
+				"%s\n%s\n%s",
+				strings.Join(noise.Draw(t, "before"), "\n"),
+				encoded,
+				strings.Join(noise.Draw(t, "after"), "\n"),
+			),
 			[]byte(strings.Join(noise.Draw(t, "other"), "\n")),
 		}
 		if rapid.Bool().Draw(t, "on stderr") {

@@ -47,7 +47,13 @@ func readSettings(executable string) (settings, error) {
 		return s, fmt.Errorf("%s: %w", path, err)
 	}
 	if s.Convention != "" && s.Convention != volume.Modern && s.Convention != volume.Legacy {
-		return s, fmt.Errorf("%s: convention must be %s or %s, not %q", path, volume.Modern, volume.Legacy, s.Convention)
+		return s, fmt.Errorf(
+			"%s: convention must be %s or %s, not %q",
+			path,
+			volume.Modern,
+			volume.Legacy,
+			s.Convention,
+		)
 	}
 	return s, nil
 }

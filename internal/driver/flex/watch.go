@@ -19,7 +19,8 @@ func (d *Dir) Watch(ctx context.Context, changed func()) error {
 		// A driver may write its logs beside itself, and those do not count.
 		dir, name := filepath.Dir(e.Name), filepath.Base(e.Name)
 		return dir == d.Path || strings.HasPrefix(d.Path+"/", e.Name+"/") ||
-			filepath.Dir(dir) == d.Path && (e.Name == settingsPath(e.Name) || name == filepath.Base(dir) || strings.HasSuffix(dir, "~"+name))
+			filepath.Dir(dir) == d.Path &&
+				(e.Name == settingsPath(e.Name) || name == filepath.Base(dir) || strings.HasSuffix(dir, "~"+name))
 	}, changed)
 	return err
 }

@@ -19,12 +19,24 @@ func inMemory(spec volume.Spec) bool { return spec.Options["medium"] == "Memory"
 // Plan implements volume.Driver.
 func (EmptyDir) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	if medium := spec.Options["medium"]; medium != "" && !inMemory(spec) {
-		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "medium %q is not supported; %s", medium, volume.Suggest(medium, []string{"Memory"}))
+		return volume.Plan{}, volume.Errorf(
+			volume.ErrInvalid,
+			"medium %q is not supported; %s",
+			medium,
+			volume.Suggest(medium, []string{"Memory"}),
+		)
 	}
 	if spec.Pod == nil {
 		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "an empty directory cannot be persistent")
 	}
-	return volume.Plan{FSGroup: true, Relabel: true, Stats: inMemory(spec)}, cmp.Or(volume.CheckOptions(spec.Options, "medium"), noBlock(spec))
+	return volume.Plan{
+			FSGroup: true,
+			Relabel: true,
+			Stats:   inMemory(spec),
+		}, cmp.Or(
+			volume.CheckOptions(spec.Options, "medium"),
+			noBlock(spec),
+		)
 }
 
 // Publish implements volume.Driver.

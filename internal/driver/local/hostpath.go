@@ -34,9 +34,18 @@ var kinds = map[string]fs.FileMode{
 func (HostPath) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	kind := spec.Options["type"]
 	if _, ok := kinds[kind]; !ok && kind != "" {
-		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "unknown type %q; %s", kind, volume.Suggest(kind, slices.Sorted(maps.Keys(kinds))))
+		return volume.Plan{}, volume.Errorf(
+			volume.ErrInvalid,
+			"unknown type %q; %s",
+			kind,
+			volume.Suggest(kind, slices.Sorted(maps.Keys(kinds))),
+		)
 	}
-	return volume.Plan{}, cmp.Or(volume.CheckOptions(spec.Options, "path", "type"), checkPath(spec.Options["path"]), noBlock(spec))
+	return volume.Plan{}, cmp.Or(
+		volume.CheckOptions(spec.Options, "path", "type"),
+		checkPath(spec.Options["path"]),
+		noBlock(spec),
+	)
 }
 
 func noBlock(spec volume.Spec) error {

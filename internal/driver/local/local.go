@@ -95,9 +95,13 @@ func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 		return "", fmt.Errorf("%s is neither a directory nor a block device", path)
 	}
 	if v.DriveID != "" && v.DriveID != id {
-		return "", fmt.Errorf("%s was on the disk with the id %s, and now has %s; mount the right disk there, "+
-			"or delete the PersistentVolume and apply it again",
-			path, strings.TrimPrefix(v.DriveID, mountedPrefix), cmp.Or(strings.TrimPrefix(id, mountedPrefix), "nothing mounted"))
+		return "", fmt.Errorf(
+			"%s was on the disk with the id %s, and now has %s; mount the right disk there, "+
+				"or delete the PersistentVolume and apply it again",
+			path,
+			strings.TrimPrefix(v.DriveID, mountedPrefix),
+			cmp.Or(strings.TrimPrefix(id, mountedPrefix), "nothing mounted"),
+		)
 	}
 	v.DriveID = id
 	return path, nil

@@ -93,7 +93,11 @@ func (e export) open(ctx context.Context) (*mount.Tree, error) {
 			break
 		}
 	}
-	return nil, fmt.Errorf("%w; check that the server exports %s to this machine (version 3 also needs rpcbind and rpc.statd here, or the mount option nolock)", failure, e.share)
+	return nil, fmt.Errorf(
+		"%w; check that the server exports %s to this machine (version 3 also needs rpcbind and rpc.statd here, or the mount option nolock)",
+		failure,
+		e.share,
+	)
 }
 
 // reach finds an address at which the server listens, in the family that the options ask for.

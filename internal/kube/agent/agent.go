@@ -66,7 +66,9 @@ type agent struct {
 
 // Run runs the agent until the context ends. Volumes stay as they are.
 func Run(ctx context.Context, cfg *config.Config, opts Options) error {
-	socket, err := csi.SocketPath(cmp.Or(opts.Endpoint, filepath.Join(opts.KubeletDir, "plugins", volume.CSIDriver, "csi.sock")))
+	socket, err := csi.SocketPath(
+		cmp.Or(opts.Endpoint, filepath.Join(opts.KubeletDir, "plugins", volume.CSIDriver, "csi.sock")),
+	)
 	if err != nil {
 		return err
 	}
@@ -100,7 +102,12 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	}
 	var registered atomic.Bool
 	if opts.MetricsAddress != "" {
-		if err := metrics.Serve(ctx, opts.MetricsAddress, metrics.ForNode(m), func() bool { return opts.Standalone || registered.Load() }); err != nil {
+		if err := metrics.Serve(
+			ctx,
+			opts.MetricsAddress,
+			metrics.ForNode(m),
+			func() bool { return opts.Standalone || registered.Load() },
+		); err != nil {
 			return err
 		}
 	}
@@ -191,7 +198,12 @@ func (a *agent) notify(v *store.Volume, e store.Event) {
 	a.mu.Unlock()
 	for _, u := range v.Uses {
 		if a.events != nil && u.Pod.Namespace != "" && u.Owner == volume.OwnerCSI {
-			a.events.Event(api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID), e.Type(), e.Reason, "volume "+v.Spec.Name+": "+e.Message)
+			a.events.Event(
+				api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID),
+				e.Type(),
+				e.Reason,
+				"volume "+v.Spec.Name+": "+e.Message,
+			)
 		}
 	}
 }

@@ -26,7 +26,8 @@ func (a *agent) attachment(ctx context.Context, job *api.Assignment) error {
 	var settled bool
 	job, err := a.edit(ctx, job, func(now *api.Assignment) error {
 		outcome := now.Outcome()
-		settled = outcome == api.Done || outcome == api.Failed && now.Spec.Task != api.Revoke && now.Spec.Task != api.Disown
+		settled = outcome == api.Done ||
+			outcome == api.Failed && now.Spec.Task != api.Revoke && now.Spec.Task != api.Disown
 		if !settled {
 			now.Status.ObservedGeneration, now.Status.Result = now.Generation, api.Working
 			now.Status.InUse = now.Status.InUse || now.Spec.Task == api.Attach
@@ -73,7 +74,12 @@ func (a *agent) review(ctx context.Context, job *api.Assignment) error {
 		if attached, err := a.m.Attached(ctx, id); err != nil {
 			slog.Warn("cannot verify an attachment", "volume", id, "error", err)
 		} else if !attached {
-			return a.answer(ctx, job, errors.New("the driver says that it is no longer attached"), func(s *api.Status) { s.InUse = a.mounted(id) })
+			return a.answer(
+				ctx,
+				job,
+				errors.New("the driver says that it is no longer attached"),
+				func(s *api.Status) { s.InUse = a.mounted(id) },
+			)
 		}
 	}
 	return a.endUse(ctx, job)
@@ -208,7 +214,11 @@ func (a *agent) Leave(ctx context.Context, id volume.ID, down func() error) erro
 	job, err := api.Fetch(asking, a.client.Assignments, a.recordOf(id))
 	switch {
 	case err != nil:
-		return fmt.Errorf("volume %s is not unmounted until the API server says that it is still this node's: %w", id, err)
+		return fmt.Errorf(
+			"volume %s is not unmounted until the API server says that it is still this node's: %w",
+			id,
+			err,
+		)
 	case job == nil:
 		return down()
 	case job.Spec.Task == api.Revoke:

@@ -104,7 +104,12 @@ func (a *agent) tellPod(v volume.Spec, faults []node.Fault) {
 		a.events.Event(about, corev1.EventTypeNormal, api.ReasonHealthy, "volume "+v.Name+" has no fault any more")
 		return
 	}
-	a.events.Event(about, corev1.EventTypeWarning, api.ReasonUnhealthy, "volume "+v.Name+": "+api.DescribeFaults(faults))
+	a.events.Event(
+		about,
+		corev1.EventTypeWarning,
+		api.ReasonUnhealthy,
+		"volume "+v.Name+": "+api.DescribeFaults(faults),
+	)
 }
 
 // faults returns those of the persistent volumes, for the node's report. One that was

@@ -56,7 +56,11 @@ func (a *agent) report(ctx context.Context, job *api.Assignment) error {
 	defer cancel()
 	for _, d := range a.m.Drivers.List(listing) {
 		inventory.Drivers = append(inventory.Drivers, api.Driver{
-			Name: d.Name, Pooled: d.Pooled, Attaches: d.Problem == "" && d.Attaches != flex.AttachNo, RemoteDetach: d.RemoteDetach, Problem: d.Problem,
+			Name:         d.Name,
+			Pooled:       d.Pooled,
+			Attaches:     d.Problem == "" && d.Attaches != flex.AttachNo,
+			RemoteDetach: d.RemoteDetach,
+			Problem:      d.Problem,
 		})
 	}
 	if job, inventory.Disks, err = a.survey(ctx); err != nil {
@@ -113,9 +117,16 @@ func (a *agent) wipe(ctx context.Context, v *api.Volume) error {
 			return volume.Errorf(volume.ErrInUse, "%s is still listed as bound", path)
 		}
 		// A disk's name comes from its drive's id, so it follows the drive.
-		i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == v.PV && d.Capacity > 0 && d.Drive == v.Drive })
+		i := slices.IndexFunc(
+			found,
+			func(d disks.Disk) bool { return d.Name == v.PV && d.Capacity > 0 && d.Drive == v.Drive },
+		)
 		if i < 0 {
-			return volume.Errorf(volume.ErrRefused, "the disk that was at %s is not there now, and nothing else is wiped in its place", path)
+			return volume.Errorf(
+				volume.ErrRefused,
+				"the disk that was at %s is not there now, and nothing else is wiped in its place",
+				path,
+			)
 		}
 		path = found[i].Path
 	}
@@ -124,7 +135,11 @@ func (a *agent) wipe(ctx context.Context, v *api.Volume) error {
 			return err
 		}
 		if err := a.disks.Guard(path, v.Neighbours); errors.Is(err, volume.ErrRefused) {
-			return fmt.Errorf("%w; once that has changed, `kubectl delete assignment %s` has it judged anew", err, api.Name(api.Wipe, v.ID, a.m.Config.NodeName))
+			return fmt.Errorf(
+				"%w; once that has changed, `kubectl delete assignment %s` has it judged anew",
+				err,
+				api.Name(api.Wipe, v.ID, a.m.Config.NodeName),
+			)
 		} else if err != nil {
 			return err
 		}

@@ -25,7 +25,11 @@ var errOver = errors.New("the assignment has changed")
 
 // edit stores a change to an assignment's status, and returns the assignment as
 // stored. The write is conditional, so what change saw was true at that moment.
-func (a *agent) edit(ctx context.Context, from *api.Assignment, change func(*api.Assignment) error) (*api.Assignment, error) {
+func (a *agent) edit(
+	ctx context.Context,
+	from *api.Assignment,
+	change func(*api.Assignment) error,
+) (*api.Assignment, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	for now := from.Copy(); ; {
@@ -34,7 +38,12 @@ func (a *agent) edit(ctx context.Context, from *api.Assignment, change func(*api
 		}
 		stored, err := a.client.Assignments.UpdateStatus(ctx, now, metav1.UpdateOptions{})
 		if apierrors.IsConflict(err) {
-			if now, err = a.client.Assignments.Get(ctx, from.Name, metav1.GetOptions{}); err == nil && now.UID == from.UID {
+			if now, err = a.client.Assignments.Get(
+				ctx,
+				from.Name,
+				metav1.GetOptions{},
+			); err == nil &&
+				now.UID == from.UID {
 				continue
 			} else if err == nil {
 				return nil, errOver

@@ -28,7 +28,13 @@ func TestAVolumeIsUnconfirmedUntilItsPVIsSeen(t *testing.T) {
 	testenv.Must(t, err)
 	defer m.Close()
 	_, err = m.Create(t.Context(), volume.Spec{
-		ID: "v", Name: "v", Driver: volume.Bounded, Block: true, Size: 16 * volume.MiB, Dynamic: true, Claim: "app/data",
+		ID:      "v",
+		Name:    "v",
+		Driver:  volume.Bounded,
+		Block:   true,
+		Size:    16 * volume.MiB,
+		Dynamic: true,
+		Claim:   "app/data",
 	})
 	testenv.Must(t, err)
 

@@ -119,7 +119,8 @@ func VolumeOf(pv *corev1.PersistentVolume) (*Volume, error) {
 	if Ours(pv) { // as in kubelet's calls, which do not name the PV
 		source.Name = pv.Spec.CSI.VolumeHandle
 	}
-	source.ReadOnly = source.ReadOnly || slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
+	source.ReadOnly = source.ReadOnly ||
+		slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	return &Volume{Spec: source.Spec, PV: pv.Name, Shared: pv.Annotations[NodeKey] == ""}, err
 }
 
@@ -173,7 +174,11 @@ func (a *Assignment) Describe() string {
 	task := strings.ToLower(string(a.Spec.Task))
 	switch a.Outcome() {
 	case Pending:
-		return fmt.Sprintf("the agent on node %s has not begun to %s it; see whether its berth-node pod runs", a.Spec.Node, task)
+		return fmt.Sprintf(
+			"the agent on node %s has not begun to %s it; see whether its berth-node pod runs",
+			a.Spec.Node,
+			task,
+		)
 	case Working:
 		return fmt.Sprintf("node %s is at work to %s it", a.Spec.Node, task)
 	case Done:

@@ -32,7 +32,8 @@ func TestVersion1(t *testing.T) {
 func TestALongNodeNameFitsALabel(t *testing.T) {
 	long := strings.Repeat("rack.", 30)
 	a, b := TopologyValue(long+"a"), TopologyValue(long+"b")
-	if a == b || len(validation.IsValidLabelValue(a)) > 0 || len(validation.IsDNS1123Subdomain(ReportName(long+"a"))) > 0 {
+	if a == b || len(validation.IsValidLabelValue(a)) > 0 ||
+		len(validation.IsDNS1123Subdomain(ReportName(long+"a"))) > 0 {
 		t.Errorf("got %s and %s", a, b)
 	}
 }

@@ -40,7 +40,10 @@ type Client struct {
 func Connect(kubeconfig, kubeContext string) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: kubeContext})
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
+		rules,
+		&clientcmd.ConfigOverrides{CurrentContext: kubeContext},
+	)
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured; set KUBECONFIG, or run this in a pod")
@@ -66,7 +69,8 @@ func NewClient(config *rest.Config) (*Client, error) {
 	c.scheme.AddKnownTypes(GroupVersion, &Assignment{}, &AssignmentList{})
 	metav1.AddToGroupVersion(c.scheme, GroupVersion)
 	own := rest.CopyConfig(config)
-	own.GroupVersion, own.APIPath, own.NegotiatedSerializer = &GroupVersion, "/apis", serializer.NewCodecFactory(c.scheme).WithoutConversion()
+	own.GroupVersion, own.APIPath, own.NegotiatedSerializer = &GroupVersion, "/apis", serializer.NewCodecFactory(c.scheme).
+		WithoutConversion()
 	ownClient, errOwn := rest.RESTClientForConfigAndClient(own, httpClient)
 	c.Assignments = gentype.NewClientWithList("assignments", ownClient, runtime.NewParameterCodec(c.scheme), "",
 		func() *Assignment { return &Assignment{} }, func() *AssignmentList { return &AssignmentList{} })
@@ -75,7 +79,14 @@ func NewClient(config *rest.Config) (*Client, error) {
 	c.Core, errCore = coreclient.NewForConfigAndClient(config, httpClient)
 	c.Storage, errStorage = storageclient.NewForConfigAndClient(config, httpClient)
 	c.Leases, errLeases = coordinationclient.NewForConfigAndClient(config, httpClient)
-	return c, cmp.Or(errOwn, errCore, errStorage, errLeases, corev1.AddToScheme(c.scheme), storagev1.AddToScheme(c.scheme))
+	return c, cmp.Or(
+		errOwn,
+		errCore,
+		errStorage,
+		errLeases,
+		corev1.AddToScheme(c.scheme),
+		storagev1.AddToScheme(c.scheme),
+	)
 }
 
 // Installed fails if the cluster cannot be reached, or does not know assignments.
@@ -90,7 +101,10 @@ func (c *Client) Installed(ctx context.Context) error {
 // Recorder returns a recorder of events, which works until the context ends.
 func (c *Client) Recorder(ctx context.Context, component, host string) record.EventRecorder {
 	// The default allows an object one event in five minutes after its first 25.
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{QPS: 0.2, MaxEvents: 100}))
+	broadcaster := record.NewBroadcaster(
+		record.WithContext(ctx),
+		record.WithCorrelatorOptions(record.CorrelatorOptions{QPS: 0.2, MaxEvents: 100}),
+	)
 	broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: c.Core.Events("")})
 	return broadcaster.NewRecorder(c.scheme, corev1.EventSource{Component: component, Host: host})
 }
@@ -104,21 +118,39 @@ type Object interface {
 // A Patcher is the client of one kind.
 type Patcher[T Object] interface {
 	Get(ctx context.Context, name string, opts metav1.GetOptions) (T, error)
-	Patch(ctx context.Context, name string, pt types.PatchType, data []byte, opts metav1.PatchOptions, subresources ...string) (T, error)
+	Patch(
+		ctx context.Context,
+		name string,
+		pt types.PatchType,
+		data []byte,
+		opts metav1.PatchOptions,
+		subresources ...string,
+	) (T, error)
 	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
 }
 
 // Patch stores what change does to a copy of the object, on condition that the
 // object is still as it was read. It writes nothing if nothing changes, and
 // spares fields that this build does not know.
-func Patch[T Object](ctx context.Context, client Patcher[T], object T, change func(T), subresources ...string) (T, error) {
+func Patch[T Object](
+	ctx context.Context,
+	client Patcher[T],
+	object T,
+	change func(T),
+	subresources ...string,
+) (T, error) {
 	before, after := object.DeepCopyObject().(T), object.DeepCopyObject().(T)
 	change(after)
 	before.SetResourceVersion("") // which puts it into the patch
 	old, errOld := json.Marshal(before)
 	now, errNow := json.Marshal(after)
 	patch, err := jsonpatch.CreateMergePatch(old, now)
-	if err := cmp.Or(errOld, errNow, err); err != nil || string(patch) == fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, object.GetResourceVersion()) {
+	if err := cmp.Or(
+		errOld,
+		errNow,
+		err,
+	); err != nil ||
+		string(patch) == fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, object.GetResourceVersion()) {
 		return object, err
 	}
 	return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, subresources...)
@@ -132,7 +164,10 @@ func Remove[T Object](ctx context.Context, client Patcher[T], object T) error {
 	})
 	if err == nil && object.GetDeletionTimestamp() == nil {
 		err = client.Delete(ctx, object.GetName(), metav1.DeleteOptions{
-			Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())},
+			Preconditions: &metav1.Preconditions{
+				UID:             new(object.GetUID()),
+				ResourceVersion: new(object.GetResourceVersion()),
+			},
 		})
 	}
 	return IgnoreNotFound(err)

@@ -67,7 +67,10 @@ func Name(task Task, id volume.ID, node string) string {
 
 // New returns an assignment for a volume.
 func New(task Task, v *Volume, node string) *Assignment {
-	return &Assignment{ObjectMeta: metav1.ObjectMeta{Name: Name(task, v.ID, node)}, Spec: Spec{Node: node, Task: task, Volume: v}}
+	return &Assignment{
+		ObjectMeta: metav1.ObjectMeta{Name: Name(task, v.ID, node)},
+		Spec:       Spec{Node: node, Task: task, Volume: v},
+	}
 }
 
 // Ours reports whether Berth's CSI driver mounts a PV.

@@ -85,10 +85,27 @@ type job struct {
 }
 
 // New returns a controller. Call it before the sources are started.
-func New(client *api.Client, events record.EventRecorder, opts Options, registry prometheus.Registerer, shared Sources) *Controller {
+func New(
+	client *api.Client,
+	events record.EventRecorder,
+	opts Options,
+	registry prometheus.Registerer,
+	shared Sources,
+) *Controller {
 	c := &Controller{
-		Options: opts, client: client, events: events, queue: work.New[attach.Key](), chores: work.New[string](), assignments: shared.Assignments,
-		machine: attach.New(opts.MaxWait), wanted: map[types.UID][]*source{}, links: map[attach.Key]*link{}, ledgers: map[string]*ledger{}, awaited: map[string]attach.Key{},
+		Options:     opts,
+		client:      client,
+		events:      events,
+		queue:       work.New[attach.Key](),
+		chores:      work.New[string](),
+		assignments: shared.Assignments,
+		machine: attach.New(
+			opts.MaxWait,
+		),
+		wanted:  map[types.UID][]*source{},
+		links:   map[attach.Key]*link{},
+		ledgers: map[string]*ledger{},
+		awaited: map[string]attach.Key{},
 	}
 	c.meters = newMeters(registry, func() (counts attach.Counts) {
 		c.mu.Lock()

@@ -30,8 +30,13 @@ type attachment struct {
 
 func pickAttachment(from *storagev1.VolumeAttachment) *attachment {
 	a := &attachment{
-		uid: from.UID, name: from.Name, node: from.Spec.NodeName, pv: ptr.Deref(from.Spec.Source.PersistentVolumeName, ""),
-		created: from.CreationTimestamp.Time, attached: from.Status.Attached, deleting: from.DeletionTimestamp != nil,
+		uid:      from.UID,
+		name:     from.Name,
+		node:     from.Spec.NodeName,
+		pv:       ptr.Deref(from.Spec.Source.PersistentVolumeName, ""),
+		created:  from.CreationTimestamp.Time,
+		attached: from.Status.Attached,
+		deleting: from.DeletionTimestamp != nil,
 	}
 	if spec := from.Spec.Source.InlineVolumeSpec; spec != nil && spec.CSI != nil {
 		a.inline = foreign(&corev1.PersistentVolume{Spec: *spec}).id

@@ -37,8 +37,12 @@ type node struct {
 
 func (c *Controller) pickNode(from *corev1.Node) *node {
 	n := &node{Node: attach.Node{
-		Name: attach.NodeName(from.Name), Ready: api.Ready(from),
-		OutOfService: slices.ContainsFunc(from.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }),
+		Name:  attach.NodeName(from.Name),
+		Ready: api.Ready(from),
+		OutOfService: slices.ContainsFunc(
+			from.Spec.Taints,
+			func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService },
+		),
 	}}
 	if _, managed := from.Annotations[managedKey]; managed && c.Replace {
 		n.managed, n.version, n.inUse, n.attached = true, from.ResourceVersion, from.Status.VolumesInUse, from.Status.VolumesAttached
@@ -67,7 +71,8 @@ func (c *Controller) managed(name string) bool {
 
 func (c *Controller) listed(name string, id attach.VolumeID) bool {
 	n := c.nodes.Get(name)
-	return n != nil && slices.ContainsFunc(n.attached, func(v corev1.AttachedVolume) bool { return string(v.Name) == string(id) })
+	return n != nil &&
+		slices.ContainsFunc(n.attached, func(v corev1.AttachedVolume) bool { return string(v.Name) == string(id) })
 }
 
 func (c *Controller) onNode(old, now *node) {
@@ -164,13 +169,17 @@ func (c *Controller) list(ctx context.Context, key attach.Key, device *string) (
 		} `json:"status"`
 	}
 	for _, id := range slices.Sorted(maps.Keys(l.devices)) {
-		patch.Status.Attached = append(patch.Status.Attached, corev1.AttachedVolume{Name: corev1.UniqueVolumeName(id), DevicePath: l.devices[id]})
+		patch.Status.Attached = append(
+			patch.Status.Attached,
+			corev1.AttachedVolume{Name: corev1.UniqueVolumeName(id), DevicePath: l.devices[id]},
+		)
 	}
 	l.busy = true
 	c.mu.Unlock()
 
 	data, _ := json.Marshal(patch) // plain data always encodes
-	stored, err := c.client.Core.Nodes().Patch(ctx, string(key.Node), types.StrategicMergePatchType, data, metav1.PatchOptions{}, "status")
+	stored, err := c.client.Core.Nodes().
+		Patch(ctx, string(key.Node), types.StrategicMergePatchType, data, metav1.PatchOptions{}, "status")
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

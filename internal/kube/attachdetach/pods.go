@@ -33,7 +33,13 @@ type podVolume struct {
 }
 
 func (c *Controller) pickPod(from *corev1.Pod) *pod {
-	p := &pod{uid: from.UID, namespace: from.Namespace, name: from.Name, node: from.Spec.NodeName, graceEnds: ptr.Deref(from.DeletionTimestamp, metav1.Time{}).Time}
+	p := &pod{
+		uid:       from.UID,
+		namespace: from.Namespace,
+		name:      from.Name,
+		node:      from.Spec.NodeName,
+		graceEnds: ptr.Deref(from.DeletionTimestamp, metav1.Time{}).Time,
+	}
 	for i := range from.Spec.Volumes {
 		v := &from.Spec.Volumes[i]
 		if name := volume.ClaimName(from, v); name != "" {
@@ -69,7 +75,12 @@ func pickClaim(from *corev1.PersistentVolumeClaim) *claim {
 	if from.Status.Phase != corev1.ClaimBound {
 		return nil
 	}
-	return &claim{from.Namespace + "/" + from.Name, from.Spec.VolumeName, from.UID, ptr.Deref(metav1.GetControllerOf(from), metav1.OwnerReference{}).UID}
+	return &claim{
+		from.Namespace + "/" + from.Name,
+		from.Spec.VolumeName,
+		from.UID,
+		ptr.Deref(metav1.GetControllerOf(from), metav1.OwnerReference{}).UID,
+	}
 }
 
 // A csiDriver is one that needs no attachment.
@@ -133,7 +144,13 @@ func (c *Controller) resolve(p *pod) {
 		return
 	}
 	c.wanted[p.uid] = wanted
-	e := attach.Pod{ID: attach.PodID(p.uid), Namespace: p.namespace, Name: p.name, Node: attach.NodeName(p.node), GraceEnds: p.graceEnds}
+	e := attach.Pod{
+		ID:        attach.PodID(p.uid),
+		Namespace: p.namespace,
+		Name:      p.name,
+		Node:      attach.NodeName(p.node),
+		GraceEnds: p.graceEnds,
+	}
 	for _, s := range wanted {
 		c.link(s, p.node).source = s
 		e.Volumes = append(e.Volumes, s.volume())
@@ -163,9 +180,15 @@ func (c *Controller) needed(s *source, node string) *source {
 	driver, _ := c.inventory(node).Driver(s.driver)
 	if !driver.Attaches {
 		// The record of an attachment says so too, should the driver have gone.
-		if record := c.assignments.Get(api.Name(api.Attach, s.volumeID(), node)); record != nil && record.Spec.Volume != nil {
+		if record := c.assignments.Get(
+			api.Name(api.Attach, s.volumeID(), node),
+		); record != nil &&
+			record.Spec.Volume != nil {
 			driver.RemoteDetach = record.Spec.Volume.RemoteDetach
-		} else if !c.listed(node, s.id) {
+		} else if !c.listed(
+			node,
+			s.id,
+		) {
 			return nil
 		}
 	}

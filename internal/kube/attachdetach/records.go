@@ -262,7 +262,10 @@ func (c *Controller) fence(ctx context.Context, j *job, record *api.Assignment) 
 		c.queue.AddAfter(j.Key, 10*time.Second) // that node may die too
 		return errPending
 	default:
-		return cmp.Or(api.Remove(ctx, c.client.Assignments, fence), fmt.Errorf("node %s, which was to detach it, is not Ready", fence.Spec.Node))
+		return cmp.Or(
+			api.Remove(ctx, c.client.Assignments, fence),
+			fmt.Errorf("node %s, which was to detach it, is not Ready", fence.Spec.Node),
+		)
 	}
 	helpers := slices.DeleteFunc(c.nodes.Keys(), func(node string) bool {
 		switch driver, _ := c.inventory(node).Driver(v.Driver); {

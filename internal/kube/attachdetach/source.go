@@ -87,7 +87,8 @@ func (c *Controller) pickPV(pv *corev1.PersistentVolume) *source {
 		return nil
 	}
 	modes := pv.Spec.AccessModes
-	s.name, s.multi = pv.Name, len(modes) == 0 || slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
+	s.name, s.multi = pv.Name, len(modes) == 0 || slices.Contains(modes, corev1.ReadWriteMany) ||
+		slices.Contains(modes, corev1.ReadOnlyMany)
 	// Kubelet stages by the first mode alone, so a writer's mount could be on two nodes.
 	if s.kind == ownKind && len(modes) > 1 && modes[0] != corev1.ReadWriteMany {
 		s.multi = false
@@ -107,7 +108,11 @@ func foreign(pv *corev1.PersistentVolume) *source {
 	}
 	switch p := pv.Spec; {
 	case p.CSI != nil:
-		return &source{kind: csiKind, id: attach.VolumeID(csiPrefix + p.CSI.Driver + "^" + p.CSI.VolumeHandle), driver: p.CSI.Driver}
+		return &source{
+			kind:   csiKind,
+			id:     attach.VolumeID(csiPrefix + p.CSI.Driver + "^" + p.CSI.VolumeHandle),
+			driver: p.CSI.Driver,
+		}
 	case p.FlexVolume != nil:
 		v, _ := volume.FromPV(pv)
 		return flex(v.Spec)
@@ -146,13 +151,28 @@ func inline(p *corev1.Pod, v *corev1.Volume) (s *source) {
 }
 
 func flex(spec volume.Spec) *source {
-	s := &source{kind: flexKind, id: attach.VolumeID(spec.Driver + "/" + spec.Name), name: spec.Name, driver: spec.Driver}
-	s.flex = &volume.Spec{ID: s.volumeID(), Name: spec.Name, Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options, ReadOnly: spec.ReadOnly}
+	s := &source{
+		kind:   flexKind,
+		id:     attach.VolumeID(spec.Driver + "/" + spec.Name),
+		name:   spec.Name,
+		driver: spec.Driver,
+	}
+	s.flex = &volume.Spec{
+		ID:       s.volumeID(),
+		Name:     spec.Name,
+		Driver:   spec.Driver,
+		FSType:   spec.FSType,
+		Options:  spec.Options,
+		ReadOnly: spec.ReadOnly,
+	}
 	return s
 }
 
 func iscsi(portal, iqn string, lun int32) *source {
-	return &source{kind: kubeletKind, id: attach.VolumeID(fmt.Sprintf("kubernetes.io/iscsi/%s:%s:%d", portal, iqn, lun))}
+	return &source{
+		kind: kubeletKind,
+		id:   attach.VolumeID(fmt.Sprintf("kubernetes.io/iscsi/%s:%s:%d", portal, iqn, lun)),
+	}
 }
 
 func fibreChannel(fc *corev1.FCVolumeSource) *source {
@@ -182,5 +202,11 @@ func recorded(v *api.Volume) *source {
 	if v.Listed != "" {
 		return flex(v.Spec)
 	}
-	return &source{kind: ownKind, id: attach.VolumeID(ownPrefix + v.ID), name: v.PV, driver: v.Driver, remote: v.RemoteDetach}
+	return &source{
+		kind:   ownKind,
+		id:     attach.VolumeID(ownPrefix + v.ID),
+		name:   v.PV,
+		driver: v.Driver,
+		remote: v.RemoteDetach,
+	}
 }

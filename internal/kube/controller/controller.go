@@ -80,7 +80,13 @@ func Run(ctx context.Context, opts Options) error {
 		}
 	}
 	lead := func(ctx context.Context) {
-		c := &controller{Options: opts, client: client, events: client.Recorder(ctx, "berth-controller", ""), volumeQueue: work.New[string](), nodeQueue: work.New[string]()}
+		c := &controller{
+			Options:     opts,
+			client:      client,
+			events:      client.Recorder(ctx, "berth-controller", ""),
+			volumeQueue: work.New[string](),
+			nodeQueue:   work.New[string](),
+		}
 		c.run(ctx, registry)
 	}
 	if opts.LeaderElect {
@@ -101,14 +107,36 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	c.assignments = mirror.Pick(assignments, mirror.Whole, assignmentTerms)
 	c.nodes = mirror.Pick(nodes, slimNode, nil)
 	c.pvs = mirror.Pick(pvs, pickPV, pvTerms)
-	c.claims = mirror.Pick(claims, pickClaim, func(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} })
+	c.claims = mirror.Pick(
+		claims,
+		pickClaim,
+		func(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} },
+	)
 	c.classes = mirror.Pick(classes, pickClass, nil)
 	c.classWipes = mirror.Pick(classes, pickWipe, nil)
-	c.capacities = mirror.Pick(capacities, pickCapacity, func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[api.NodeKey]} })
+	c.capacities = mirror.Pick(
+		capacities,
+		pickCapacity,
+		func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[api.NodeKey]} },
+	)
 	c.listen()
-	attacher := attachdetach.New(c.client, c.events, c.Attach, registry, attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims})
+	attacher := attachdetach.New(
+		c.client,
+		c.events,
+		c.Attach,
+		registry,
+		attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims},
+	)
 
-	if mirror.Await(ctx, assignments.Start(ctx), nodes.Start(ctx), pvs.Start(ctx), claims.Start(ctx), classes.Start(ctx), capacities.Start(ctx)) != nil {
+	if mirror.Await(
+		ctx,
+		assignments.Start(ctx),
+		nodes.Start(ctx),
+		pvs.Start(ctx),
+		claims.Start(ctx),
+		classes.Start(ctx),
+		capacities.Start(ctx),
+	) != nil {
 		return
 	}
 	var wg sync.WaitGroup
@@ -242,7 +270,10 @@ func assignmentTerms(job *api.Assignment) (terms []string) {
 
 // jobs returns a volume's assignments that have one of the tasks.
 func (c *controller) jobs(pv string, tasks ...api.Task) []*api.Assignment {
-	return slices.DeleteFunc(c.assignments.Find(pv), func(job *api.Assignment) bool { return !slices.Contains(tasks, job.Spec.Task) })
+	return slices.DeleteFunc(
+		c.assignments.Find(pv),
+		func(job *api.Assignment) bool { return !slices.Contains(tasks, job.Spec.Task) },
+	)
 }
 
 func slimNode(node *corev1.Node) *corev1.Node {
@@ -343,7 +374,12 @@ func (c *controller) explain(job *api.Assignment, about runtime.Object, reason s
 	}
 	switch node := c.nodes.Get(job.Spec.Node); {
 	case node == nil:
-		c.warn(about, reason, "it waits for node %s, which no longer exists; bring that node back, or delete the PV to give up on it", job.Spec.Node)
+		c.warn(
+			about,
+			reason,
+			"it waits for node %s, which no longer exists; bring that node back, or delete the PV to give up on it",
+			job.Spec.Node,
+		)
 	case !api.Ready(node):
 		c.warn(about, reason, "it waits for node %s, which is not Ready", job.Spec.Node)
 	case job.Outcome() == api.Working:

@@ -92,7 +92,8 @@ func (c *controller) publishDisks(ctx context.Context, report *api.Assignment, p
 		errs = append(errs, c.review(ctx, pv, d))
 	}
 	for _, d := range found {
-		if d.Unfit == "" && c.pvs.Get(d.Name) == nil && len(c.assignments.Find(d.Name)) == 0 && !slices.Contains(report.Spec.Bound, d.Name) {
+		if d.Unfit == "" && c.pvs.Get(d.Name) == nil && len(c.assignments.Find(d.Name)) == 0 &&
+			!slices.Contains(report.Spec.Bound, d.Name) {
 			errs = append(errs, c.offer(ctx, report.Spec.Node, d))
 		}
 	}
@@ -106,7 +107,9 @@ func (c *controller) offer(ctx context.Context, node string, d disks.Disk) error
 		return fmt.Errorf("node %s reports a disk named %q", node, d.Name)
 	}
 	pv := d.PV(api.OnlyOn(node))
-	pv.Finalizers, pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = []string{api.Finalizer}, node, volume.CSIDriver
+	pv.Finalizers, pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = []string{
+		api.Finalizer,
+	}, node, volume.CSIDriver
 	_, err := c.client.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
 	return api.IgnoreExists(err)
 }

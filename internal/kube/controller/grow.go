@@ -22,14 +22,22 @@ func growing(claim *corev1.PersistentVolumeClaim) bool {
 
 // grow has an agent grow a claim's volume, filesystem and all, so that nobody waits
 // for kubelet to notice. Only a shared volume that no node has is left to kubelet.
-func (c *controller) grow(ctx context.Context, name string, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+func (c *controller) grow(
+	ctx context.Context,
+	name string,
+	pv *corev1.PersistentVolume,
+	claim *corev1.PersistentVolumeClaim,
+) error {
 	jobs := c.jobs(name, api.Grow)
 	if pv == nil || !api.Ours(pv) || claim == nil || !growing(claim) {
 		return c.remove(ctx, jobs...)
 	}
 	size := claim.Spec.Resources.Requests.Storage().Value()
 	if len(jobs) == 0 {
-		if state := claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage]; pv.Spec.Capacity.Storage().Value() >= size && strings.HasPrefix(string(state), "NodeResize") {
+		if state := claim.Status.AllocatedResourceStatuses[corev1.ResourceStorage]; pv.Spec.Capacity.Storage().
+			Value() >=
+			size &&
+			strings.HasPrefix(string(state), "NodeResize") {
 			return nil // it is kubelet's turn
 		}
 		return c.beginGrowth(ctx, pv, claim, size)
@@ -49,7 +57,15 @@ func (c *controller) grow(ctx context.Context, name string, pv *corev1.Persisten
 		if err := c.raise(ctx, pv, job.Status.Capacity); err != nil {
 			return err
 		}
-		return c.setGrowth(ctx, claim, growth{capacity: job.Status.Capacity, event: "VolumeResizeSuccessful", message: "it has grown to " + volume.FormatSize(job.Status.Capacity)})
+		return c.setGrowth(
+			ctx,
+			claim,
+			growth{
+				capacity: job.Status.Capacity,
+				event:    "VolumeResizeSuccessful",
+				message:  "it has grown to " + volume.FormatSize(job.Status.Capacity),
+			},
+		)
 	case api.Deferred:
 		if err := c.raise(ctx, pv, size); err != nil {
 			return err
@@ -66,7 +82,11 @@ func (c *controller) grow(ctx context.Context, name string, pv *corev1.Persisten
 		if !job.Status.Touched { // the request may be lowered again
 			state = corev1.PersistentVolumeClaimControllerResizeInfeasible
 		}
-		return c.setGrowth(ctx, claim, growth{state: state, condition: corev1.PersistentVolumeClaimControllerResizeError, message: job.Describe()})
+		return c.setGrowth(
+			ctx,
+			claim,
+			growth{state: state, condition: corev1.PersistentVolumeClaimControllerResizeError, message: job.Describe()},
+		)
 	default:
 		c.explain(job, claim, resizeFailed)
 		return nil
@@ -74,10 +94,20 @@ func (c *controller) grow(ctx context.Context, name string, pv *corev1.Persisten
 }
 
 func pending(state corev1.ClaimResourceStatus, job *api.Assignment) growth {
-	return growth{state: state, condition: corev1.PersistentVolumeClaimFileSystemResizePending, event: "FileSystemResizeRequired", message: job.Status.Message}
+	return growth{
+		state:     state,
+		condition: corev1.PersistentVolumeClaimFileSystemResizePending,
+		event:     "FileSystemResizeRequired",
+		message:   job.Status.Message,
+	}
 }
 
-func (c *controller) beginGrowth(ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, size int64) error {
+func (c *controller) beginGrowth(
+	ctx context.Context,
+	pv *corev1.PersistentVolume,
+	claim *corev1.PersistentVolumeClaim,
+	size int64,
+) error {
 	v, err := api.VolumeOf(pv)
 	if err != nil {
 		return err
@@ -141,23 +171,41 @@ var growthConditions = []corev1.PersistentVolumeClaimConditionType{
 }
 
 func (c *controller) setGrowth(ctx context.Context, claim *corev1.PersistentVolumeClaim, g growth) error {
-	stored, err := api.Patch(ctx, c.client.Core.PersistentVolumeClaims(claim.Namespace), claim, func(claim *corev1.PersistentVolumeClaim) {
-		s, shown := &claim.Status, false
-		s.Conditions = slices.DeleteFunc(s.Conditions, func(have corev1.PersistentVolumeClaimCondition) bool {
-			same := have.Type == g.condition && have.Message == g.message
-			shown = shown || same
-			return !same && slices.Contains(growthConditions, have.Type)
-		})
-		s.AllocatedResources = corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()}
-		if g.state == "" {
-			s.AllocatedResourceStatuses, s.Capacity = nil, corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(g.capacity)}
-			return
-		}
-		s.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{corev1.ResourceStorage: g.state}
-		if !shown {
-			s.Conditions = append(s.Conditions, corev1.PersistentVolumeClaimCondition{Type: g.condition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), Message: g.message})
-		}
-	}, "status")
+	stored, err := api.Patch(
+		ctx,
+		c.client.Core.PersistentVolumeClaims(claim.Namespace),
+		claim,
+		func(claim *corev1.PersistentVolumeClaim) {
+			s, shown := &claim.Status, false
+			s.Conditions = slices.DeleteFunc(s.Conditions, func(have corev1.PersistentVolumeClaimCondition) bool {
+				same := have.Type == g.condition && have.Message == g.message
+				shown = shown || same
+				return !same && slices.Contains(growthConditions, have.Type)
+			})
+			s.AllocatedResources = corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()}
+			if g.state == "" {
+				s.AllocatedResourceStatuses, s.Capacity = nil, corev1.ResourceList{
+					corev1.ResourceStorage: volume.Quantity(g.capacity),
+				}
+				return
+			}
+			s.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{
+				corev1.ResourceStorage: g.state,
+			}
+			if !shown {
+				s.Conditions = append(
+					s.Conditions,
+					corev1.PersistentVolumeClaimCondition{
+						Type:               g.condition,
+						Status:             corev1.ConditionTrue,
+						LastTransitionTime: metav1.Now(),
+						Message:            g.message,
+					},
+				)
+			}
+		},
+		"status",
+	)
 	if err == nil && stored != claim && g.event != "" {
 		c.events.Event(claim, corev1.EventTypeNormal, g.event, g.message)
 	}

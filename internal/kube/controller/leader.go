@@ -30,8 +30,14 @@ func whileLeading(ctx context.Context, client *api.Client, namespace string, lea
 			LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: api.LeaseName}, Client: client.Leases,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + identity},
 		},
-		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second, ReleaseOnCancel: true,
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(ctx context.Context) { leading <- ctx }, OnStoppedLeading: func() {}},
+		LeaseDuration:   15 * time.Second,
+		RenewDeadline:   10 * time.Second,
+		RetryPeriod:     2 * time.Second,
+		ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(ctx context.Context) { leading <- ctx },
+			OnStoppedLeading: func() {},
+		},
 	})
 	if err != nil {
 		return err
@@ -52,6 +58,8 @@ func whileLeading(ctx context.Context, client *api.Client, namespace string, lea
 		if ctx.Err() != nil {
 			return nil
 		}
-		return errors.New("lost the lease berth-controller, as when the API server is away; a restart takes it up again")
+		return errors.New(
+			"lost the lease berth-controller, as when the API server is away; a restart takes it up again",
+		)
 	}
 }

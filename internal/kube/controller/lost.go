@@ -24,7 +24,12 @@ func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume)
 	nodeIsGone := node != "" && c.nodes.Get(node) == nil && mismatch == nil
 	if !nodeIsGone || !hasClaim {
 		if pv.Annotations[api.NodeGoneKey] != "" && !nodeIsGone {
-			_, err = api.Patch(ctx, pvs, pv, func(pv *corev1.PersistentVolume) { delete(pv.Annotations, api.NodeGoneKey) })
+			_, err = api.Patch(
+				ctx,
+				pvs,
+				pv,
+				func(pv *corev1.PersistentVolume) { delete(pv.Annotations, api.NodeGoneKey) },
+			)
 		}
 		return err
 	}
@@ -41,7 +46,14 @@ func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume)
 		if c.ReleaseAfter > 0 {
 			next, then = min(next, time.Until(due)), "or else the claim is deleted at "+due.Format(time.RFC3339)
 		}
-		c.warn(claim, "NodeGone", "its data is on node %s, which has not existed since %s; bring that node back, %s", node, since.Format(time.RFC3339), then)
+		c.warn(
+			claim,
+			"NodeGone",
+			"its data is on node %s, which has not existed since %s; bring that node back, %s",
+			node,
+			since.Format(time.RFC3339),
+			then,
+		)
 		c.volumeQueue.AddAfter(pv.Name, next)
 		return nil
 	}
@@ -66,6 +78,16 @@ func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume)
 	}); err != nil {
 		return err
 	}
-	c.warn(claim, "Released", "node %s has not existed since %s, so the claim is deleted; PersistentVolume %s is retained", node, since.Format(time.RFC3339), pv.Name)
-	return api.IgnoreNotFound(c.client.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &claim.UID}}))
+	c.warn(
+		claim,
+		"Released",
+		"node %s has not existed since %s, so the claim is deleted; PersistentVolume %s is retained",
+		node,
+		since.Format(time.RFC3339),
+		pv.Name,
+	)
+	return api.IgnoreNotFound(
+		c.client.Core.PersistentVolumeClaims(claim.Namespace).
+			Delete(ctx, claim.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &claim.UID}}),
+	)
 }

@@ -35,7 +35,12 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	case inventory == nil:
 		return 0, fmt.Errorf("node %s has no Berth agent that has reported", node)
 	case !has:
-		return 0, fmt.Errorf("node %s has no driver %s; %s", node, spec.Driver, suggest(spec.Driver, inventory.Drivers, func(d api.Driver) string { return d.Name }))
+		return 0, fmt.Errorf(
+			"node %s has no driver %s; %s",
+			node,
+			spec.Driver,
+			suggest(spec.Driver, inventory.Drivers, func(d api.Driver) string { return d.Name }),
+		)
 	case driver.Problem != "":
 		return 0, fmt.Errorf("on node %s: %s", node, driver.Problem)
 	case !driver.Pooled:
@@ -44,7 +49,12 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	name := cmp.Or(spec.Options["pool"], config.DefaultPool)
 	i := slices.IndexFunc(inventory.Pools, func(p api.Pool) bool { return p.Name == name })
 	if i < 0 {
-		return 0, fmt.Errorf("node %s has no pool %s; %s", node, name, suggest(name, inventory.Pools, func(p api.Pool) string { return p.Name }))
+		return 0, fmt.Errorf(
+			"node %s has no pool %s; %s",
+			node,
+			name,
+			suggest(name, inventory.Pools, func(p api.Pool) string { return p.Name }),
+		)
 	}
 	pool := inventory.Pools[i]
 	if pool.Problem != "" {
@@ -80,7 +90,12 @@ func (c *controller) choose(spec volume.Spec, affinity *corev1.VolumeNodeAffinit
 	if best == "" {
 		return "", fmt.Errorf("no node can serve it: %w", why)
 	} else if most < spec.Size {
-		return best, fmt.Errorf("no node has room for %s; the most is %s, on node %s, once the filesystem's own needs are taken off (see `kubectl berth pools`)", volume.FormatSize(spec.Size), volume.FormatSize(most), best)
+		return best, fmt.Errorf(
+			"no node has room for %s; the most is %s, on node %s, once the filesystem's own needs are taken off (see `kubectl berth pools`)",
+			volume.FormatSize(spec.Size),
+			volume.FormatSize(most),
+			best,
+		)
 	}
 	return best, nil
 }
@@ -104,7 +119,10 @@ func topologyOf(class *storagev1.StorageClass) *corev1.VolumeNodeAffinity {
 	for _, topology := range class.AllowedTopologies {
 		var term corev1.NodeSelectorTerm
 		for _, e := range topology.MatchLabelExpressions {
-			term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: e.Key, Operator: corev1.NodeSelectorOpIn, Values: e.Values})
+			term.MatchExpressions = append(
+				term.MatchExpressions,
+				corev1.NodeSelectorRequirement{Key: e.Key, Operator: corev1.NodeSelectorOpIn, Values: e.Values},
+			)
 		}
 		required.NodeSelectorTerms = append(required.NodeSelectorTerms, term)
 	}
@@ -138,15 +156,26 @@ func (c *controller) publishCapacity(ctx context.Context, node string) error {
 		name, size := "berth-"+volume.Digest(20, class.Name, node), new(volume.Quantity(room/volume.MiB*volume.MiB))
 		stale = slices.DeleteFunc(stale, func(o *storagev1.CSIStorageCapacity) bool { return o.Name == name })
 		if have := c.capacities.Get(c.Namespace + "/" + name); have != nil {
-			_, err = api.Patch(ctx, client, have, func(o *storagev1.CSIStorageCapacity) { o.Capacity, o.MaximumVolumeSize = size, size })
+			_, err = api.Patch(
+				ctx,
+				client,
+				have,
+				func(o *storagev1.CSIStorageCapacity) { o.Capacity, o.MaximumVolumeSize = size, size },
+			)
 		} else {
 			_, err = client.Create(ctx, &storagev1.CSIStorageCapacity{
 				ObjectMeta: metav1.ObjectMeta{
-					Name: name, Labels: map[string]string{driverLabel: volume.CSIDriver}, Annotations: map[string]string{api.NodeKey: node},
+					Name:            name,
+					Labels:          map[string]string{driverLabel: volume.CSIDriver},
+					Annotations:     map[string]string{api.NodeKey: node},
 					OwnerReferences: ownedBy(c.nodes.Get(node)),
 				},
-				NodeTopology:     &metav1.LabelSelector{MatchLabels: map[string]string{api.TopologyKey: api.TopologyValue(node)}},
-				StorageClassName: class.Name, Capacity: size, MaximumVolumeSize: size,
+				NodeTopology: &metav1.LabelSelector{
+					MatchLabels: map[string]string{api.TopologyKey: api.TopologyValue(node)},
+				},
+				StorageClassName:  class.Name,
+				Capacity:          size,
+				MaximumVolumeSize: size,
 			}, metav1.CreateOptions{})
 		}
 		errs = append(errs, api.IgnoreExists(err))

@@ -111,7 +111,8 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 	node := o.selected()
 	best, unplaced := c.choose(o.Spec, topologyOf(o.class))
 	// Kubernetes sets this once it has found no PV to bind, and a node is chosen if one is to be.
-	asked := o.claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver && (node != "" || !waitsForPod(o.class))
+	asked := o.claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver &&
+		(node != "" || !waitsForPod(o.class))
 	if node == "" && unplaced != nil && (best == "" || !asked) {
 		// The scheduler would only say that no node has enough storage. Agents
 		// that are starting get a moment.
@@ -159,22 +160,38 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 // handBack has the scheduler choose a node again.
 func (c *controller) handBack(ctx context.Context, o *order, why error) error {
 	c.warn(o.claim, provisioningFailed, "%v; the pod is scheduled anew", why)
-	_, err := api.Patch(ctx, c.client.Core.PersistentVolumeClaims(o.claim.Namespace), o.claim, func(claim *corev1.PersistentVolumeClaim) {
-		delete(claim.Annotations, helpers.AnnSelectedNode)
-	})
+	_, err := api.Patch(
+		ctx,
+		c.client.Core.PersistentVolumeClaims(o.claim.Namespace),
+		o.claim,
+		func(claim *corev1.PersistentVolumeClaim) {
+			delete(claim.Annotations, helpers.AnnSelectedNode)
+		},
+	)
 	return api.IgnoreNotFound(err)
 }
 
 // finish creates the PV. It names its claim, and Kubernetes binds the two.
 func (c *controller) finish(ctx context.Context, job *api.Assignment, o *order) error {
 	// The cache may not show yet that the assignment was turned into a deletion.
-	if now, err := api.Fetch(ctx, c.client.Assignments, job.Name); now == nil || now.ResourceVersion != job.ResourceVersion {
+	if now, err := api.Fetch(
+		ctx,
+		c.client.Assignments,
+		job.Name,
+	); now == nil ||
+		now.ResourceVersion != job.ResourceVersion {
 		return err
 	}
 	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.Kept}
 	pv := volume.NewPV(v.Spec, facts, o.claim, o.class, volume.SecretOfClass(o.class.Parameters, o.claim))
 	pv.Finalizers, pv.Annotations[api.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
-	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: o.claim.Namespace, Name: o.claim.Name, UID: o.claim.UID}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{
+		APIVersion: "v1",
+		Kind:       "PersistentVolumeClaim",
+		Namespace:  o.claim.Namespace,
+		Name:       o.claim.Name,
+		UID:        o.claim.UID,
+	}
 	pv.Spec.NodeAffinity = topologyOf(o.class)
 	if !v.Shared {
 		pv.Spec.NodeAffinity, pv.Annotations[api.NodeKey] = api.OnlyOn(job.Spec.Node), job.Spec.Node
@@ -186,11 +203,19 @@ func (c *controller) finish(ctx context.Context, job *api.Assignment, o *order) 
 		options, _ := json.Marshal(v.Options) // strings always encode
 		pv.Annotations[api.OptionsKey] = string(options)
 	}
-	if _, err := c.client.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{}); api.IgnoreExists(err) != nil {
+	if _, err := c.client.Core.PersistentVolumes().
+		Create(ctx, pv, metav1.CreateOptions{}); api.IgnoreExists(
+		err,
+	) != nil {
 		c.warn(o.claim, provisioningFailed, "%v", err)
 		return err
 	} else if err == nil {
-		c.events.Event(o.claim, corev1.EventTypeNormal, "ProvisioningSucceeded", strings.TrimSuffix("made volume "+pv.Name+" on node "+job.Spec.Node+"; "+job.Status.Message, "; "))
+		c.events.Event(
+			o.claim,
+			corev1.EventTypeNormal,
+			"ProvisioningSucceeded",
+			strings.TrimSuffix("made volume "+pv.Name+" on node "+job.Spec.Node+"; "+job.Status.Message, "; "),
+		)
 	}
 	return nil
 }

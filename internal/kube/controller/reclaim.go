@@ -35,7 +35,8 @@ func localPath(pv *corev1.PersistentVolume) string {
 }
 
 func released(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != "" && (pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed)
+	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != "" &&
+		(pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed)
 }
 
 func toReclaim(pv *corev1.PersistentVolume) bool {
@@ -169,11 +170,15 @@ func (c *controller) neighbours(pv *corev1.PersistentVolume, node string) map[st
 
 // letGo lets a PV whose data stays be deleted.
 func (c *controller) letGo(ctx context.Context, pv *corev1.PersistentVolume) error {
-	if pv.DeletionTimestamp == nil || !slices.Contains(pv.Finalizers, api.Finalizer) || pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != "" && !released(pv) {
+	if pv.DeletionTimestamp == nil || !slices.Contains(pv.Finalizers, api.Finalizer) ||
+		pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != "" && !released(pv) {
 		return nil
 	}
 	// The agent must hear that a disk was used before the last word of that goes.
-	if report := c.assignments.Get(api.ReportName(pv.Annotations[api.NodeKey])); discovered(pv) && bound(pv) && report != nil && !slices.Contains(report.Spec.Bound, pv.Name) {
+	if report := c.assignments.Get(
+		api.ReportName(pv.Annotations[api.NodeKey]),
+	); discovered(pv) && bound(pv) && report != nil &&
+		!slices.Contains(report.Spec.Bound, pv.Name) {
 		return nil
 	}
 	return api.Remove(ctx, c.client.Core.PersistentVolumes(), pv)
@@ -208,12 +213,22 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 		v.Wipe = c.wipeMethod(pv)
 	}
 	// The cache may show a PV that has been bound again, or set to Retain, as it was.
-	if now, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), pv.Name); now == nil || now.ResourceVersion != pv.ResourceVersion {
+	if now, err := api.Fetch(
+		ctx,
+		c.client.Core.PersistentVolumes(),
+		pv.Name,
+	); now == nil ||
+		now.ResourceVersion != pv.ResourceVersion {
 		return err
 	}
 	// So may its phase, for a moment after it has been given to another claim.
 	ref := pv.Spec.ClaimRef
-	if claim, err := api.Fetch(ctx, c.client.Core.PersistentVolumeClaims(ref.Namespace), ref.Name); claim != nil && claim.UID == ref.UID || err != nil {
+	if claim, err := api.Fetch(
+		ctx,
+		c.client.Core.PersistentVolumeClaims(ref.Namespace),
+		ref.Name,
+	); claim != nil && claim.UID == ref.UID ||
+		err != nil {
 		return err
 	}
 	return c.assign(ctx, task, v, node)
@@ -222,7 +237,8 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 // toDelete completes the volume of a PV that Berth made, and says where to delete it.
 func (c *controller) toDelete(pv *corev1.PersistentVolume, v *api.Volume) (string, error) {
 	if pv.Annotations[helpers.AnnDynamicallyProvisioned] != volume.CSIDriver {
-		return "", errors.New("Berth did not make this volume, and never deletes one; the data stays") //nolint:staticcheck // a name
+		//nolint:staticcheck // The capital letter belongs to a name.
+		return "", errors.New("Berth did not make this volume, and never deletes one; the data stays")
 	}
 	if options := pv.Annotations[api.OptionsKey]; options != "" {
 		v.Kept, v.Options = v.Options, nil
@@ -240,13 +256,19 @@ func (c *controller) toWipe(pv *corev1.PersistentVolume, v *api.Volume) (string,
 	switch by := pv.Annotations[helpers.AnnDynamicallyProvisioned]; {
 	case discovered(pv):
 		v.Discovered, v.Drive = true, pv.Annotations[disks.Drive]
-		if report := c.assignments.Get(api.ReportName(node)); report != nil && slices.Contains(report.Spec.Bound, pv.Name) {
+		if report := c.assignments.Get(
+			api.ReportName(node),
+		); report != nil &&
+			slices.Contains(report.Spec.Bound, pv.Name) {
 			return "", nil
 		}
 	case by != "":
 		return "", nil // its provisioner's affair
 	case !slices.Contains(c.WipeClasses, pv.Spec.StorageClassName):
-		return "", fmt.Errorf("its data stays: Berth wipes a hand-written local PV only if its class, %q, is given to --wipe-class", pv.Spec.StorageClassName)
+		return "", fmt.Errorf(
+			"its data stays: Berth wipes a hand-written local PV only if its class, %q, is given to --wipe-class",
+			pv.Spec.StorageClassName,
+		)
 	default:
 		var err error
 		if node, err = c.onlyNode(pv); err != nil {
@@ -261,11 +283,18 @@ func (c *controller) toWipe(pv *corev1.PersistentVolume, v *api.Volume) (string,
 // It is not enough that just one matches today.
 func (c *controller) onlyNode(pv *corev1.PersistentVolume) (string, error) {
 	names := func(r corev1.NodeSelectorRequirement) bool {
-		return r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 && slices.Contains([]string{corev1.LabelHostname, api.TopologyKey, "metadata.name"}, r.Key)
+		return r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 &&
+			slices.Contains([]string{corev1.LabelHostname, api.TopologyKey, "metadata.name"}, r.Key)
 	}
 	affinity := pv.Spec.NodeAffinity
 	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 ||
-		!slices.ContainsFunc(slices.Concat(affinity.Required.NodeSelectorTerms[0].MatchExpressions, affinity.Required.NodeSelectorTerms[0].MatchFields), names) {
+		!slices.ContainsFunc(
+			slices.Concat(
+				affinity.Required.NodeSelectorTerms[0].MatchExpressions,
+				affinity.Required.NodeSelectorTerms[0].MatchFields,
+			),
+			names,
+		) {
 		return "", errors.New("its node affinity does not name exactly one node")
 	}
 	nodes := slices.DeleteFunc(c.nodes.All(), func(node *corev1.Node) bool { return !api.Allows(affinity, node) })

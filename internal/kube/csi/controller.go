@@ -23,13 +23,21 @@ import (
 // makes volumes in this node's pools.
 
 // ControllerGetCapabilities implements the Controller service.
-func (*Server) ControllerGetCapabilities(context.Context, *spec.ControllerGetCapabilitiesRequest) (*spec.ControllerGetCapabilitiesResponse, error) {
+func (*Server) ControllerGetCapabilities(
+	context.Context,
+	*spec.ControllerGetCapabilitiesRequest,
+) (*spec.ControllerGetCapabilitiesResponse, error) {
 	reply := &spec.ControllerGetCapabilitiesResponse{}
 	for _, t := range []spec.ControllerServiceCapability_RPC_Type{
 		spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME, spec.ControllerServiceCapability_RPC_LIST_VOLUMES, spec.ControllerServiceCapability_RPC_GET_CAPACITY,
 		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME, spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 	} {
-		reply.Capabilities = append(reply.Capabilities, &spec.ControllerServiceCapability{Type: &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: t}}})
+		reply.Capabilities = append(
+			reply.Capabilities,
+			&spec.ControllerServiceCapability{
+				Type: &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: t}},
+			},
+		)
 	}
 	return reply, nil
 }
@@ -48,29 +56,51 @@ func unfit(block bool, capabilities []*spec.VolumeCapability) string {
 
 // CreateVolume implements the Controller service.
 func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) (*spec.CreateVolumeResponse, error) {
-	if err := require(field{"name", r.GetName() != ""}, field{"volume capabilities", len(r.GetVolumeCapabilities()) > 0}); err != nil {
+	if err := require(
+		field{"name", r.GetName() != ""},
+		field{"volume capabilities", len(r.GetVolumeCapabilities()) > 0},
+	); err != nil {
 		return nil, err
 	}
-	first, least, most := r.GetVolumeCapabilities()[0], r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes()
+	first, least, most := r.GetVolumeCapabilities()[0], r.GetCapacityRange().
+		GetRequiredBytes(),
+		r.GetCapacityRange().
+			GetLimitBytes()
 	v := volume.FromAttributes(r.GetParameters())
 	v.ID = volume.IDFor(r.GetName())
 	if len(v.ID) > 128 { // CSI's limit
 		v.ID = volume.IDFor("/" + r.GetName())
 	}
-	v.Name, v.Dynamic, v.Block, v.FSType = string(v.ID), true, first.GetBlock() != nil, cmp.Or(first.GetMount().GetFsType(), v.FSType)
+	v.Name, v.Dynamic, v.Block, v.FSType = string(
+		v.ID,
+	), true, first.GetBlock() != nil, cmp.Or(
+		first.GetMount().GetFsType(),
+		v.FSType,
+	)
 	v.Size = cmp.Or(least, min(volume.GiB, cmp.Or(most, volume.GiB)))
 	plan, err := s.Manager.Drivers.Plan(ctx, v)
 	switch requisite := r.GetAccessibilityRequirements().GetRequisite(); {
 	case err != nil:
 		return nil, err
 	case !plan.Wipe || r.GetVolumeContentSource() != nil || r.GetParameters()[volume.ParamWipe] != "":
-		return nil, volume.Errorf(volume.ErrInvalid, "this service makes only empty volumes in the node's pools, and takes no wipe parameter")
+		return nil, volume.Errorf(
+			volume.ErrInvalid,
+			"this service makes only empty volumes in the node's pools, and takes no wipe parameter",
+		)
 	case unfit(v.Block, r.GetVolumeCapabilities()) != "":
 		return nil, volume.Errorf(volume.ErrInvalid, "%s", unfit(v.Block, r.GetVolumeCapabilities()))
 	case least < 0 || most < 0 || most > 0 && most < plan.Size:
-		return nil, status.Errorf(codes.OutOfRange, "the volume would have %d bytes, which is outside the range", plan.Size)
+		return nil, status.Errorf(
+			codes.OutOfRange,
+			"the volume would have %d bytes, which is outside the range",
+			plan.Size,
+		)
 	case len(requisite) > 0 && !slices.ContainsFunc(requisite, s.here):
-		return nil, volume.Errorf(volume.ErrNoSpace, "this service makes volumes on node %s only", s.Manager.Config.NodeName)
+		return nil, volume.Errorf(
+			volume.ErrNoSpace,
+			"this service makes volumes on node %s only",
+			s.Manager.Config.NodeName,
+		)
 	}
 	record, err := s.Manager.Create(ctx, v)
 	if err != nil {
@@ -84,8 +114,13 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 
 func (s *Server) describe(v *store.Volume) *spec.Volume {
 	return &spec.Volume{
-		VolumeId: string(v.Spec.ID), CapacityBytes: v.Facts.Capacity,
-		VolumeContext: volume.Attributes(v.Spec.Driver, v.Spec.Options), AccessibleTopology: []*spec.Topology{s.topology()},
+		VolumeId:      string(v.Spec.ID),
+		CapacityBytes: v.Facts.Capacity,
+		VolumeContext: volume.Attributes(
+			v.Spec.Driver,
+			v.Spec.Options,
+		),
+		AccessibleTopology: []*spec.Topology{s.topology()},
 	}
 }
 
@@ -115,7 +150,10 @@ func (s *Server) DeleteVolume(ctx context.Context, r *spec.DeleteVolumeRequest) 
 }
 
 // ValidateVolumeCapabilities implements the Controller service.
-func (s *Server) ValidateVolumeCapabilities(_ context.Context, r *spec.ValidateVolumeCapabilitiesRequest) (*spec.ValidateVolumeCapabilitiesResponse, error) {
+func (s *Server) ValidateVolumeCapabilities(
+	_ context.Context,
+	r *spec.ValidateVolumeCapabilitiesRequest,
+) (*spec.ValidateVolumeCapabilitiesResponse, error) {
 	record, err := s.own(r.GetVolumeId())
 	if err := cmp.Or(require(field{"volume capabilities", len(r.GetVolumeCapabilities()) > 0}), err); err != nil {
 		return nil, err
@@ -124,7 +162,9 @@ func (s *Server) ValidateVolumeCapabilities(_ context.Context, r *spec.ValidateV
 		return &spec.ValidateVolumeCapabilitiesResponse{Message: why}, nil
 	}
 	return &spec.ValidateVolumeCapabilitiesResponse{Confirmed: &spec.ValidateVolumeCapabilitiesResponse_Confirmed{
-		VolumeContext: r.GetVolumeContext(), VolumeCapabilities: r.GetVolumeCapabilities(), Parameters: r.GetParameters(),
+		VolumeContext:      r.GetVolumeContext(),
+		VolumeCapabilities: r.GetVolumeCapabilities(),
+		Parameters:         r.GetParameters(),
 	}}, nil
 }
 
@@ -162,11 +202,17 @@ func (s *Server) GetCapacity(_ context.Context, r *spec.GetCapacityRequest) (*sp
 	for _, capability := range r.GetVolumeCapabilities() {
 		kind.FSType = cmp.Or(capability.GetMount().GetFsType(), kind.FSType)
 	}
-	return &spec.GetCapacityResponse{AvailableCapacity: pools[i].Free, MaximumVolumeSize: wrapperspb.Int64(bounded.Largest(pools[i].Free, kind))}, err
+	return &spec.GetCapacityResponse{
+		AvailableCapacity: pools[i].Free,
+		MaximumVolumeSize: wrapperspb.Int64(bounded.Largest(pools[i].Free, kind)),
+	}, err
 }
 
 // ControllerExpandVolume implements the Controller service.
-func (s *Server) ControllerExpandVolume(ctx context.Context, r *spec.ControllerExpandVolumeRequest) (*spec.ControllerExpandVolumeResponse, error) {
+func (s *Server) ControllerExpandVolume(
+	ctx context.Context,
+	r *spec.ControllerExpandVolumeRequest,
+) (*spec.ControllerExpandVolumeResponse, error) {
 	record, err := s.own(r.GetVolumeId())
 	if err := cmp.Or(require(field{"capacity range", r.GetCapacityRange() != nil}), err); err != nil {
 		return nil, err
@@ -175,5 +221,8 @@ func (s *Server) ControllerExpandVolume(ctx context.Context, r *spec.ControllerE
 	if record, err = s.Manager.Grow(ctx, record.Spec.ID, size, nil); err != nil {
 		return nil, err
 	}
-	return &spec.ControllerExpandVolumeResponse{CapacityBytes: max(size, record.Facts.Capacity), NodeExpansionRequired: record.Growth != nil}, nil
+	return &spec.ControllerExpandVolumeResponse{
+		CapacityBytes:         max(size, record.Facts.Capacity),
+		NodeExpansionRequired: record.Growth != nil,
+	}, nil
 }

@@ -31,7 +31,13 @@ func TestMain(m *testing.M) {
 // standalone runs `berth node --standalone` for the length of a test.
 func standalone(t *testing.T) (dir, endpoint string) {
 	dir = testenv.Dir(t, "mkfs.ext4")
-	cfg := &config.Config{Root: dir + "/root", PluginDir: dir + "/plugins", CollectDir: dir + "/collect", NodeName: "node1", DriverTimeout: time.Minute}
+	cfg := &config.Config{
+		Root:          dir + "/root",
+		PluginDir:     dir + "/plugins",
+		CollectDir:    dir + "/collect",
+		NodeName:      "node1",
+		DriverTimeout: time.Minute,
+	}
 	testenv.Must(t, cfg.Load())
 	endpoint = "unix://" + dir + "/csi.sock"
 	ended := make(chan error)
@@ -68,7 +74,11 @@ func TestSanity(t *testing.T) {
 }
 
 func nodeClient(t *testing.T, endpoint string) spec.NodeClient {
-	conn, err := grpc.NewClient(endpoint, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	conn, err := grpc.NewClient(
+		endpoint,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+	)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return spec.NewNodeClient(conn)
@@ -78,8 +88,13 @@ func nodeClient(t *testing.T, endpoint string) spec.NodeClient {
 func publishRequest(t *testing.T, dir string, attributes map[string]string) *spec.NodePublishVolumeRequest {
 	testenv.Must(t, os.MkdirAll(dir+"/pod/data", 0o750))
 	return &spec.NodePublishVolumeRequest{
-		VolumeId: "v", TargetPath: dir + "/pod/data/mount", StagingTargetPath: dir + "/staging", VolumeContext: attributes,
-		VolumeCapability: &spec.VolumeCapability{AccessType: &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{}}},
+		VolumeId:          "v",
+		TargetPath:        dir + "/pod/data/mount",
+		StagingTargetPath: dir + "/staging",
+		VolumeContext:     attributes,
+		VolumeCapability: &spec.VolumeCapability{
+			AccessType: &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{}},
+		},
 	}
 }
 
@@ -106,7 +121,10 @@ func TestASlowDriverIsNamedAndNotBegunAnew(t *testing.T) {
 	if calls, _ := os.ReadFile(dir + "/calls"); len(calls) != 1 {
 		t.Errorf("mount was called %d times", len(calls))
 	}
-	_, err = client.NodeUnpublishVolume(t.Context(), &spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: request.GetTargetPath()})
+	_, err = client.NodeUnpublishVolume(
+		t.Context(),
+		&spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: request.GetTargetPath()},
+	)
 	testenv.Must(t, err)
 }
 
@@ -118,18 +136,26 @@ func TestStatsTellOfALostMount(t *testing.T) {
 	_, err := client.NodePublishVolume(t.Context(), request)
 	testenv.Must(t, err)
 	stats := func() (total int64, condition string) {
-		reply, err := client.NodeGetVolumeStats(t.Context(), &spec.NodeGetVolumeStatsRequest{VolumeId: "v", VolumePath: request.GetTargetPath()})
+		reply, err := client.NodeGetVolumeStats(
+			t.Context(),
+			&spec.NodeGetVolumeStatsRequest{VolumeId: "v", VolumePath: request.GetTargetPath()},
+		)
 		testenv.Must(t, err)
 		return reply.GetUsage()[0].GetTotal(), string(reply.ProtoReflect().GetUnknown())
 	}
 	// The bytes are those of CSI 1.12's VolumeCondition, as field 2.
-	if total, condition := stats(); total < 16*volume.MiB || total > 34*volume.MiB || condition != "\x12\x0b\x08\x00\x12\x07healthy" {
+	if total, condition := stats(); total < 16*volume.MiB || total > 34*volume.MiB ||
+		condition != "\x12\x0b\x08\x00\x12\x07healthy" {
 		t.Errorf("got %d bytes and %q", total, condition)
 	}
 	testenv.Reboot(filepath.Join(dir, "pod"))
-	if _, condition := stats(); !strings.Contains(condition, "\x08\x01") || !strings.Contains(condition, "no longer mounted") {
+	if _, condition := stats(); !strings.Contains(condition, "\x08\x01") ||
+		!strings.Contains(condition, "no longer mounted") {
 		t.Errorf("got %q", condition)
 	}
-	_, err = client.NodeUnpublishVolume(t.Context(), &spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: request.GetTargetPath()})
+	_, err = client.NodeUnpublishVolume(
+		t.Context(),
+		&spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: request.GetTargetPath()},
+	)
 	testenv.Must(t, err)
 }

@@ -21,21 +21,32 @@ func (s *Server) NodeGetInfo(context.Context, *spec.NodeGetInfoRequest) (*spec.N
 }
 
 // NodeGetCapabilities implements the Node service.
-func (*Server) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilitiesRequest) (*spec.NodeGetCapabilitiesResponse, error) {
+func (*Server) NodeGetCapabilities(
+	context.Context,
+	*spec.NodeGetCapabilitiesRequest,
+) (*spec.NodeGetCapabilitiesResponse, error) {
 	reply := &spec.NodeGetCapabilitiesResponse{}
 	for _, t := range []spec.NodeServiceCapability_RPC_Type{
 		spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, spec.NodeServiceCapability_RPC_GET_VOLUME_STATS, spec.NodeServiceCapability_RPC_EXPAND_VOLUME,
 		spec.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER, spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
 		spec.NodeServiceCapability_RPC_GET_VOLUME_HEALTH, volumeConditionCapability,
 	} {
-		reply.Capabilities = append(reply.Capabilities, &spec.NodeServiceCapability{Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: t}}})
+		reply.Capabilities = append(
+			reply.Capabilities,
+			&spec.NodeServiceCapability{
+				Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: t}},
+			},
+		)
 	}
 	return reply, nil
 }
 
 // NodeStageVolume implements the Node service. The volume is staged in Berth's own
 // root; the staging path only names the hold on it.
-func (s *Server) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeRequest) (*spec.NodeStageVolumeResponse, error) {
+func (s *Server) NodeStageVolume(
+	ctx context.Context,
+	r *spec.NodeStageVolumeRequest,
+) (*spec.NodeStageVolumeResponse, error) {
 	v, use, err := translate(r, r.GetStagingTargetPath())
 	if err != nil {
 		return nil, err
@@ -45,7 +56,10 @@ func (s *Server) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeReq
 }
 
 // NodePublishVolume implements the Node service.
-func (s *Server) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRequest) (*spec.NodePublishVolumeResponse, error) {
+func (s *Server) NodePublishVolume(
+	ctx context.Context,
+	r *spec.NodePublishVolumeRequest,
+) (*spec.NodePublishVolumeResponse, error) {
 	v, use, err := translate(r, r.GetTargetPath())
 	if err != nil {
 		return nil, err
@@ -80,7 +94,11 @@ func (s *Server) up(ctx context.Context, v volume.Spec, use volume.Use) error {
 		return err
 	}
 	if plan.Attach && v.Pod != nil {
-		return volume.Errorf(volume.ErrInvalid, "driver %s attaches, so it cannot serve a pod's own volume; use a PersistentVolume and a claim", plan.Driver)
+		return volume.Errorf(
+			volume.ErrInvalid,
+			"driver %s attaches, so it cannot serve a pod's own volume; use a PersistentVolume and a claim",
+			plan.Driver,
+		)
 	}
 	controlled := plan.Attach && s.Cluster != nil
 	if controlled {
@@ -109,12 +127,18 @@ func (s *Server) plan(ctx context.Context, v volume.Spec) (volume.Plan, error) {
 }
 
 // NodeUnpublishVolume implements the Node service.
-func (s *Server) NodeUnpublishVolume(ctx context.Context, r *spec.NodeUnpublishVolumeRequest) (*spec.NodeUnpublishVolumeResponse, error) {
+func (s *Server) NodeUnpublishVolume(
+	ctx context.Context,
+	r *spec.NodeUnpublishVolumeRequest,
+) (*spec.NodeUnpublishVolumeResponse, error) {
 	return &spec.NodeUnpublishVolumeResponse{}, s.down(ctx, r.GetVolumeId(), r.GetTargetPath())
 }
 
 // NodeUnstageVolume implements the Node service.
-func (s *Server) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRequest) (*spec.NodeUnstageVolumeResponse, error) {
+func (s *Server) NodeUnstageVolume(
+	ctx context.Context,
+	r *spec.NodeUnstageVolumeRequest,
+) (*spec.NodeUnstageVolumeResponse, error) {
 	return &spec.NodeUnstageVolumeResponse{}, s.down(ctx, r.GetVolumeId(), r.GetStagingTargetPath())
 }
 
@@ -149,7 +173,10 @@ func (s *Server) down(ctx context.Context, handle, path string) error {
 }
 
 // NodeExpandVolume implements the Node service.
-func (s *Server) NodeExpandVolume(ctx context.Context, r *spec.NodeExpandVolumeRequest) (*spec.NodeExpandVolumeResponse, error) {
+func (s *Server) NodeExpandVolume(
+	ctx context.Context,
+	r *spec.NodeExpandVolumeRequest,
+) (*spec.NodeExpandVolumeResponse, error) {
 	record, _, err := s.find(r.GetVolumeId(), r.GetVolumePath())
 	if err != nil {
 		return nil, err

@@ -66,13 +66,23 @@ func SocketPath(endpoint string) (string, error) {
 
 // Serve answers at a socket. The returned function stops it, once its calls have ended.
 func (s *Server) Serve(ctx context.Context, path string) (stop func(), err error) {
-	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		reply, err := handler(ctx, request)
-		if err != nil {
-			slog.Warn("CSI call failed", "call", filepath.Base(info.FullMethod), "error", err) // never the request, which has secrets
-		}
-		return reply, withCode(err)
-	}))
+	server := grpc.NewServer(
+		grpc.UnaryInterceptor(
+			func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+				reply, err := handler(ctx, request)
+				if err != nil {
+					slog.Warn(
+						"CSI call failed",
+						"call",
+						filepath.Base(info.FullMethod),
+						"error",
+						err,
+					) // never the request, which has secrets
+				}
+				return reply, withCode(err)
+			},
+		),
+	)
 	spec.RegisterIdentityServer(server, s)
 	spec.RegisterControllerServer(server, s)
 	spec.RegisterNodeServer(server, s)
@@ -132,13 +142,27 @@ func (s *Server) GetPluginInfo(context.Context, *spec.GetPluginInfoRequest) (*sp
 }
 
 // GetPluginCapabilities implements the Identity service.
-func (*Server) GetPluginCapabilities(context.Context, *spec.GetPluginCapabilitiesRequest) (*spec.GetPluginCapabilitiesResponse, error) {
+func (*Server) GetPluginCapabilities(
+	context.Context,
+	*spec.GetPluginCapabilitiesRequest,
+) (*spec.GetPluginCapabilitiesResponse, error) {
 	service := func(t spec.PluginCapability_Service_Type) *spec.PluginCapability {
-		return &spec.PluginCapability{Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: t}}}
+		return &spec.PluginCapability{
+			Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: t}},
+		}
 	}
 	return &spec.GetPluginCapabilitiesResponse{Capabilities: []*spec.PluginCapability{
-		service(spec.PluginCapability_Service_CONTROLLER_SERVICE), service(spec.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS),
-		{Type: &spec.PluginCapability_VolumeExpansion_{VolumeExpansion: &spec.PluginCapability_VolumeExpansion{Type: spec.PluginCapability_VolumeExpansion_ONLINE}}},
+		service(
+			spec.PluginCapability_Service_CONTROLLER_SERVICE,
+		),
+		service(spec.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS),
+		{
+			Type: &spec.PluginCapability_VolumeExpansion_{
+				VolumeExpansion: &spec.PluginCapability_VolumeExpansion{
+					Type: spec.PluginCapability_VolumeExpansion_ONLINE,
+				},
+			},
+		},
 	}}, nil
 }
 
@@ -162,10 +186,18 @@ type registrar struct {
 }
 
 func (r registrar) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: volume.CSIDriver, Endpoint: r.endpoint, SupportedVersions: []string{"1.0.0"}}, nil
+	return &registration.PluginInfo{
+		Type:              registration.CSIPlugin,
+		Name:              volume.CSIDriver,
+		Endpoint:          r.endpoint,
+		SupportedVersions: []string{"1.0.0"},
+	}, nil
 }
 
-func (r registrar) NotifyRegistrationStatus(_ context.Context, answer *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (r registrar) NotifyRegistrationStatus(
+	_ context.Context,
+	answer *registration.RegistrationStatus,
+) (*registration.RegistrationStatusResponse, error) {
 	var err error
 	if !answer.GetPluginRegistered() {
 		err = errors.New("kubelet refused the driver: " + answer.GetError())

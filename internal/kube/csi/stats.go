@@ -23,13 +23,22 @@ const (
 )
 
 func volumeCondition(problem string) []byte {
-	abnormal := protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), protowire.EncodeBool(problem != ""))
-	condition := protowire.AppendString(protowire.AppendTag(abnormal, 2, protowire.BytesType), cmp.Or(problem, "healthy"))
+	abnormal := protowire.AppendVarint(
+		protowire.AppendTag(nil, 1, protowire.VarintType),
+		protowire.EncodeBool(problem != ""),
+	)
+	condition := protowire.AppendString(
+		protowire.AppendTag(abnormal, 2, protowire.BytesType),
+		cmp.Or(problem, "healthy"),
+	)
 	return protowire.AppendBytes(protowire.AppendTag(nil, volumeConditionField, protowire.BytesType), condition)
 }
 
 // NodeGetVolumeStats implements the Node service.
-func (s *Server) NodeGetVolumeStats(_ context.Context, r *spec.NodeGetVolumeStatsRequest) (*spec.NodeGetVolumeStatsResponse, error) {
+func (s *Server) NodeGetVolumeStats(
+	_ context.Context,
+	r *spec.NodeGetVolumeStatsRequest,
+) (*spec.NodeGetVolumeStatsResponse, error) {
 	record, use, err := s.find(r.GetVolumeId(), r.GetVolumePath())
 	if err != nil {
 		return nil, err
@@ -41,7 +50,10 @@ func (s *Server) NodeGetVolumeStats(_ context.Context, r *spec.NodeGetVolumeStat
 }
 
 // NodeGetVolumeHealth implements the Node service.
-func (s *Server) NodeGetVolumeHealth(_ context.Context, r *spec.NodeGetVolumeHealthRequest) (*spec.NodeGetVolumeHealthResponse, error) {
+func (s *Server) NodeGetVolumeHealth(
+	_ context.Context,
+	r *spec.NodeGetVolumeHealthRequest,
+) (*spec.NodeGetVolumeHealthResponse, error) {
 	if err := require(field{"volume id", r.GetVolumeId() != ""}); err != nil {
 		return nil, err
 	}

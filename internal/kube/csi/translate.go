@@ -33,8 +33,13 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 		return v, use, err
 	}
 	use = volume.Use{Owner: volume.OwnerCSI, Secrets: volume.Secrets{}, Pod: volume.Pod{
-		Namespace: attributes[podKey+"pod.namespace"], Name: attributes[podKey+"pod.name"],
-		UID: cmp.Or(attributes[podKey+"pod.uid"], volume.Digest(32, path)), ServiceAccount: attributes[podKey+"serviceAccount.name"],
+		Namespace: attributes[podKey+"pod.namespace"],
+		Name:      attributes[podKey+"pod.name"],
+		UID: cmp.Or(
+			attributes[podKey+"pod.uid"],
+			volume.Digest(32, path),
+		),
+		ServiceAccount: attributes[podKey+"serviceAccount.name"],
 	}}
 	if use.Target, err = config.Target(path); err != nil {
 		return v, use, err
@@ -43,9 +48,11 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 		use.Secrets[key] = []byte(value)
 	}
 	mode := capability.GetAccessMode().GetMode()
-	use.AmongWriters = mode == spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER || mode == spec.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER
+	use.AmongWriters = mode == spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER ||
+		mode == spec.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER
 	use.Exclusive = mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
-	use.ReadOnly = mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	use.ReadOnly = mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
+		mode == spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 	if group := capability.GetMount().GetVolumeMountGroup(); group != "" {
 		gid, err := strconv.ParseUint(group, 10, 31)
 		if err != nil {
@@ -56,13 +63,16 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 
 	v = volume.FromHandle(r.GetVolumeId(), capability.GetMount().GetFsType(), attributes)
 	v.Block = capability.GetBlock() != nil
-	v.MountOptions = slices.DeleteFunc(volume.SplitMountOptions(capability.GetMount().GetMountFlags()...), func(option string) bool {
-		label, ok := strings.CutPrefix(option, "context=")
-		if ok {
-			use.SELinuxLabel = strings.Trim(label, `"`)
-		}
-		return ok
-	})
+	v.MountOptions = slices.DeleteFunc(
+		volume.SplitMountOptions(capability.GetMount().GetMountFlags()...),
+		func(option string) bool {
+			label, ok := strings.CutPrefix(option, "context=")
+			if ok {
+				use.SELinuxLabel = strings.Trim(label, `"`)
+			}
+			return ok
+		},
+	)
 	use.Name = v.Name
 	if attributes[podKey+"ephemeral"] == "true" {
 		// Only kubelet's path tells what the pod calls it: .../NAME/mount.

@@ -39,7 +39,13 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 			continue
 		}
 		source, _ := volume.FromPV(&pv)
-		v := &Volume{Name: pv.Name, Driver: source.Driver, Capacity: source.Size, State: string(pv.Status.Phase), Waiting: pv.Annotations[disks.Unhealthy]}
+		v := &Volume{
+			Name:     pv.Name,
+			Driver:   source.Driver,
+			Capacity: source.Size,
+			State:    string(pv.Status.Phase),
+			Waiting:  pv.Annotations[disks.Unhealthy],
+		}
 		if ref := pv.Spec.ClaimRef; ref != nil {
 			v.Claim = ref.Namespace + "/" + ref.Name
 		}
@@ -56,16 +62,28 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 	}
 	for _, job := range jobs.Items {
 		of := job.Spec.Volume
-		if of == nil || of.PV == "" || job.Spec.Task == api.Fence || job.Spec.Task.Attachment() && !job.Holds() && volumes[of.PV] != nil {
+		if of == nil || of.PV == "" || job.Spec.Task == api.Fence ||
+			job.Spec.Task.Attachment() && !job.Holds() && volumes[of.PV] != nil {
 			continue
 		}
 		if volumes[of.PV] == nil {
-			volumes[of.PV] = &Volume{Name: of.PV, Claim: of.Claim, Driver: of.Driver, Capacity: of.Size, State: string(corev1.VolumePending)}
+			volumes[of.PV] = &Volume{
+				Name:     of.PV,
+				Claim:    of.Claim,
+				Driver:   of.Driver,
+				Capacity: of.Size,
+				State:    string(corev1.VolumePending),
+			}
 		}
 		v := volumes[of.PV]
 		v.Waiting = cmp.Or(job.Describe(), v.Waiting)
-		if job.Outcome() != api.Done && !slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == job.Spec.Node }) {
-			v.Waiting = fmt.Sprintf("node %s, which no longer exists, to carry out assignment %s", job.Spec.Node, job.Name)
+		if job.Outcome() != api.Done &&
+			!slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == job.Spec.Node }) {
+			v.Waiting = fmt.Sprintf(
+				"node %s, which no longer exists, to carry out assignment %s",
+				job.Spec.Node,
+				job.Name,
+			)
 		}
 		if !slices.Contains(v.Nodes, job.Spec.Node) {
 			v.Nodes = append(v.Nodes, job.Spec.Node)

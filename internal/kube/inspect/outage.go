@@ -18,11 +18,15 @@ import (
 // caller may not look.
 func Outage(ctx context.Context, client *api.Client) string {
 	var definition metav1.PartialObjectMetadata
-	data, err := client.Assignments.GetClient().Get().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + api.GroupVersion.Group).DoRaw(ctx)
+	data, err := client.Assignments.GetClient().
+		Get().
+		AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + api.GroupVersion.Group).
+		DoRaw(ctx)
 	if err == nil && json.Unmarshal(data, &definition) == nil && definition.DeletionTimestamp != nil {
 		return "Berth can begin nothing while its custom resource is being deleted; stop the pods of all attached volumes, and once it has gone, install Berth again"
 	}
-	leases, err := client.Leases.Leases("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + api.LeaseName})
+	leases, err := client.Leases.Leases("").
+		List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + api.LeaseName})
 	if err != nil && !apierrors.IsForbidden(err) {
 		return "cannot tell whether a berth-controller runs: " + err.Error()
 	}
@@ -34,5 +38,6 @@ func Outage(ctx context.Context, client *api.Client) string {
 
 // held allows for clocks that differ.
 func held(lease coordinationv1.Lease) bool {
-	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < time.Minute
+	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil &&
+		time.Since(lease.Spec.RenewTime.Time) < time.Minute
 }

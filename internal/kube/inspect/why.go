@@ -27,7 +27,10 @@ func Why(ctx context.Context, client *api.Client, namespace, name string) ([]str
 		kind, bare = "", name
 	}
 	isPod := slices.Contains([]string{"", "po", "pod", "pods"}, strings.ToLower(kind))
-	isClaim := slices.Contains([]string{"", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"}, strings.ToLower(kind))
+	isClaim := slices.Contains(
+		[]string{"", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"},
+		strings.ToLower(kind),
+	)
 	if !isPod && !isClaim {
 		return nil, fmt.Errorf("%q is neither pod nor pvc", kind)
 	}
@@ -80,7 +83,15 @@ func (w asker) claim(ctx context.Context, claim *corev1.PersistentVolumeClaim) (
 	if claim.Status.Phase != corev1.ClaimBound {
 		e, err := w.latest(ctx, claim, "ProvisioningFailed", "Working")
 		if e.Message == "" && err == nil {
-			e, err = w.latest(ctx, claim, "WaitForFirstConsumer", "WaitForPodScheduled", "ExternalProvisioning", "FailedBinding", "ClaimLost")
+			e, err = w.latest(
+				ctx,
+				claim,
+				"WaitForFirstConsumer",
+				"WaitForPodScheduled",
+				"ExternalProvisioning",
+				"FailedBinding",
+				"ClaimLost",
+			)
 		}
 		return cmp.Or(e.Message, "it is "+string(claim.Status.Phase)), err
 	}
@@ -118,7 +129,10 @@ func (w asker) claimAndPods(ctx context.Context, claim *corev1.PersistentVolumeC
 	}
 	lines := []string{"pvc/" + claim.Name + ": " + cmp.Or(waits, "it is bound to "+claim.Spec.VolumeName)}
 	for _, pod := range pods.Items {
-		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return volume.ClaimName(&pod, &v) == claim.Name }) {
+		if slices.ContainsFunc(
+			pod.Spec.Volumes,
+			func(v corev1.Volume) bool { return volume.ClaimName(&pod, &v) == claim.Name },
+		) {
 			if text, content, err := w.start(ctx, &pod); err != nil {
 				return nil, err
 			} else if !content {
@@ -217,6 +231,10 @@ func (w asker) node(ctx context.Context, name string) string {
 	case n == nil:
 		return "its node " + name + " no longer exists; Kubernetes deletes the pod within a minute"
 	}
-	return fmt.Sprintf("its node %s is not Ready, so nothing can be mounted or unmounted there, and its attached volumes may have been taken; "+
-		"if the node is powered off, `kubectl taint node %[1]s %s=nodeshutdown:NoExecute` frees them", name, corev1.TaintNodeOutOfService)
+	return fmt.Sprintf(
+		"its node %s is not Ready, so nothing can be mounted or unmounted there, and its attached volumes may have been taken; "+
+			"if the node is powered off, `kubectl taint node %[1]s %s=nodeshutdown:NoExecute` frees them",
+		name,
+		corev1.TaintNodeOutOfService,
+	)
 }

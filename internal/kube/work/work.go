@@ -20,7 +20,11 @@ type Queue[K comparable] struct {
 
 // New returns an empty queue.
 func New[K comparable]() Queue[K] {
-	return Queue[K]{workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[K](250*time.Millisecond, time.Minute))}
+	return Queue[K]{
+		workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[K](250*time.Millisecond, time.Minute),
+		),
+	}
 }
 
 // Run works until the context ends and all calls have returned.

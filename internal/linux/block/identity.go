@@ -86,7 +86,12 @@ func Locate(id ID, hint string) (string, error) {
 	case 1:
 		return Node(names[0])
 	}
-	return "", fmt.Errorf("drive %s is no longer at %s, and %s all claim to be it; point that path at the right one", id, hint, strings.Join(names, ", "))
+	return "", fmt.Errorf(
+		"drive %s is no longer at %s, and %s all claim to be it; point that path at the right one",
+		id,
+		hint,
+		strings.Join(names, ", "),
+	)
 }
 
 // Node returns the path of the device that the kernel calls name. It makes the

@@ -99,5 +99,6 @@ func RepairHint(t Type, path string) string {
 
 // Damaged reports whether a mount failed in a way that damage would explain.
 func Damaged(err error) bool {
-	return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EUCLEAN) || errors.Is(err, unix.EBADMSG) || errors.Is(err, unix.EIO)
+	return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EUCLEAN) || errors.Is(err, unix.EBADMSG) ||
+		errors.Is(err, unix.EIO)
 }

@@ -74,15 +74,18 @@ func Capture(image *os.File) (t Template) {
 // Valid reports whether the template is whole.
 func (t Template) Valid() bool {
 	end := len(t) - 4
-	return end > 0 && end%templateEntry == 0 && little.Uint32(t[end:]) == crc32.Checksum(t[:end], castagnoli) && little.Uint64(t) == 0 &&
-		sealed(t[8+superOffset:]) && little.Uint32(t[8+superOffset+superIncompat:])&featureChecksumSeed != 0
+	return end > 0 && end%templateEntry == 0 && little.Uint32(t[end:]) == crc32.Checksum(t[:end], castagnoli) &&
+		little.Uint64(t) == 0 &&
+		sealed(t[8+superOffset:]) &&
+		little.Uint32(t[8+superOffset+superIncompat:])&featureChecksumSeed != 0
 }
 
 func checksum(super []byte) uint32 { return ^crc32.Checksum(super[:superChecksum], castagnoli) }
 
 // sealed reports whether the bytes start with a superblock and its checksum.
 func sealed(super []byte) bool {
-	return little.Uint16(super[superMagic:]) == unix.EXT4_SUPER_MAGIC && little.Uint32(super[superChecksum:]) == checksum(super)
+	return little.Uint16(super[superMagic:]) == unix.EXT4_SUPER_MAGIC &&
+		little.Uint32(super[superChecksum:]) == checksum(super)
 }
 
 // Stamp writes a valid template into an image that reads as zeros, with a new UUID

@@ -13,8 +13,10 @@ import (
 )
 
 var (
-	errNoControl = errors.New("loop devices are unavailable; run `modprobe loop`, or in a container mount the host's /dev at /dev")
-	taking       sync.Mutex
+	errNoControl = errors.New(
+		"loop devices are unavailable; run `modprobe loop`, or in a container mount the host's /dev at /dev",
+	)
+	taking sync.Mutex
 )
 
 // Available reports why loop devices cannot be made, if they cannot.

@@ -49,7 +49,10 @@ func Open(path, hint string, opts Options) (*Device, error) {
 	if opts.KeepAllocated && !discardsOff(d.name()) {
 		if err := turnOffDiscards(d.name()); err != nil {
 			d.Close()
-			return nil, fmt.Errorf("cannot turn off discards, which would give away reserved space; /sys must be writable: %w", err)
+			return nil, fmt.Errorf(
+				"cannot turn off discards, which would give away reserved space; /sys must be writable: %w",
+				err,
+			)
 		}
 	}
 	return d, nil
@@ -69,7 +72,11 @@ func attach(path string, opts Options) (*Device, error) {
 		return nil, err
 	}
 	defer backing.Close()
-	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: cmp.Or(opts.SectorSize, 512), Info: unix.LoopInfo64{Flags: flags}}
+	config := unix.LoopConfig{
+		Fd:   uint32(backing.Fd()),
+		Size: cmp.Or(opts.SectorSize, 512),
+		Info: unix.LoopInfo64{Flags: flags},
+	}
 	config.Info.File_name = label(path)
 
 	if opts.KeepAllocated {
@@ -160,7 +167,10 @@ func CanKeepAllocated() error {
 	if unix.Access("/sys/block", unix.W_OK) == nil {
 		return nil
 	} else if _, err := ownSysfs(); err != nil {
-		return fmt.Errorf("must be writable, to keep reserved space from being discarded; mount it read-write (%w)", err)
+		return fmt.Errorf(
+			"must be writable, to keep reserved space from being discarded; mount it read-write (%w)",
+			err,
+		)
 	}
 	return nil
 }

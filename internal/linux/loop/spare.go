@@ -46,7 +46,12 @@ func prepare() {
 		return // Open does without
 	}
 	defer unix.Close(fd)
-	d, err := configure("", &unix.LoopConfig{Fd: uint32(fd), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}, os.O_RDWR, Options{KeepAllocated: true})
+	d, err := configure(
+		"",
+		&unix.LoopConfig{Fd: uint32(fd), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}},
+		os.O_RDWR,
+		Options{KeepAllocated: true},
+	)
 	if err != nil {
 		return
 	}

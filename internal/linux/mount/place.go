@@ -52,7 +52,15 @@ func (t Table) Place(path string) Place {
 	p, longest := Place{Path: path}, -1
 	for _, m := range t {
 		if Within(path, m.Mountpoint) && len(m.Mountpoint) >= longest {
-			p.device, p.inside, longest = [2]int{m.Major, m.Minor}, filepath.Join(m.Root, strings.TrimPrefix(path, m.Mountpoint)), len(m.Mountpoint)
+			p.device, p.inside, longest = [2]int{
+				m.Major,
+				m.Minor,
+			}, filepath.Join(
+				m.Root,
+				strings.TrimPrefix(path, m.Mountpoint),
+			), len(
+				m.Mountpoint,
+			)
 		}
 	}
 	return p

@@ -21,7 +21,11 @@ type Tree struct{ fd int }
 // Clone copies the mounts at and below path, taken relative to dirfd. An empty
 // path means dirfd itself.
 func Clone(dirfd int, path string) (*Tree, error) {
-	fd, err := unix.OpenTree(dirfd, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT)
+	fd, err := unix.OpenTree(
+		dirfd,
+		path,
+		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT,
+	)
 	if err != nil {
 		return nil, &fs.PathError{Op: "bind", Path: path, Err: err}
 	}
@@ -61,7 +65,12 @@ func New(fsType, source string, options []string) (*Tree, error) {
 		}
 		if err != nil {
 			// Not wrapped, so that nobody takes its errno for damage.
-			return nil, fmt.Errorf("%s does not take the mount option %q: %s", fsType, option, err.Error()+kernelWords(config))
+			return nil, fmt.Errorf(
+				"%s does not take the mount option %q: %s",
+				fsType,
+				option,
+				err.Error()+kernelWords(config),
+			)
 		}
 	}
 	if err := unix.FsconfigCreate(config); err != nil {

@@ -208,7 +208,15 @@ func (d directory) ioctl(request uintptr, arg []byte) error {
 
 func (d directory) quotactl(command uintptr, id uint32, arg []byte) error {
 	const projects = 2
-	if _, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, d.Fd(), command<<8|projects, uintptr(id), uintptr(unsafe.Pointer(&arg[0])), 0, 0); errno != 0 {
+	if _, _, errno := unix.Syscall6(
+		unix.SYS_QUOTACTL_FD,
+		d.Fd(),
+		command<<8|projects,
+		uintptr(id),
+		uintptr(unsafe.Pointer(&arg[0])),
+		0,
+		0,
+	); errno != 0 {
 		return errno
 	}
 	return nil

@@ -131,7 +131,11 @@ func become(encoded string) (int, error) {
 	}
 	path, err := exec.LookPath(os.Args[1])
 	if err == nil {
-		err = &fs.PathError{Op: "exec", Path: path, Err: syscall.Exec(path, os.Args[1:], os.Environ())} //nolint:gosec // running it is the point
+		err = &fs.PathError{
+			Op:   "exec",
+			Path: path,
+			Err:  syscall.Exec(path, os.Args[1:], os.Environ()),
+		} //nolint:gosec // running it is the point
 	}
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return statusNotFound, err

@@ -127,7 +127,11 @@ func cloneBelow(dir, sub string) (*mount.Tree, error) {
 		return nil, err
 	}
 	defer base.Close()
-	fd, err := unix.Openat2(int(base.Fd()), sub, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS})
+	fd, err := unix.Openat2(
+		int(base.Fd()),
+		sub,
+		&unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS},
+	)
 	if errors.Is(err, unix.EXDEV) {
 		return nil, errors.New("a symlink on the way leads out of the volume")
 	} else if err != nil {
@@ -211,7 +215,11 @@ func (v *view) shadow(path string) error {
 	if err := cmp.Or(err, unix.Fstat(int(dir.Fd()), &st)); err != nil {
 		return err
 	}
-	cover, err := mount.New("tmpfs", "berth", []string{fmt.Sprintf("mode=%o", st.Mode&0o7777), fmt.Sprint("uid=", st.Uid), fmt.Sprint("gid=", st.Gid)})
+	cover, err := mount.New(
+		"tmpfs",
+		"berth",
+		[]string{fmt.Sprintf("mode=%o", st.Mode&0o7777), fmt.Sprint("uid=", st.Uid), fmt.Sprint("gid=", st.Gid)},
+	)
 	if err != nil {
 		return err
 	}
@@ -222,7 +230,12 @@ func (v *view) shadow(path string) error {
 	}
 	// The open directory still leads to what is covered.
 	for _, entry := range entries {
-		if err := copyEntry(dir, entry, filepath.Join(cover.Path(), entry.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := copyEntry(
+			dir,
+			entry,
+			filepath.Join(cover.Path(), entry.Name()),
+		); err != nil &&
+			!errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

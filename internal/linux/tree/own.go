@@ -29,7 +29,14 @@ func Share(ctx context.Context, root string, gid uint32, trustRoot bool) error {
 		if right(st) {
 			return nil
 		}
-		if err := unix.Fchownat(fd, "", -1, int(gid), unix.AT_EMPTY_PATH); err != nil || st.Mode&unix.S_IFMT == unix.S_IFLNK {
+		if err := unix.Fchownat(
+			fd,
+			"",
+			-1,
+			int(gid),
+			unix.AT_EMPTY_PATH,
+		); err != nil ||
+			st.Mode&unix.S_IFMT == unix.S_IFLNK {
 			return err
 		}
 		if st.Mode == sharedMode(st.Mode) && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 { // which chown clears

@@ -83,9 +83,17 @@ func (r remover) entry(ctx context.Context, dir *os.File, name string) error {
 	case errors.Is(err, unix.EXDEV), errors.Is(err, unix.EBUSY):
 		return fmt.Errorf("%s is a mount point, and nothing under a mount is deleted; unmount it first", path)
 	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf("remove %s: %w; if it is in a btrfs snapshot, run `btrfs subvolume delete` on that", path, unix.EROFS)
+		return fmt.Errorf(
+			"remove %s: %w; if it is in a btrfs snapshot, run `btrfs subvolume delete` on that",
+			path,
+			unix.EROFS,
+		)
 	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf("remove %s: %w; if it or its directory is immutable, run `chattr -i` on that", path, unix.EPERM)
+		return fmt.Errorf(
+			"remove %s: %w; if it or its directory is immutable, run `chattr -i` on that",
+			path,
+			unix.EPERM,
+		)
 	}
 	return fmt.Errorf("remove %s: %w", path, err)
 }

@@ -87,7 +87,11 @@ func BeingWritten(path string) bool {
 	defer file.Close()
 	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
-		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing would too, unless a fork holds the file
+		_, _ = unix.FcntlInt(
+			file.Fd(),
+			unix.F_SETLEASE,
+			unix.F_UNLCK,
+		) // closing would too, unless a fork holds the file
 	}
 	return errors.Is(err, unix.EAGAIN)
 }

@@ -13,7 +13,12 @@ import (
 // until the context ends. One that is missing is watched for from the nearest
 // directory above. The returned function looks for the paths anew, as is needed
 // after a mount has covered one.
-func Paths(ctx context.Context, paths func() []string, matters func(fsnotify.Event) bool, changed func()) (renew func(), err error) {
+func Paths(
+	ctx context.Context,
+	paths func() []string,
+	matters func(fsnotify.Event) bool,
+	changed func(),
+) (renew func(), err error) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return nil, fmt.Errorf("watch %s: %w", paths()[0], err)
@@ -47,6 +52,11 @@ func Paths(ctx context.Context, paths func() []string, matters func(fsnotify.Eve
 
 // File is Paths for one file.
 func File(ctx context.Context, path string, changed func()) error {
-	_, err := Paths(ctx, func() []string { return []string{path} }, func(e fsnotify.Event) bool { return e.Name == path }, changed)
+	_, err := Paths(
+		ctx,
+		func() []string { return []string{path} },
+		func(e fsnotify.Event) bool { return e.Name == path },
+		changed,
+	)
 	return err
 }

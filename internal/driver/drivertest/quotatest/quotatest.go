@@ -24,7 +24,8 @@ func Pool(t testing.TB, cfg *config.Config, setup string) {
 	device := testenv.Disk(t, dir+".disk", 400*volume.MiB)
 	testenv.Must(t, os.Mkdir(dir, 0o700))
 	t.Cleanup(func() { testenv.Must(t, mount.Unmount(dir)) })
-	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", setup, "sh", device, dir).CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", setup, "sh", device, dir).
+		CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: %s", setup, err, out)
 	}
 	cfg.Pools[0].Path = dir
@@ -35,7 +36,10 @@ func Run(t *testing.T, setup string) {
 	spec := volume.Spec{ID: "v", Name: "v", Size: 32 * volume.MiB, Dynamic: true}
 	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
 		Pool(t, cfg, setup)
-		return drivertest.Subject{Driver: bounded.NewQuota(cfg), Spec: func(*testing.T, string) volume.Spec { return spec }}
+		return drivertest.Subject{
+			Driver: bounded.NewQuota(cfg),
+			Spec:   func(*testing.T, string) volume.Spec { return spec },
+		}
 	})
 	t.Run("Limit", func(t *testing.T) {
 		cfg := drivertest.Config(t)
