@@ -31,7 +31,8 @@ func (s *Store) InCluster() bool {
 // HasKeptClaims reports whether the root shows any sign of claims of its own, as on a
 // machine without Kubernetes. The roots of agents that left no mark show none.
 func (t Tx) HasKeptClaims() (bool, error) {
+	// The range holds the subjects that start with "persistentvolume", which are those of PVs and of claims.
 	found, err := column[bool](t, `SELECT EXISTS (SELECT 1 FROM objects)
-		OR EXISTS (SELECT 1 FROM events WHERE subject LIKE 'persistentvolume%')`)
+		OR EXISTS (SELECT 1 FROM events WHERE subject >= 'persistentvolume' AND subject < 'persistentvolumf')`)
 	return err == nil && found[0], err
 }

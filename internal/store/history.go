@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -55,10 +56,16 @@ func (t Tx) AddEvent(e Event) error {
 
 // Events reads the events of the given subjects, or of all, oldest first.
 func (t Tx) Events(subjects ...string) ([]*Event, error) {
-	events, err := documents[Event](t, "SELECT event FROM events ORDER BY seq")
-	return slices.DeleteFunc(events, func(e *Event) bool {
-		return len(subjects) > 0 && !slices.Contains(subjects, e.Subject)
-	}), err
+	if len(subjects) == 0 {
+		return documents[Event](t, "SELECT event FROM events ORDER BY seq")
+	}
+	list, err := json.Marshal(subjects)
+	if err != nil {
+		return nil, err
+	}
+	const query = `SELECT event FROM events INDEXED BY events_subject
+		WHERE subject IN (SELECT value FROM json_each(?)) ORDER BY seq`
+	return documents[Event](t, query, string(list))
 }
 
 // AddCall records a call of a driver's executable. Call it inside Update.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 
 	"github.com/berth-storage/berth/internal/linux/durable"
@@ -23,7 +24,10 @@ var migrations = []string{`
 	CREATE TABLE disks (key TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
 	CREATE TABLE events (seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, event TEXT NOT NULL) STRICT;
 	CREATE TABLE calls (seq INTEGER PRIMARY KEY, volume TEXT NOT NULL, driver TEXT NOT NULL, call TEXT NOT NULL) STRICT;
-`}
+`, version2}
+
+//go:embed version2.sql
+var version2 string
 
 func (s *Store) migrate(ctx context.Context) error {
 	if version, err := s.version(); err != nil || version == len(migrations) {

@@ -173,6 +173,11 @@ func (t Tx) VolumesDue() ([]*Volume, error) {
 	return documents[Volume](t, "SELECT record FROM volumes WHERE due IS NOT NULL ORDER BY due")
 }
 
+// VolumesDueBy is VolumesDue without the volumes whose time comes in a later second.
+func (t Tx) VolumesDueBy(when time.Time) ([]*Volume, error) {
+	return documents[Volume](t, "SELECT record FROM volumes WHERE due <= ? ORDER BY due", when.Unix())
+}
+
 // VolumesOfPod reads the volumes that the pod with this UID uses.
 func (t Tx) VolumesOfPod(uid string) ([]*Volume, error) {
 	return documents[Volume](
@@ -195,10 +200,21 @@ func (t Tx) VolumeAt(target string) (*Volume, error) {
 // NameTaken reports whether another volume of v's driver goes by v's name, and
 // is attached or persistent.
 func (t Tx) NameTaken(v *Volume) (bool, error) {
-	ids, err := column[string](t, `SELECT id FROM volumes WHERE id != ? AND record ->> '$.plan.driver' = ?
-		AND coalesce(record ->> '$.facts.alias', record ->> '$.spec.name') = ?
-		AND (record ->> '$.attach' IS NOT NULL OR record ->> '$.spec.pod' IS NULL) LIMIT 1`, v.Spec.ID, v.Plan.Driver, v.Spec.Name)
-	return len(ids) > 0, err
+	const query = `SELECT record FROM volumes WHERE name_in_driver = ? AND driver = ? AND id != ?
+		UNION ALL SELECT record FROM volumes WHERE damaged = 1 LIMIT 1`
+	others, err := documents[Volume](t, query, v.Spec.Name, v.Plan.Driver, v.Spec.ID)
+	return len(others) > 0, err
+}
+
+// VolumesCalled reads the volumes that have this id or this name, or whose claim has this name.
+func (t Tx) VolumesCalled(name string) ([]*Volume, error) {
+	const query = "SELECT record FROM volumes WHERE id = ?1 OR name = ?1 OR claim_name = ?1 ORDER BY +id"
+	return documents[Volume](t, query, name)
+}
+
+// VolumesOnDrive reads the volumes whose device is the drive with this id.
+func (t Tx) VolumesOnDrive(driveID string) ([]*Volume, error) {
+	return documents[Volume](t, "SELECT record FROM volumes WHERE drive_id = ?", driveID)
 }
 
 // PutVolume writes a volume. Call it inside Update.
