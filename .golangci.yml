@@ -28,6 +28,27 @@ linters:
           files: ["**/internal/store/**", "**/internal/rootdir/**", "!$test"]
           allow: [github.com/berth-storage/berth/internal/linux, github.com/berth-storage/berth/internal/volume]
           deny: *upward
+        pool:
+          list-mode: lax
+          files: ["**/internal/pool/**", "!$test"]
+          allow:
+          - github.com/berth-storage/berth/internal/config
+          - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/rootdir
+          - github.com/berth-storage/berth/internal/volume
+          deny: *upward
+        objects:
+          list-mode: lax
+          files: ["**/internal/objects/**", "!$test"]
+          allow: [github.com/berth-storage/berth/internal/volume]
+          deny: *upward
+        no-particular-driver:
+          list-mode: lax
+          # flextool is the toolbox for authors of Flex drivers, so that protocol is its subject.
+          files: ["!**/internal/driver/**", "!**/internal/flextool/**", "!$test"]
+          deny:
+          - pkg: github.com/berth-storage/berth/internal/driver/
+            desc: ask the registry for an ability, or read the plan
         driver:
           list-mode: lax
           files: ["**/internal/driver/**", "!**/drivertest/**", "!$test"]
@@ -35,6 +56,7 @@ linters:
           - github.com/berth-storage/berth/internal/config
           - github.com/berth-storage/berth/internal/driver
           - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/pool
           - github.com/berth-storage/berth/internal/rootdir
           - github.com/berth-storage/berth/internal/volume
           deny: *upward
@@ -45,7 +67,9 @@ linters:
           - github.com/berth-storage/berth/internal/config
           - github.com/berth-storage/berth/internal/driver
           - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/objects
           - github.com/berth-storage/berth/internal/pace
+          - github.com/berth-storage/berth/internal/pool
           - github.com/berth-storage/berth/internal/rootdir
           - github.com/berth-storage/berth/internal/store
           - github.com/berth-storage/berth/internal/volume

@@ -18,6 +18,7 @@ import (
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -231,7 +232,7 @@ func pvItem(p host.PVView) item {
 
 func classItem(c *storagev1.StorageClass) item {
 	name := c.Name
-	if c.Annotations[volume.DefaultClassKey] != "" {
+	if c.Annotations[objects.DefaultClassKey] != "" {
 		name += " (default)"
 	}
 	var parameters []string

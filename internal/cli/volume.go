@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -74,7 +74,7 @@ func (a *app) volume() *cobra.Command {
 		Use: "format-once TOKEN", Args: takes(1, 1),
 		Short: "Allow the one formatting whose refusal named TOKEN",
 		RunE: a.changingHost(func(_ context.Context, _ *host.Host, args []string) error {
-			err := device.NewFormatter(a.cfg.Root).Grant(args[0])
+			err := driver.AllowFormat(&a.cfg, args[0])
 			if err == nil {
 				fmt.Println("that device will be erased when it is next mounted, if its contents are still the same")
 			}

@@ -4,17 +4,16 @@ package driver
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"sync"
 
 	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/driver/flex"
+	"github.com/berth-storage/berth/internal/driver/image"
 	"github.com/berth-storage/berth/internal/driver/local"
 	"github.com/berth-storage/berth/internal/driver/nfs"
-	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/driver/quota"
+	"github.com/berth-storage/berth/internal/linux/hostns"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -23,7 +22,7 @@ var Aliases = map[string]string{volume.BoundedAlias: volume.Bounded, volume.NFSA
 
 // A Registry holds a node's drivers.
 type Registry struct {
-	Flex    *flex.Dir
+	flex    *flex.Dir
 	builtIn map[string]volume.Driver
 }
 
@@ -31,10 +30,10 @@ type Registry struct {
 func NewRegistry(cfg *config.Config) *Registry {
 	formatter := device.NewFormatter(cfg.Root)
 	return &Registry{
-		Flex: &flex.Dir{Path: cfg.PluginDir, NodeName: cfg.NodeName, Timeout: cfg.DriverTimeout, Formatter: formatter},
+		flex: &flex.Dir{Path: cfg.PluginDir, NodeName: cfg.NodeName, Timeout: cfg.DriverTimeout, Formatter: formatter},
 		builtIn: map[string]volume.Driver{
-			volume.Bounded:  bounded.New(cfg),
-			volume.Quota:    bounded.NewQuota(cfg),
+			volume.Bounded:  image.New(cfg),
+			volume.Quota:    quota.New(cfg),
 			volume.NFS:      nfs.Driver{},
 			volume.Local:    local.Driver{Formatter: formatter},
 			volume.HostPath: local.HostPath{Hide: []string{cfg.Root, cfg.CollectDir}},
@@ -45,7 +44,7 @@ func NewRegistry(cfg *config.Config) *Registry {
 
 // Resolve returns the own name of the driver that answers to name.
 func (r *Registry) Resolve(name string) string {
-	if own, ok := Aliases[name]; ok && !r.Flex.Has(name) {
+	if own, ok := Aliases[name]; ok && !r.flex.Has(name) {
 		return own
 	}
 	return name
@@ -61,7 +60,7 @@ func (r *Registry) Plan(ctx context.Context, spec volume.Spec) (volume.Plan, err
 			name,
 			volume.Bounded,
 		)
-	} else if name == volume.Bounded && bounded.UnderQuota(spec) {
+	} else if name == volume.Bounded && pool.LayoutOf(spec) == pool.LayoutQuota {
 		name = volume.Quota
 	}
 	d, err := r.Get(ctx, name)
@@ -73,7 +72,6 @@ func (r *Registry) Plan(ctx context.Context, spec volume.Spec) (volume.Plan, err
 		err = volume.Errorf(volume.ErrInvalid, "driver %s cannot create volumes", name)
 	}
 	plan.Driver = name
-	_, plan.Wipe = d.(volume.Wipeable)
 	return plan, err
 }
 
@@ -84,79 +82,53 @@ func (r *Registry) Prepare(spec volume.Spec) {
 	}
 }
 
-// BuiltIn returns the driver that a plan names, or nil if that is a Flex driver. It runs no program.
-func (r *Registry) BuiltIn(name string) volume.Driver { return r.builtIn[name] }
+// Reloaded returns the registry for a configuration whose file was read again. The file says nothing about Flex
+// drivers, so those that are loaded stay loaded.
+func (r *Registry) Reloaded(cfg *config.Config) *Registry {
+	reloaded := NewRegistry(cfg)
+	reloaded.flex = r.flex
+	return reloaded
+}
+
+// Watch calls changed whenever a driver may have been installed, changed or removed.
+func (r *Registry) Watch(ctx context.Context, changed func()) error {
+	return r.flex.Watch(ctx, changed)
+}
+
+// RunOnHost has drivers' programs run in the host's namespaces, for a process that is in a container.
+func (r *Registry) RunOnHost() (err error) {
+	r.flex.Launch, err = hostns.Launcher()
+	return err
+}
+
+// IsExternal reports whether the driver that a plan names is a program outside Berth. Such a driver may depend on
+// kubelet's paths and on a real pod's secrets, and may fail where the kernel would not.
+func (r *Registry) IsExternal(name string) bool { return r.builtIn[name] == nil }
+
+// Ability returns the named driver as T, one of the optional interfaces in package volume. It runs no program, and
+// so finds only the abilities of built-in drivers.
+func Ability[T any](r *Registry, name string) (T, bool) {
+	able, ok := r.builtIn[name].(T)
+	return able, ok
+}
+
+// Available says why this machine cannot use the named driver, or returns nil.
+func (r *Registry) Available(name string) error {
+	if d, ok := Ability[volume.Checker](r, name); ok {
+		return d.Available()
+	}
+	return nil
+}
+
+// AllowFormat lets one device that is not provably blank be formatted once. The refusal to do so gave the token.
+func AllowFormat(cfg *config.Config, token string) error {
+	return device.NewFormatter(cfg.Root).Grant(token)
+}
 
 // Get returns the driver that a plan names.
 func (r *Registry) Get(ctx context.Context, name string) (volume.Driver, error) {
 	if d, ok := r.builtIn[name]; ok {
 		return d, nil
 	}
-	return r.Flex.Load(ctx, name)
-}
-
-// Info describes one driver.
-type Info struct {
-	Name    string `json:"name"`
-	Path    string `json:"path,omitempty"` // empty for a built-in one
-	Problem string `json:"problem,omitempty"`
-	// Pooled is set if its volumes are in this node's pools.
-	Pooled bool `json:"pooled,omitempty"`
-	flex.Traits
-}
-
-// List loads every driver that a manifest can name, and describes it.
-func (r *Registry) List(ctx context.Context) []Info {
-	infos := []Info{builtInInfo(volume.Bounded, volume.Bounded), builtInInfo(volume.NFS, volume.NFS)}
-	for _, alias := range slices.Sorted(maps.Keys(Aliases)) {
-		if !r.Flex.Has(alias) {
-			infos = append(infos, builtInInfo(alias, Aliases[alias]))
-		}
-	}
-	names := r.Flex.Names()
-	found := make([]Info, len(names))
-	var wg sync.WaitGroup
-	for i, name := range names {
-		wg.Go(func() {
-			found[i].Name = name
-			found[i].Path, _ = flex.Executable(r.Flex.Path, name)
-			d, err := r.Flex.Load(ctx, name)
-			if err != nil {
-				found[i].Problem = err.Error()
-				return
-			}
-			found[i].Traits = d.Traits
-			if r.builtIn[name] != nil {
-				found[i].Problem = "never used, because a built-in driver has this name"
-			}
-		})
-	}
-	wg.Wait()
-	return append(infos, found...)
-}
-
-func builtInInfo(name, own string) Info {
-	isBounded := own == volume.Bounded
-	info := Info{
-		Name:   name,
-		Pooled: isBounded,
-		Traits: flex.Traits{
-			Attaches:        flex.AttachNo,
-			Provisions:      true,
-			SupportsMetrics: true,
-			FSGroup:         isBounded,
-			Why:             "built in",
-		},
-	}
-	if name != own {
-		info.Why = "another name for " + own
-	}
-	available := nfs.Available
-	if isBounded {
-		available = loop.Available
-	}
-	if err := available(); err != nil {
-		info.Problem = err.Error()
-	}
-	return info
+	return r.flex.Load(ctx, name)
 }

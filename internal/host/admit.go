@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -19,7 +20,7 @@ import (
 var same = equality.Semantic.DeepEqual
 
 func (w writer) admitPV(pv, old *corev1.PersistentVolume) error {
-	source, _ := volume.FromPV(pv) // the manifest has checked that
+	source, _ := objects.FromPV(pv) // the manifest has checked that
 	if other, err := pvOf(w.tx, source.ID); err != nil {
 		return err
 	} else if other != nil && other.Name != pv.Name {
@@ -29,7 +30,7 @@ func (w writer) admitPV(pv, old *corev1.PersistentVolume) error {
 	if old == nil {
 		return nil
 	}
-	was, _ := volume.FromPV(old)
+	was, _ := objects.FromPV(old)
 	record, err := orNil(w.tx.Volume(was.ID))
 	if err != nil {
 		return err

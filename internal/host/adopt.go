@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
-	"github.com/berth-storage/berth/internal/volume"
 )
 
 // InCluster reports whether a cluster's agent has this root, running or not, so that its
@@ -32,7 +32,7 @@ func (h *Host) Adopt(ctx context.Context) error {
 			if pv, err := pvOf(tx, v.Spec.ID); pv != nil || err != nil {
 				return err
 			}
-			pv, claim := volume.Adopted(v.Spec, v.Facts.Capacity)
+			pv, claim := objects.Adopted(v.Spec, v.Facts.Capacity)
 			stamp(pv)
 			made, pv.Status.Phase = append(made, store.PVs.Subject(pv)), corev1.VolumeReleased
 			taken, err := orNil(store.Claims.Get(tx, claim.Namespace, claim.Name))

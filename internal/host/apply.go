@@ -16,6 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -58,7 +59,7 @@ func (h *Host) prepare(set *manifest.Set) {
 	pod := set.Pods[0]
 	if _, err := store.Pods.Get(h.store.Tx, pod.Namespace, pod.Name); errors.Is(err, volume.ErrNotFound) {
 		for _, v := range pod.Spec.Volumes {
-			if source, inline := volume.FromPod(pod, &v); inline {
+			if source, inline := objects.FromPod(pod, &v); inline {
 				h.Node.Drivers.Prepare(source.Spec)
 			}
 		}
@@ -84,26 +85,26 @@ func (h *Host) vet(ctx context.Context, set *manifest.Set) error {
 	optionsOf := map[string]string{"flexVolume": "flexVolume.options", "csi": "csi.volumeAttributes"}
 	for _, pod := range set.Pods {
 		for i, v := range pod.Spec.Volumes {
-			if source, inline := volume.FromPod(pod, &v); inline {
+			if source, inline := objects.FromPod(pod, &v); inline {
 				check(
 					pod,
 					fmt.Sprintf("spec.volumes[%d]", i),
-					optionsOf[volume.SourceNames(v.VolumeSource)[0]],
+					optionsOf[objects.SourceNames(v.VolumeSource)[0]],
 					source.Spec,
 				)
 			}
 		}
 	}
 	for _, pv := range set.PVs {
-		source, _ := volume.FromPV(pv) // the manifest has checked that
-		check(pv, "spec", optionsOf[volume.SourceNames(pv.Spec.PersistentVolumeSource)[0]], source.Spec)
+		source, _ := objects.FromPV(pv) // the manifest has checked that
+		check(pv, "spec", optionsOf[objects.SourceNames(pv.Spec.PersistentVolumeSource)[0]], source.Spec)
 		if err := h.cfg.CheckWipe(volume.WipeMethod(pv.Annotations[disks.Method])); err != nil {
 			return set.Errorf(pv, "metadata.annotations."+disks.Method, "%w", err)
 		}
 	}
 	for _, class := range set.Classes {
 		if class.Provisioner == volume.CSIDriver {
-			spec := volume.FromAttributes(class.Parameters)
+			spec := objects.FromAttributes(class.Parameters)
 			spec.Dynamic, spec.MountOptions = true, volume.SplitMountOptions(class.MountOptions...)
 			check(class, "", "parameters", spec)
 		}
@@ -119,7 +120,7 @@ func (h *Host) makeWay(ctx context.Context, set *manifest.Set) error {
 	for _, pv := range set.PVs {
 		if old, err := orNil(store.PVs.Get(h.store.Tx, "", pv.Name)); err != nil {
 			return err
-		} else if source, _ := volume.FromPV(pv); old == nil && pv.Spec.CSI == nil {
+		} else if source, _ := objects.FromPV(pv); old == nil && pv.Spec.CSI == nil {
 			if err := h.Node.Forget(ctx, source.ID); err != nil {
 				return about(store.PVs.Subject(pv), err)
 			}
@@ -250,7 +251,7 @@ func inherit(object, old metav1.Object) {
 // converge brings about a set that has been stored.
 func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 	for _, pv := range set.PVs {
-		if source, _ := volume.FromPV(pv); pv.Spec.Local != nil {
+		if source, _ := objects.FromPV(pv); pv.Spec.Local != nil {
 			// This ties the PV to its drive. One that is missing is tied at its first use.
 			path, _ := h.Node.Locate(ctx, source.Spec)
 			if !block.Is(path) {
@@ -289,7 +290,7 @@ func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 	for _, pod := range set.Pods {
 		work = append(work, func() error { return h.settlePod(ctx, pod) })
 		for _, v := range pod.Spec.Volumes {
-			used[types.NamespacedName{Namespace: pod.Namespace, Name: volume.ClaimName(pod, &v)}] = true
+			used[types.NamespacedName{Namespace: pod.Namespace, Name: objects.ClaimName(pod, &v)}] = true
 		}
 	}
 	for _, claim := range set.Claims {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -155,7 +156,7 @@ func (h *Host) misfit(claim *corev1.PersistentVolumeClaim, pv *corev1.Persistent
 	case claim.Spec.Selector != nil && !chosen && !selector.Matches(labels.Set(pv.Labels)):
 		return fmt.Sprintf("its labels do not match %s", selector)
 	}
-	if err := volume.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels()); err != nil {
+	if err := objects.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels()); err != nil {
 		return err.Error()
 	}
 	return ""

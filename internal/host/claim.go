@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -106,7 +107,7 @@ func claimVolume(tx store.Tx, claim *corev1.PersistentVolumeClaim) (volume.ID, *
 	if pv == nil {
 		return dynamicID(claim), nil, err
 	}
-	source, err := volume.FromPV(pv)
+	source, err := objects.FromPV(pv)
 	return source.ID, pv, err
 }
 
@@ -121,7 +122,7 @@ func usersOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) ([]*corev1.Pod, e
 		return pod.Namespace != claim.Namespace ||
 			!slices.ContainsFunc(
 				pod.Spec.Volumes,
-				func(v corev1.Volume) bool { return volume.ClaimName(pod, &v) == claim.Name },
+				func(v corev1.Volume) bool { return objects.ClaimName(pod, &v) == claim.Name },
 			)
 	}), err
 }
@@ -169,8 +170,8 @@ func (h *Host) resolveClaim(
 	ctx context.Context,
 	pod *corev1.Pod,
 	v *corev1.Volume,
-) (*corev1.PersistentVolumeClaim, volume.Source, error) {
-	var source volume.Source
+) (*corev1.PersistentVolumeClaim, objects.Source, error) {
+	var source objects.Source
 	claim, err := h.claimOf(pod, v)
 	if err == nil && claim.Status.Phase != corev1.ClaimBound {
 		if err = h.settleClaim(ctx, claim); err == nil {
@@ -184,11 +185,11 @@ func (h *Host) resolveClaim(
 	if err != nil {
 		return nil, source, err
 	}
-	if source, err = volume.FromPV(pv); err != nil {
+	if source, err = objects.FromPV(pv); err != nil {
 		return nil, source, err
 	}
 	source.Claim = claim.Namespace + "/" + claim.Name
-	if err := volume.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels()); err != nil {
+	if err := objects.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels()); err != nil {
 		return nil, source, about(store.PVs.Subject(pv), err)
 	}
 	if err := checkMode(pod, v.Name, source.Block); err != nil || pv.Spec.Local == nil {
@@ -217,7 +218,7 @@ func checkMode(pod *corev1.Pod, name string, block bool) error {
 
 // claimOf returns the claim behind a pod's volume, creating an ephemeral one.
 func (h *Host) claimOf(pod *corev1.Pod, v *corev1.Volume) (*corev1.PersistentVolumeClaim, error) {
-	name := volume.ClaimName(pod, v)
+	name := objects.ClaimName(pod, v)
 	claim, err := store.Claims.Get(h.store.Tx, pod.Namespace, name)
 	if errors.Is(err, volume.ErrNotFound) && v.Ephemeral != nil {
 		claim, err = h.createEphemeral(pod, name, v.Ephemeral.VolumeClaimTemplate)

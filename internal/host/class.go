@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -47,10 +48,10 @@ func classNamed(tx store.Tx, name string) (*storagev1.StorageClass, error) {
 
 // defaultClass names the newest class that is marked as the default, else the built-in one.
 func defaultClass(tx store.Tx) (string, error) {
-	classes, err := store.Classes.Mentioning(tx, volume.DefaultClassKey)
+	classes, err := store.Classes.Mentioning(tx, objects.DefaultClassKey)
 	best := builtInClass()
 	for _, class := range classes {
-		marked, _ := volume.BoolOption(class.Annotations, volume.DefaultClassKey, false)
+		marked, _ := volume.BoolOption(class.Annotations, objects.DefaultClassKey, false)
 		if marked && !class.CreationTimestamp.Time.Before(best.CreationTimestamp.Time) {
 			best = class
 		}
@@ -70,12 +71,12 @@ func (h *Host) provision(
 ) error {
 	parameters := map[string]string{}
 	maps.Copy(parameters, class.Parameters)
-	if own, ok := claim.Annotations[volume.ClaimParametersKey]; ok {
+	if own, ok := claim.Annotations[objects.ClaimParametersKey]; ok {
 		if err := json.Unmarshal([]byte(own), &parameters); err != nil {
-			return fmt.Errorf("annotation %s: %w", volume.ClaimParametersKey, err)
+			return fmt.Errorf("annotation %s: %w", objects.ClaimParametersKey, err)
 		}
 	}
-	spec := volume.ForClaim(dynamicID(claim), claim, parameters, class.MountOptions)
+	spec := objects.ForClaim(dynamicID(claim), claim, parameters, class.MountOptions)
 	if err := h.Node.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
 		return err
 	}
@@ -88,7 +89,7 @@ func (h *Host) provision(
 	} else if err != nil {
 		return err
 	}
-	pv := volume.NewPV(record.Spec, record.Facts, claim, class, volume.SecretOfClass(parameters, claim))
+	pv := objects.NewPV(record.Spec, record.Facts, claim, class, objects.SecretOfClass(parameters, claim))
 	if method := parameters[volume.ParamWipe]; method != "" {
 		pv.Annotations[disks.Method] = method
 	}
@@ -125,7 +126,7 @@ func pvOf(tx store.Tx, id volume.ID) (*corev1.PersistentVolume, error) {
 		pvs, err = store.PVs.Mentioning(tx, fmt.Sprintf("%q", cmp.Or(record.Spec.Name, string(id))))
 	}
 	for _, pv := range pvs {
-		if source, _ := volume.FromPV(pv); source.ID == id {
+		if source, _ := objects.FromPV(pv); source.ID == id {
 			return pv, nil
 		}
 	}

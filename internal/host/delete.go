@@ -13,10 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
-	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -231,11 +232,11 @@ func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim
 		return err
 	}
 	record, err := orNil(h.store.Volume(id))
-	if record == nil || !record.Plan.Wipe || len(record.Uses) > 0 {
+	if record == nil || !record.Plan.OnNode || len(record.Uses) > 0 {
 		return err
 	}
 	// A directory can be unmounted from under its users.
-	source, _ := volume.FromPV(pv)
+	source, _ := objects.FromPV(pv)
 	path, _ := h.Node.Locate(ctx, source.Spec) // reclaiming says what is missing
 	if info, err := os.Stat(
 		path,
@@ -287,7 +288,7 @@ func (h *Host) deletePV(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	source, _ := volume.FromPV(pv)
+	source, _ := objects.FromPV(pv)
 	if record, err := orNil(h.store.Volume(source.ID)); err != nil {
 		return err
 	} else if record != nil && record.Provision == store.Done {
@@ -346,11 +347,11 @@ func (h *Host) deleteVolume(ctx context.Context, id volume.ID, force bool) error
 }
 
 func (h *Host) forgetPool(name string) error {
-	pool, err := bounded.FindPool(h.cfg, name)
+	p, err := pool.Find(h.cfg, name)
 	if err != nil {
 		return err
 	}
-	if err := pool.Check(); errors.Is(err, volume.ErrForeign) {
+	if err := p.Check(); errors.Is(err, volume.ErrForeign) {
 		return err
 	} else if err == nil {
 		return volume.Errorf(
@@ -360,8 +361,8 @@ func (h *Host) forgetPool(name string) error {
 			h.cfg.FilePath(),
 		)
 	}
-	if err = pool.Forget(); err == nil {
-		h.to.Changed("pool/"+name, "forgotten; what is at "+pool.Path+" becomes the pool")
+	if err = p.Forget(); err == nil {
+		h.to.Changed("pool/"+name, "forgotten; what is at "+p.Path+" becomes the pool")
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/rootdir"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -86,8 +87,8 @@ func (h *Host) discover(ctx context.Context) error {
 }
 
 func (h *Host) offer(ctx context.Context, d disks.Disk) error {
-	pv := d.PV(volume.OnlyOn(corev1.LabelHostname, h.cfg.Labels()[corev1.LabelHostname]))
-	source, _ := volume.FromPV(pv)
+	pv := d.PV(objects.OnlyOn(corev1.LabelHostname, h.cfg.Labels()[corev1.LabelHostname]))
+	source, _ := objects.FromPV(pv)
 	if taken, err := orNil(store.PVs.Get(h.store.Tx, "", pv.Name)); taken != nil || err != nil {
 		return err
 	}
@@ -112,7 +113,7 @@ func (h *Host) offer(ctx context.Context, d disks.Disk) error {
 
 // review compares a discovered PV with its disk as it is now.
 func (h *Host) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.Disk) (withdrawn bool, err error) {
-	source, _ := volume.FromPV(pv)
+	source, _ := objects.FromPV(pv)
 	problem := d.Unfit
 	if problem == "" && !h.store.Locked(store.VolumeLock, string(source.ID)) {
 		if _, err := h.Node.Locate(ctx, source.Spec); err != nil {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/process"
 	"github.com/berth-storage/berth/internal/linux/socket"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -109,12 +110,12 @@ func (d docker) Create(r *plugin.CreateRequest) (err error) {
 // existing returns a PV for storage that is only to be mounted, not made: an NFS
 // share, a local path, or whatever a driver that cannot provision stands for.
 func (d docker) existing(n Named, claim *corev1.PersistentVolumeClaim) (*corev1.PersistentVolume, error) {
-	spec := volume.FromAttributes(n.Parameters)
+	spec := objects.FromAttributes(n.Parameters)
 	source := corev1.PersistentVolumeSource{FlexVolume: &corev1.FlexPersistentVolumeSource{
 		Driver:    spec.Driver,
 		FSType:    spec.FSType,
 		Options:   spec.Options,
-		SecretRef: volume.SecretOfClass(n.Parameters, claim),
+		SecretRef: objects.SecretOfClass(n.Parameters, claim),
 	}}
 	if spec.Driver == "local" {
 		if _, err := os.Stat(spec.Options["path"]); err != nil {

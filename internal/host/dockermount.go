@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -132,7 +133,7 @@ func (h *Host) releaseAbandonedMounts(ctx context.Context, claim string) error {
 		return err
 	}
 	return each(pods, func(pod *corev1.Pod) error {
-		if volume.ClaimName(pod, &pod.Spec.Volumes[0]) != claim || !countOf(pod).abandoned() {
+		if objects.ClaimName(pod, &pod.Spec.Volumes[0]) != claim || !countOf(pod).abandoned() {
 			return nil
 		}
 		return h.releaseIfAbandoned(ctx, pod.Name)

@@ -14,12 +14,11 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver"
-	"github.com/berth-storage/berth/internal/driver/bounded"
-	"github.com/berth-storage/berth/internal/driver/nfs"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/linux/tool"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -66,7 +65,7 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 	add("btrfs", Limited, canMake("btrfs"), "can make and mount")
 	add("online ext4 growth", Limited, canGrowExt4(), "permitted")
 	add("local drives", Limited, hasTools("blkid", "e2fsck", "resize2fs"), "can probe, check and grow")
-	add("nfs", Limited, nfs.Available(), "the kernel has a client")
+	add("nfs", Limited, driver.NewRegistry(cfg).Available(volume.NFS), "the kernel has a client")
 	if selinux.GetEnabled() {
 		add("selinux", OK, nil, "on: volumes get their pods' labels")
 	} else {
@@ -83,28 +82,28 @@ func Doctor(ctx context.Context, cfg *config.Config) []Finding {
 		)
 	}
 	findings = append(findings, faults...)
-	for _, pool := range bounded.Pools(cfg) {
-		space, err := pool.Space()
+	for _, p := range pool.All(cfg) {
+		space, err := p.Space()
 		switch {
 		case err == nil && !space.Reserves:
 			add(
-				"pool "+pool.Name,
+				"pool "+p.Name,
 				Limited,
-				fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, pool.Path),
+				fmt.Errorf(`the filesystem of %s cannot guarantee space; its volumes need thin: "true"`, p.Path),
 				"",
 			)
 		case err == nil && space.Free < volume.MiB:
 			add(
-				"pool "+pool.Name,
+				"pool "+p.Name,
 				Limited,
 				fmt.Errorf(
 					"%s has no room for new volumes, and writes to thin ones may fail; free some space",
-					pool.Path,
+					p.Path,
 				),
 				"",
 			)
 		default:
-			add("pool "+pool.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), pool.Path))
+			add("pool "+p.Name, Broken, err, fmt.Sprintf("%s free in %s", volume.FormatSize(space.Free), p.Path))
 		}
 	}
 	for _, from := range cfg.Discovery {
@@ -188,8 +187,8 @@ func canGrowExt4() error {
 // finds the faults of those that it does.
 func checkStore(ctx context.Context, cfg *config.Config) (strays int, faults []Finding, err error) {
 	if !store.Exists(cfg.Root) {
-		for _, pool := range bounded.Pools(cfg) {
-			found, _ := pool.Contents(nil) // the pool has a check of its own
+		for _, p := range pool.All(cfg) {
+			found, _ := p.Contents(nil) // the pool has a check of its own
 			strays += len(found)
 		}
 		return strays, nil, nil

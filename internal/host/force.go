@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -71,7 +72,7 @@ func (h *Host) removePV(ctx context.Context, name string, force bool) error {
 		if err != nil {
 			return err
 		}
-		source, err := volume.FromPV(pv)
+		source, err := objects.FromPV(pv)
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -43,7 +44,7 @@ func (n Named) claim() *corev1.PersistentVolumeClaim {
 	}
 	if len(n.Parameters) > 0 {
 		data, _ := json.Marshal(n.Parameters) // strings always encode
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.ClaimParametersKey, string(data))
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.ClaimParametersKey, string(data))
 	}
 	return claim
 }
@@ -83,7 +84,7 @@ func (h *Host) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 		}
 		grown := requestOf(old) > requestOf(claim) && askedBefore(requestOf(claim), old, record)
 		if requestOf(old) != requestOf(claim) && !grown ||
-			old.Annotations[volume.ClaimParametersKey] != claim.Annotations[volume.ClaimParametersKey] ||
+			old.Annotations[objects.ClaimParametersKey] != claim.Annotations[objects.ClaimParametersKey] ||
 			*old.Spec.VolumeMode != *claim.Spec.VolumeMode ||
 			!same(cmp.Or(claim.Spec.StorageClassName, old.Spec.StorageClassName), old.Spec.StorageClassName) {
 			return volume.Errorf(

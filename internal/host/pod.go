@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/linux/tree"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -44,7 +45,7 @@ func (h *Host) ready(pod *corev1.Pod) bool {
 // wanted lists the pod's volumes that are Berth's.
 func wanted(pod *corev1.Pod) (volumes []*corev1.Volume) {
 	for i := range pod.Spec.Volumes {
-		if v := &pod.Spec.Volumes[i]; volume.Supported(v) {
+		if v := &pod.Spec.Volumes[i]; objects.Supported(v) {
 			volumes = append(volumes, v)
 		}
 	}
@@ -118,7 +119,7 @@ func (h *Host) reportPod(pod *corev1.Pod, outcome error) error {
 
 // useFor returns what the pod's own fields say about a use of one of its volumes.
 func useFor(pod *corev1.Pod, v *corev1.Volume) volume.Use {
-	use := volume.UseFor(pod)
+	use := objects.UseFor(pod)
 	use.Name, use.Owner = v.Name, ownerOf(pod)
 	use.ReadOnly = v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
 	// If every mount is read-only, so is the host's. A subPath may need creating.
@@ -139,7 +140,7 @@ func useFor(pod *corev1.Pod, v *corev1.Volume) volume.Use {
 
 func (h *Host) mount(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) error {
 	use := useFor(pod, v)
-	source, inline := volume.FromPod(pod, v)
+	source, inline := objects.FromPod(pod, v)
 	var claim *corev1.PersistentVolumeClaim
 	var err error
 	if !inline {
@@ -185,7 +186,7 @@ func (h *Host) target(pod *corev1.Pod, v *corev1.Volume, spec volume.Spec) strin
 	dir := strings.ReplaceAll(spec.Driver, "/", "~")
 	first := slices.IndexFunc(
 		pod.Spec.Volumes,
-		func(other corev1.Volume) bool { return volume.ClaimName(pod, &other) == volume.ClaimName(pod, v) },
+		func(other corev1.Volume) bool { return objects.ClaimName(pod, &other) == objects.ClaimName(pod, v) },
 	)
 	if spec.Pod == nil &&
 		(pod.Spec.Volumes[first].Name != v.Name || volumeNamed(pod, spec.Name) != nil && spec.Name != v.Name) {

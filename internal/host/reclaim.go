@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -77,7 +78,7 @@ func (h *Host) editPV(known *corev1.PersistentVolume, edit func(store.Tx, *corev
 }
 
 func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
-	source, err := volume.FromPV(pv)
+	source, err := objects.FromPV(pv)
 	if err != nil {
 		return err
 	}
@@ -97,10 +98,10 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 	switch removePV := func() error { return store.PVs.Delete(h.store.Tx, pv) }; {
 	case record.Plan.Provision:
 		var wipe func(context.Context, string) error
-		if method != "" && method != volume.WipeRemove && record.Plan.Wipe {
+		if method != "" && method != volume.WipeRemove && record.Plan.OnNode {
 			wipe = h.wiper(pv.Name, method)
 		}
-		if !record.Plan.Wipe { // only its record says that Berth made it, and that goes first
+		if !record.Plan.OnNode { // only its record says that Berth made it, and that goes first
 			if err := h.editPV(pv, func(_ store.Tx, now *corev1.PersistentVolume) error {
 				metav1.SetMetaDataAnnotation(&now.ObjectMeta, deletingKey, string(now.UID))
 				return nil
@@ -112,7 +113,7 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 			return err
 		}
 		return removePV()
-	case record.Plan.Wipe:
+	case record.Plan.OnNode:
 		return h.Node.Delete(ctx, source.ID, func(ctx context.Context, path string) error {
 			if err := cmp.Or(h.guard(path, pv.Name), disks.Unmounted(path)); err != nil {
 				return volume.Untouched(err)
@@ -127,7 +128,7 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 	return volume.Errorf(
 		volume.ErrRefused,
 		"Berth did not make this %s volume, and never wipes one",
-		volume.SourceNames(pv.Spec.PersistentVolumeSource)[0],
+		objects.SourceNames(pv.Spec.PersistentVolumeSource)[0],
 	)
 }
 
@@ -163,7 +164,7 @@ func (h *Host) pathsInUse(except string) (map[string]string, error) {
 	pvs, err := store.PVs.Mentioning(h.store.Tx, `"path"`)
 	paths := map[string]string{}
 	for _, pv := range pvs {
-		source, _ := volume.FromPV(pv)
+		source, _ := objects.FromPV(pv)
 		if pv.Name == except || pv.Spec.Local == nil && pv.Spec.HostPath == nil {
 			continue
 		}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -22,7 +23,7 @@ func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) 
 	if err != nil {
 		return err
 	}
-	source, err := volume.FromPV(pv)
+	source, err := objects.FromPV(pv)
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/sandbox"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -188,7 +189,7 @@ func (h *Host) sandboxFor(pod *corev1.Pod, command []string) (sandbox.Spec, erro
 		spec.Mounts = append(spec.Mounts, sandbox.Mount{
 			Source: u.Target, SubPath: m.SubPath, Path: filepath.Clean("/" + m.MountPath),
 			ReadOnly: m.ReadOnly || !u.Writable(), Foreign: volumeNamed(pod, m.Name).HostPath != nil,
-			Options: volume.BindOptions(m), FollowsHost: volume.FollowsHost(m),
+			Options: objects.BindOptions(m), FollowsHost: objects.FollowsHost(m),
 		})
 	}
 	return spec, nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/pace"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -168,7 +169,7 @@ func (h *Host) Claims() ([]ClaimView, error) {
 	users := map[string][]string{}
 	for _, pod := range pods {
 		for _, v := range pod.Spec.Volumes {
-			key := pod.Namespace + "/" + volume.ClaimName(pod, &v)
+			key := pod.Namespace + "/" + objects.ClaimName(pod, &v)
 			users[key] = slices.Compact(append(users[key], pod.Name))
 		}
 	}
@@ -214,14 +215,14 @@ func (h *Host) PVs() ([]PVView, error) {
 	group := pace.NewGroup()
 	defer group.Wait()
 	for i, pv := range pvs {
-		source, _ := volume.FromPV(pv)
+		source, _ := objects.FromPV(pv)
 		group.Go(func() { views[i] = PVView{pv, source.Spec, h.pvWaitsFor(pv, source.Spec)} })
 	}
 	return views, err
 }
 
 func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string {
-	mismatch := volume.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels())
+	mismatch := objects.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels())
 	switch {
 	case toReclaim(pv) && h.store.Locked(store.PVLock, string(pv.UID)):
 		if record, _ := h.store.Volume(spec.ID); record != nil && pv.Spec.Local != nil {
@@ -269,9 +270,9 @@ func (h *Host) Classes() ([]*storagev1.StorageClass, error) {
 	}
 	name, err := defaultClass(h.store.Tx)
 	for _, class := range classes {
-		delete(class.Annotations, volume.DefaultClassKey)
+		delete(class.Annotations, objects.DefaultClassKey)
 		if class.Name == name {
-			metav1.SetMetaDataAnnotation(&class.ObjectMeta, volume.DefaultClassKey, "true")
+			metav1.SetMetaDataAnnotation(&class.ObjectMeta, objects.DefaultClassKey, "true")
 		}
 	}
 	return classes, cmp.Or(errList, err)

@@ -15,7 +15,7 @@ func (s *server) watch(ctx context.Context, hangups <-chan os.Signal) error {
 	if err := watch.File(ctx, h.Node.ChangedPath(), s.poke); err != nil {
 		return err
 	}
-	if err := h.Node.Drivers.Flex.Watch(ctx, s.retryNow); err != nil {
+	if err := h.Node.Drivers.Watch(ctx, s.retryNow); err != nil {
 		return err
 	}
 	return s.followConfig(ctx, hangups)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -19,8 +20,8 @@ import (
 // honouredAnnotations are those that Berth acts on, by kind.
 var honouredAnnotations = map[string][]string{
 	"PersistentVolumeClaim": {corev1.BetaStorageClassAnnotation},
-	"PersistentVolume":      {corev1.BetaStorageClassAnnotation, corev1.MountOptionAnnotation, volume.AlphaAffinity},
-	"StorageClass":          {volume.DefaultClassKey},
+	"PersistentVolume":      {corev1.BetaStorageClassAnnotation, corev1.MountOptionAnnotation, objects.AlphaAffinity},
+	"StorageClass":          {objects.DefaultClassKey},
 }
 
 // recordAnnotations say what a cluster's controllers have done. They ask for nothing.
@@ -38,7 +39,7 @@ var annotationAdvice = map[string]string{
 	corev1.MountOptionAnnotation:                       "use mountOptions of a class or a PersistentVolume",
 	"pv.beta.kubernetes.io/gid":                        "add the group to the pod's supplementalGroups",
 	"volume.alpha.kubernetes.io/storage-class":         "use storageClassName",
-	"storageclass.beta.kubernetes.io/is-default-class": "use " + volume.DefaultClassKey,
+	"storageclass.beta.kubernetes.io/is-default-class": "use " + objects.DefaultClassKey,
 }
 
 // storageDomain reports whether a key's prefix is one of Kubernetes' own for storage.
@@ -57,16 +58,16 @@ func (c *checker) annotations(kind, field string, annotations map[string]string)
 		c.unusedIf(storageDomain(domain) && !known, field+"."+key,
 			cmp.Or(annotationAdvice[key], "Berth does not know this annotation on a "+kind))
 	}
-	_, unreadable := volume.BoolOption(annotations, volume.DefaultClassKey, false)
+	_, unreadable := volume.BoolOption(annotations, objects.DefaultClassKey, false)
 	c.unusedIf(
 		kind == "StorageClass" && unreadable != nil,
-		field+"."+volume.DefaultClassKey,
+		field+"."+objects.DefaultClassKey,
 		"it is neither true nor false",
 	)
 	var parameters map[string]string
 	// Provisioning reports JSON that is not valid.
-	if json.Unmarshal([]byte(annotations[volume.ClaimParametersKey]), &parameters) == nil {
-		c.unusedParameters(parameters, field+"."+volume.ClaimParametersKey)
+	if json.Unmarshal([]byte(annotations[objects.ClaimParametersKey]), &parameters) == nil {
+		c.unusedParameters(parameters, field+"."+objects.ClaimParametersKey)
 	}
 }
 

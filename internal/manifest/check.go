@@ -16,6 +16,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -155,24 +156,24 @@ func (c *checker) pv(pv *corev1.PersistentVolume) {
 			Name:      ref.Name,
 		}
 	}
-	if sources := volume.SourceNames(spec.PersistentVolumeSource); len(sources) > 1 {
+	if sources := objects.SourceNames(spec.PersistentVolumeSource); len(sources) > 1 {
 		c.fail("spec", "has more than one source: %s", strings.Join(sources, ", "))
-	} else if _, err := volume.FromPV(pv); err != nil {
+	} else if _, err := objects.FromPV(pv); err != nil {
 		c.fail("spec", "%w", err)
 	} else if spec.CSI != nil {
 		c.require("spec.csi.volumeHandle", spec.CSI.VolumeHandle)
 	}
 	field := "spec.nodeAffinity"
-	if text, ok := pv.Annotations[volume.AlphaAffinity]; ok && spec.NodeAffinity == nil {
+	if text, ok := pv.Annotations[objects.AlphaAffinity]; ok && spec.NodeAffinity == nil {
 		var err error
-		field = "metadata.annotations." + volume.AlphaAffinity
-		if spec.NodeAffinity, err = volume.ParseAlphaAffinity(text); err != nil {
+		field = "metadata.annotations." + objects.AlphaAffinity
+		if spec.NodeAffinity, err = objects.ParseAlphaAffinity(text); err != nil {
 			c.fail(field, "%w", err)
 		}
 	} else if ok {
-		older, err := volume.ParseAlphaAffinity(text)
+		older, err := objects.ParseAlphaAffinity(text)
 		c.unusedIf(err != nil || !reflect.DeepEqual(older, spec.NodeAffinity),
-			"metadata.annotations."+volume.AlphaAffinity, "spec.nodeAffinity takes precedence")
+			"metadata.annotations."+objects.AlphaAffinity, "spec.nodeAffinity takes precedence")
 	}
 	if a := spec.NodeAffinity; a != nil && (a.Required == nil || len(a.Required.NodeSelectorTerms) == 0) {
 		c.fail(field, "needs required.nodeSelectorTerms")

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -146,7 +147,7 @@ func (d decoder) entries(n *yaml.Node, out reflect.Value, path string, depth int
 	out.Set(reflect.MakeMap(out.Type()))
 	for _, p := range pairs {
 		value := reflect.New(out.Type().Elem()).Elem()
-		if p.key == volume.AlphaAffinity && value.Kind() == reflect.String &&
+		if p.key == objects.AlphaAffinity && value.Kind() == reflect.String &&
 			resolve(p.value).Kind == yaml.MappingNode {
 			var data []byte
 			data, err = d.json(p.value, p.path, depth)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -208,7 +209,7 @@ spec: {capacity: {storage: 5GB}, accessModes: [ReadWriteOnce], local: {path: /sr
 	}
 	pv := set.PVs[0]
 	if diff := cmp.Diff(
-		volume.OnlyOn("rack", "7"),
+		objects.OnlyOn("rack", "7"),
 		pv.Spec.NodeAffinity,
 	); diff != "" ||
 		pv.Spec.Capacity.Storage().Value() != 5e9 {

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -208,8 +209,8 @@ func (m *migration) source(flex field) volume.Spec {
 	m.replace(options.key, "volumeAttributes")
 	for name, option := range m.fields(options.value, 0) {
 		spec.Options[name] = option.text()
-		if volume.Attribute(name) != name {
-			m.replace(option.key, volume.Attribute(name))
+		if objects.Attribute(name) != name {
+			m.replace(option.key, objects.Attribute(name))
 		}
 		// Kubernetes takes only strings, and reads words such as "yes" as something else.
 		if n := option.value; n.Kind == yaml.ScalarNode && n.Style == 0 &&
@@ -273,7 +274,7 @@ func (m *migration) pv(metadata, spec map[string]field) {
 			name,
 		)
 	}
-	alpha := m.fields(metadata["annotations"].value, 0)[volume.AlphaAffinity]
+	alpha := m.fields(metadata["annotations"].value, 0)[objects.AlphaAffinity]
 	if alpha.key == nil || len(spec) == 0 {
 		return
 	}
@@ -281,9 +282,9 @@ func (m *migration) pv(metadata, spec map[string]field) {
 	if alpha.value.Kind != yaml.ScalarNode {
 		text, err = m.decoder.json(alpha.value, "", 0)
 	}
-	affinity, unreadable := volume.ParseAlphaAffinity(string(text))
+	affinity, unreadable := objects.ParseAlphaAffinity(string(text))
 	if err := cmp.Or(err, unreadable); err != nil {
-		m.fail(alpha.key, "annotation %s: %v", volume.AlphaAffinity, err)
+		m.fail(alpha.key, "annotation %s: %v", objects.AlphaAffinity, err)
 		return
 	}
 	if annotations := metadata["annotations"]; len(alpha.in.Content) > 2 {

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -34,7 +35,7 @@ func (c *checker) pod(pod *corev1.Pod) {
 	}
 	c.unusedInPod(&pod.Spec)
 	for i := range pod.Spec.Volumes {
-		if v := &pod.Spec.Volumes[i]; !volume.Supported(v) && c.file != "" {
+		if v := &pod.Spec.Volumes[i]; !objects.Supported(v) && c.file != "" {
 			c.notes = append(
 				c.notes,
 				fmt.Sprintf(
@@ -81,11 +82,11 @@ func typeOf(v *corev1.Volume) string {
 	if v.CSI != nil {
 		return fmt.Sprintf("csi (%s)", v.CSI.Driver)
 	}
-	return cmp.Or(strings.Join(volume.SourceNames(v.VolumeSource), ", "), "such")
+	return cmp.Or(strings.Join(objects.SourceNames(v.VolumeSource), ", "), "such")
 }
 
 func (c *checker) volume(v *corev1.Volume, field string) {
-	switch sources := volume.SourceNames(v.VolumeSource); {
+	switch sources := objects.SourceNames(v.VolumeSource); {
 	case len(sources) > 1:
 		c.fail(field, "has more than one type: %s", strings.Join(sources, ", "))
 	case len(sources) == 0:
@@ -132,7 +133,7 @@ func (c *checker) container(container *corev1.Container, field string, volumes m
 				name,
 				volume.Suggest(name, slices.Sorted(maps.Keys(volumes))),
 			)
-		case !volume.Supported(v):
+		case !objects.Supported(v):
 			c.fail(
 				field,
 				"volume %q is mounted here, but Berth does not provide %s volumes; remove the mount, or use another type",

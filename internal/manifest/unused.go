@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -90,7 +91,7 @@ func (c *checker) unusedInContainer(container *corev1.Container, field string) {
 }
 
 func (c *checker) unusedInMount(m corev1.VolumeMount, field string) {
-	c.unusedIf(len(volume.BindOptions(m)) < len(m.BindMountOptions), field+".bindMountOptions",
+	c.unusedIf(len(objects.BindOptions(m)) < len(m.BindMountOptions), field+".bindMountOptions",
 		"only noexec, nodev and nosuid are applied")
 	if mode := m.RecursiveReadOnly; mode != nil {
 		disabled := *mode == corev1.RecursiveReadOnlyDisabled
@@ -101,8 +102,8 @@ func (c *checker) unusedInMount(m corev1.VolumeMount, field string) {
 	switch mode := ptr.Deref(m.MountPropagation, corev1.MountPropagationNone); mode {
 	case corev1.MountPropagationNone:
 	case corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional:
-		c.unusedIf(!volume.FollowsHost(m), field, "recursiveReadOnly keeps later mounts out")
-		if volume.FollowsHost(m) && mode == corev1.MountPropagationBidirectional {
+		c.unusedIf(!objects.FollowsHost(m), field, "recursiveReadOnly keeps later mounts out")
+		if objects.FollowsHost(m) && mode == corev1.MountPropagationBidirectional {
 			c.note(field, "Bidirectional acts as HostToContainer: what a command mounts does not reach the host")
 		}
 	default:
@@ -167,7 +168,7 @@ func (c *checker) unusedMountOptions(lists []string, field string) {
 }
 
 func (c *checker) unusedParameters(parameters map[string]string, field string) {
-	for _, warning := range volume.ParameterWarnings(parameters) {
+	for _, warning := range objects.ParameterWarnings(parameters) {
 		c.note(field, "%s", warning)
 	}
 }
@@ -178,9 +179,9 @@ func (c *checker) unusedAttributes(attributes map[string]string, fsType, field s
 	c.unusedParameters(attributes, field)
 	for _, key := range []string{volume.ParamWipe, volume.ParamAffinity} {
 		c.unusedIf(attributes[key] != "", field+"."+key,
-			"it is a parameter of a class; for a driver's option, write "+volume.Attribute(key))
+			"it is a parameter of a class; for a driver's option, write "+objects.Attribute(key))
 	}
-	if other := volume.FromAttributes(attributes).FSType; fsType != "" && other != "" && other != fsType {
+	if other := objects.FromAttributes(attributes).FSType; fsType != "" && other != "" && other != fsType {
 		c.note(field, "the filesystem %s has no effect: the field fsType takes precedence", other)
 	}
 }

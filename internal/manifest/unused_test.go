@@ -13,7 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/volume"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // Each of these makes a valid manifest with more fields in one place.
@@ -305,7 +305,7 @@ func TestValuesWithoutEffectAreNoted(t *testing.T) {
 		{classWith("provisioner: berth.dev, parameters: {csi.storage.k8s.io/fsType: xfs}"), "did you mean"},
 		{classWith("provisioner: kubernetes.io/no-provisioner, parameters: {wipe: zero, fsType: xfs}"),
 			"parameters.fsType"},
-		{"{kind: StorageClass, provisioner: a, metadata: {name: s, annotations: {" + volume.DefaultClassKey + ": ture}}}",
+		{"{kind: StorageClass, provisioner: a, metadata: {name: s, annotations: {" + objects.DefaultClassKey + ": ture}}}",
 			"neither true nor false"},
 		{classWith("provisioner: kubernetes.io/no-provisioner, mountOptions: [ro]"), "in each PersistentVolume"},
 	} {

@@ -24,30 +24,27 @@ func (m *Manager) withSpec(ctx context.Context, spec volume.Spec, f func(*job) e
 			}
 		}
 		if j.gone {
-			if err := j.enrol(ctx, spec); err != nil {
+			plan, err := m.Drivers.Plan(ctx, spec)
+			if err != nil {
 				return err
 			}
+			j.beginRecord(spec, plan)
 		}
 		return f(j)
 	})
 }
 
-// enrol begins a volume's record.
-func (j *job) enrol(ctx context.Context, spec volume.Spec) error {
-	plan, err := j.m.Drivers.Plan(ctx, spec)
-	if err != nil {
-		return err
-	}
+// beginRecord starts the record of a volume that has none.
+func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) {
 	j.Volume, j.gone = &store.Volume{Spec: spec, Plan: plan, Created: time.Now()}, false
 	if !plan.Provision {
 		j.Facts.Capacity = spec.Size
 	}
-	// A volume can be up with no record, if the database was lost.
+	// A volume can be mounted without a record if the database was lost.
 	if staged, _ := mount.Is(j.m.StagePath(spec)); staged && plan.Stage {
 		j.Stage, j.Facts.Content = store.Step{Progress: store.Uncertain, Mounted: true}, volume.ContentUsed
 		j.Inherited = plan.Provision || spec.Block
 	}
-	return nil
 }
 
 // reconcileSpec decides between the record and a spec for the same id. It

@@ -1,16 +1,15 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -19,15 +18,15 @@ import (
 const OrphanLife = 7 * 24 * time.Hour
 
 // Strays lists the volumes in the pools that are not on record.
-func (m *Manager) Strays() (strays []bounded.Found, err error) {
-	for _, pool := range bounded.Pools(m.Config) {
-		found, failure := m.straysIn(pool)
+func (m *Manager) Strays() (strays []pool.Found, err error) {
+	for _, p := range pool.All(m.Config) {
+		found, failure := m.straysIn(p)
 		strays, err = append(strays, found...), errors.Join(err, failure)
 	}
 	return strays, err
 }
 
-func (m *Manager) straysIn(pool bounded.Pool) ([]bounded.Found, error) {
+func (m *Manager) straysIn(p pool.Pool) ([]pool.Found, error) {
 	ids, err := m.Store.VolumeIDs()
 	if err != nil {
 		return nil, err
@@ -36,8 +35,8 @@ func (m *Manager) straysIn(pool bounded.Pool) ([]bounded.Found, error) {
 	for _, id := range ids {
 		known[id] = true
 	}
-	found, err := pool.Contents(known)
-	return slices.DeleteFunc(found, func(f bounded.Found) bool {
+	found, err := p.Contents(known)
+	return slices.DeleteFunc(found, func(f pool.Found) bool {
 		_, unread := m.Store.Volume(f.Spec.ID) // it may have been made since
 		if unread != nil && !errors.Is(unread, volume.ErrNotFound) {
 			err = errors.Join(err, unread)
@@ -56,15 +55,15 @@ func (m *Manager) followMoves(ctx context.Context) error {
 		}
 		failure = errors.Join(failure, ignoreUnknown(m.with(ctx, v.Spec.ID, func(j *job) error {
 			j.keepsProblem = true
-			name, err := bounded.FindMoved(m.Config, j.Facts.Pool, j.Spec)
+			name, err := pool.FindMoved(m.Config, j.Facts.Pool, j.Spec)
 			if err != nil || name == "" {
 				return err
 			}
-			pool, err := bounded.FindPool(m.Config, name)
+			p, err := pool.Find(m.Config, name)
 			if err != nil {
 				return err
 			}
-			if err := pool.Mark(ctx); err != nil {
+			if err := p.Mark(ctx); err != nil {
 				return err
 			}
 			j.event(false, "Adopted", fmt.Sprintf("it was moved from pool %s, and has been found in pool %s",
@@ -79,20 +78,20 @@ func (m *Manager) followMoves(ctx context.Context) error {
 // CheckStray refuses a new volume whose pool holds one for the same claim that is not
 // on record. A process reads a pool only until it has found it all known.
 func (m *Manager) CheckStray(spec volume.Spec) error {
-	pool, err := bounded.FindPool(m.Config, cmp.Or(spec.Options["pool"], config.DefaultPool))
-	if _, known := m.known.Load(pool.Name); known || m.Drivers.Resolve(spec.Driver) != volume.Bounded {
+	p, err := pool.Find(m.Config, pool.NameFor(spec))
+	if _, known := m.known.Load(p.Name); known || !m.Drivers.UsesPool(spec) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if err := mount.Answers(pool.Path); err != nil {
+	if err := mount.Answers(p.Path); err != nil {
 		return err
 	}
-	strays, err := m.straysIn(pool)
-	if len(strays) == 0 && err == nil && pool.Marked() {
-		m.known.Store(pool.Name, true)
+	strays, err := m.straysIn(p)
+	if len(strays) == 0 && err == nil && p.Marked() {
+		m.known.Store(p.Name, true)
 	}
-	if slices.ContainsFunc(strays, func(stray bounded.Found) bool { return stray.Spec.Claim == spec.Claim }) {
+	if slices.ContainsFunc(strays, func(stray pool.Found) bool { return stray.Spec.Claim == spec.Claim }) {
 		return errors.New(
 			"its pool holds a volume that was made for this claim, and that the database does not know; `berth sync --adopt` gives it back",
 		)
@@ -116,18 +115,15 @@ func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
 			if err := stray.Pool.Mark(ctx); err != nil { // as if the volume had been made here
 				return err
 			}
-			// Its pool may have another name now, and a foreign driver its alias.
-			resolved := stray.Spec
-			resolved.Driver, resolved.Options = volume.Bounded, map[string]string{
-				"layout": stray.Spec.Options["layout"],
-			}
-			if err := j.enrol(ctx, resolved); err != nil {
+			plan, err := m.Drivers.PlanFound(ctx, stray)
+			if err != nil {
 				return err
 			}
-			j.Spec, j.Created, j.Provision, j.Served = stray.Spec, stray.Written, store.Done, true
+			j.beginRecord(stray.Spec, plan)
+			j.Created, j.Provision, j.Served = stray.Written, store.Done, true
 			j.Facts.Capacity, j.Facts.Pool, j.Facts.Content = stray.Capacity, stray.Pool.Name, volume.ContentUsed
 			// A growth may have been cut short between the image and its filesystem.
-			if made := stray.MadeWith(); made < stray.Capacity {
+			if made := driver.LeastCapacity(stray.Record); made < stray.Capacity {
 				j.Facts.Capacity, j.Growth = made, &store.Growth{Size: stray.Capacity, DeviceDone: true}
 			}
 			if j.Spec.Pod != nil {

@@ -144,7 +144,7 @@ func (j *job) lastLook() error {
 			return err
 		}
 	}
-	if keptOnNode := j.Plan.Wipe && j.Spec.Pod == nil; !keptOnNode {
+	if keptOnNode := j.Plan.OnNode && j.Spec.Pod == nil; !keptOnNode {
 		return nil
 	}
 	health := j.m.examine(j.Volume, nil)

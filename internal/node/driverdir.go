@@ -22,7 +22,7 @@ import (
 
 // driverDir returns that directory, or "" if the driver can be given the target itself.
 func (j *job) driverDir(use volume.Use) string {
-	if use.DriverDirName == "" || j.m.Drivers.BuiltIn(j.Plan.Driver) != nil {
+	if use.DriverDirName == "" || !j.m.Drivers.IsExternal(j.Plan.Driver) {
 		return ""
 	}
 	pod, kind := cmp.Or(use.Pod.UID, volume.Digest(32, use.Target)), strings.ReplaceAll(j.Plan.Driver, "/", "~")

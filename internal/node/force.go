@@ -40,7 +40,7 @@ func (j *job) overrule(
 ) error {
 	driverFailed := failure != nil && j.stuck == nil && ctx.Err() == nil && !errors.Is(failure, unix.EBUSY)
 	switch {
-	case !driverFailed || j.m.Drivers.BuiltIn(j.Plan.Driver) != nil:
+	case !driverFailed || !j.m.Drivers.IsExternal(j.Plan.Driver):
 		return failure
 	case j.force == NoForce:
 		way := fmt.Sprintf("`berth delete volume %s --force`", j.Spec.ID)

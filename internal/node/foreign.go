@@ -17,8 +17,8 @@ import (
 // checkOwner refuses a step that would reach storage of the root that this one was copied
 // from: a local disk, or what a driver attaches or has made. Pools check for themselves.
 func (j *job) checkOwner(ctx context.Context, s step) error {
-	inPool := j.Plan.Provision && j.Plan.Wipe
-	onlyMounted := !j.Plan.Attach && !j.Plan.Provision && !j.Plan.Wipe // as a share, which any number may mount
+	inPool := j.Plan.InPool()
+	onlyMounted := !j.Plan.Attach && !j.Plan.Provision && !j.Plan.OnNode // as a share, which any number may mount
 	if inPool || onlyMounted || s == stepUnpublish || s == stepUnstage {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (j *job) belongsTo(ctx context.Context, original rootdir.Original) (bool, e
 
 // localPath returns the path of a volume that is a directory or a drive which Berth did not make, or "".
 func localPath(v *store.Volume) string {
-	if v.Plan.Wipe && !v.Plan.Provision {
+	if v.Plan.LocalDisk() {
 		return v.Spec.Options["path"]
 	}
 	return ""

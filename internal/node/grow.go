@@ -179,7 +179,7 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 			"its device has grown, and its filesystem follows at its next mount; mounting it now failed: %v",
 			err,
 		)
-		j.Growth.Failed = j.m.Drivers.BuiltIn(j.Plan.Driver) != nil // a Flex driver may need a real pod, or its secrets
+		j.Growth.Failed = !j.m.Drivers.IsExternal(j.Plan.Driver) // a Flex driver may need a real pod, or its secrets
 	}
 	if err := j.settle(ctx); !errors.Is(err, volume.ErrInUse) { // which would pass for a refusal to grow
 		return err

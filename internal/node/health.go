@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/store"
@@ -99,7 +100,7 @@ func (m *Manager) look(v *store.Volume, probes []probe) (health volume.Health) {
 			"so some of its data may be gone")
 	}
 	exists := v.Provision == store.Done || !v.Plan.Provision
-	if d, ok := m.Drivers.BuiltIn(v.Plan.Driver).(volume.Inspector); ok && exists {
+	if d, ok := driver.Ability[volume.Inspector](m.Drivers, v.Plan.Driver); ok && exists {
 		d.Inspect(&volume.Volume{Spec: v.Spec, Facts: v.Facts, StagePath: m.StagePath(v.Spec)}, &health)
 	}
 	if health.Holds > 0 {

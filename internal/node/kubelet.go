@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -29,7 +30,7 @@ func (m *Manager) Permit(ctx context.Context, spec volume.Spec, fallback string)
 	}
 	if !slices.ContainsFunc(limits.Drivers, func(name string) bool {
 		return m.Drivers.Resolve(
-			volume.FromAttributes(map[string]string{volume.ParamDriver: name}).Driver,
+			objects.FromAttributes(map[string]string{volume.ParamDriver: name}).Driver,
 		) == m.Drivers.Resolve(
 			spec.Driver,
 		)

@@ -135,7 +135,7 @@ func (m *Manager) CheckClass(ctx context.Context, spec volume.Spec, method volum
 	plan, err := m.Drivers.Plan(ctx, spec)
 	if err := cmp.Or(err, m.Config.CheckWipe(method)); err != nil {
 		return err
-	} else if method != "" && method != volume.WipeRemove && !plan.Wipe {
+	} else if method != "" && method != volume.WipeRemove && !plan.OnNode {
 		return volume.Errorf(
 			volume.ErrInvalid,
 			"parameter wipe: the data of driver %s is not on this machine, so it can only be removed",

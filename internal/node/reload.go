@@ -4,15 +4,13 @@ import (
 	"context"
 
 	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/driver"
 )
 
 // WithConfig returns a manager for a configuration whose file was read again. It
 // works beside m as the manager of another process would, but shares m's store,
 // so only m is to be closed.
 func (m *Manager) WithConfig(cfg *config.Config) *Manager {
-	drivers := driver.NewRegistry(cfg)
-	drivers.Flex = m.Drivers.Flex // the file says nothing about these, so they need not be loaded again
+	drivers := m.Drivers.Reloaded(cfg)
 	return &Manager{Config: cfg, Store: m.Store, Drivers: drivers, Notify: m.Notify, Observe: m.Observe}
 }
 

@@ -29,7 +29,7 @@ func (m *Manager) passing(ctx context.Context, spec volume.Spec, f func(*job) er
 }
 
 func (j *job) letGo() error {
-	if _, due := j.Due(); j.gone || due || len(j.Uses) > 0 || j.Plan.Wipe && j.Provision != store.Undone {
+	if _, due := j.Due(); j.gone || due || len(j.Uses) > 0 || j.Plan.OnNode && j.Provision != store.Undone {
 		return nil
 	}
 	return j.forget()
@@ -88,7 +88,7 @@ func (m *Manager) GrowShared(
 		unused, err := j.grow(ctx, size)
 		if err != nil || !unused {
 			return err
-		} else if j.Plan.Wipe {
+		} else if j.Plan.OnNode {
 			return j.growUnused(ctx, nil)
 		}
 		j.Growth.Waiting = "it grows at its next mount"
@@ -107,7 +107,7 @@ func (m *Manager) DeviceGrown(ctx context.Context, id volume.ID, size int64) err
 }
 
 func (j *job) deviceGrown(size int64) {
-	if !j.Plan.Wipe && size > j.Facts.Capacity {
+	if !j.Plan.OnNode && size > j.Facts.Capacity {
 		j.Growth = &store.Growth{Size: size, DeviceDone: true}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -133,7 +134,7 @@ func provisioner(t *testing.T, dir string) (dynamic, fromPV volume.Spec) {
 	esac
 	echo '{"status": "Success"}'`,
 	)
-	fromPV = volume.FromHandle("share", "", map[string]string{"driver": "test/share", "kept": "by provision"})
+	fromPV = objects.FromHandle("share", "", map[string]string{"driver": "test/share", "kept": "by provision"})
 	return volume.Spec{ID: "share", Name: "share", Driver: "test/share", Dynamic: true}, fromPV
 }
 

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -76,7 +76,7 @@ type PoolView struct {
 	Name     string `json:"name"`
 	Path     string `json:"path"`
 	KeepFree int64  `json:"keepFree"`
-	bounded.Space
+	pool.Space
 	// Given is the sum of its volumes' capacities.
 	Given   int64       `json:"given"`
 	Volumes []volume.ID `json:"volumes"`
@@ -87,14 +87,14 @@ type PoolView struct {
 func (m *Manager) Pools() ([]PoolView, error) {
 	records, err := m.Store.Volumes()
 	var views []PoolView
-	for _, pool := range bounded.Pools(m.Config) {
-		view := PoolView{Name: pool.Name, Path: pool.Path, KeepFree: int64(pool.KeepFree), Volumes: []volume.ID{}}
+	for _, p := range pool.All(m.Config) {
+		view := PoolView{Name: p.Name, Path: p.Path, KeepFree: int64(p.KeepFree), Volumes: []volume.ID{}}
 		var problem error
-		if view.Space, problem = pool.Space(); problem != nil {
+		if view.Space, problem = p.Space(); problem != nil {
 			view.Problem = problem.Error()
 		}
 		for _, v := range records {
-			if v.Facts.Pool == pool.Name {
+			if v.Facts.Pool == p.Name {
 				view.Given, view.Volumes = view.Given+v.Facts.Capacity, append(view.Volumes, v.Spec.ID)
 			}
 		}
@@ -106,8 +106,8 @@ func (m *Manager) Pools() ([]PoolView, error) {
 // WatchPools calls changed when a pool's disk has been mounted or unmounted.
 func (m *Manager) WatchPools(ctx context.Context, changed func()) error {
 	present := func() (sizes []int64) {
-		for _, pool := range bounded.Pools(m.Config) {
-			space, _ := pool.Space() // a missing pool has none
+		for _, p := range pool.All(m.Config) {
+			space, _ := p.Space() // a missing pool has none
 			sizes = append(sizes, space.Total)
 		}
 		return sizes

@@ -81,6 +81,12 @@ type Preparer interface {
 	Prepare(spec Spec)
 }
 
+// A Checker is a driver that needs something of the machine, such as a kernel module.
+type Checker interface {
+	// Available says what is missing, or returns nil.
+	Available() error
+}
+
 // A Pacer is a driver that has a deadline of its own for each of those calls.
 type Pacer interface {
 	StepTimeout() time.Duration
@@ -97,12 +103,19 @@ type Plan struct {
 	FSGroup   bool   `json:"fsGroup,omitempty"` // ownership may be changed
 	Relabel   bool   `json:"relabel,omitempty"` // SELinux labels may be changed
 	Stats     bool   `json:"stats,omitempty"`   // statfs describes this volume alone
-	Wipe      bool   `json:"wipe,omitempty"`    // the driver is Wipeable; set by the engine
+	// OnNode is set if the volume's data is kept on this node, where no other node can reach it.
+	OnNode bool `json:"wipe,omitempty"`
 	// Size is how much of this node's space the volume asks for.
 	Size int64 `json:"size,omitempty"`
 	// Linger is how long an inline volume outlives its pod.
 	Linger time.Duration `json:"linger,omitempty"`
 }
+
+// InPool reports whether Berth keeps the volume in one of the node's pools.
+func (p Plan) InPool() bool { return p.OnNode && p.Provision }
+
+// LocalDisk reports whether the volume is a drive or a directory of the node that Berth did not make.
+func (p Plan) LocalDisk() bool { return p.OnNode && !p.Provision }
 
 // Content is what is on record about a device's data. It decides whether the
 // device may be formatted.

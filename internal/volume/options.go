@@ -125,3 +125,13 @@ func SplitMountOptions(lists ...string) []string {
 	}
 	return options
 }
+
+// These keys of a class's parameters, and of a CSI volume's attributes, are Berth's own. All others are options for
+// the driver.
+const (
+	ParamDriver = "driver"
+	ParamFSType = "fsType"
+	ParamWipe   = "wipe"
+	// ParamAffinity, if true, ties a class's volumes to the node that made them.
+	ParamAffinity = "nodeAffinity"
+)

@@ -102,3 +102,6 @@ func FormatSize(bytes int64) string {
 	}
 	return strconv.FormatInt(bytes, 10)
 }
+
+// RoundUp returns the least multiple of unit that is at least n.
+func RoundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }

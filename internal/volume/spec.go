@@ -1,5 +1,4 @@
-// Package volume is Berth's vocabulary: what a volume is, what a use of it is,
-// what a driver can do for it, and how Kubernetes objects describe all that.
+// Package volume is Berth's vocabulary: what a volume is, what a use of it is, and what a driver can do for it.
 package volume
 
 import (

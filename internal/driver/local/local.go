@@ -28,7 +28,14 @@ type Driver struct {
 // Plan implements volume.Driver.
 func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	path, fs := spec.Options["path"], !spec.Block
-	plan := volume.Plan{Stage: true, Grow: true, FSGroup: fs, Relabel: fs, Stats: fs && wholeFilesystem(path)}
+	plan := volume.Plan{
+		OnNode:  true,
+		Stage:   true,
+		Grow:    true,
+		FSGroup: fs,
+		Relabel: fs,
+		Stats:   fs && wholeFilesystem(path),
+	}
 	return plan, cmp.Or(volume.CheckOptions(spec.Options, "path"), checkPath(path))
 }
 

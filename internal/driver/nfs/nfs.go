@@ -127,3 +127,6 @@ func (Driver) GrowFilesystem(context.Context, *volume.Volume, string, int64) err
 
 // GrowUnmounted implements volume.Grower.
 func (Driver) GrowUnmounted(context.Context, *volume.Volume) error { return nil }
+
+// Available implements volume.Checker.
+func (Driver) Available() error { return Available() }

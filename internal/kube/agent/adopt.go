@@ -11,6 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -62,7 +63,7 @@ func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
 	records, err := adopt(ctx, m)
 	reserved := map[string]bool{}
 	for _, v := range records {
-		pv, _ := volume.Adopted(v.Spec, node.Promised(v))
+		pv, _ := objects.Adopted(v.Spec, node.Promised(v))
 		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
 		pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = m.Config.NodeName, volume.CSIDriver
 		if reserved[v.Spec.Claim] { // an older volume of a name that was used again

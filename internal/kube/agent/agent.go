@@ -28,6 +28,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/lock"
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -96,7 +97,7 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	m.Notify = a.notify
 	if opts.EnterHost {
 		a.onHost = hostns.Do
-		if m.Drivers.Flex.Launch, err = hostns.Launcher(); err != nil {
+		if err = m.Drivers.RunOnHost(); err != nil {
 			return err
 		}
 	}
@@ -216,7 +217,7 @@ func (a *agent) TrustsRoot(ctx context.Context, p volume.Pod) bool {
 	if err != nil {
 		slog.Warn("cannot read a pod's fsGroupChangePolicy, so all files are checked", "pod", p, "error", err)
 	}
-	return pod != nil && volume.UseFor(pod).TrustRoot
+	return pod != nil && objects.UseFor(pod).TrustRoot
 }
 
 // Ignored implements csi.Cluster.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/berth-storage/berth/internal/disks"
-	"github.com/berth-storage/berth/internal/driver/flex"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -34,7 +33,7 @@ func (a *agent) watchNode(ctx context.Context) error {
 	if err := disks.Watch(ctx, a.m.Config.Discovery, a.refresh); err != nil {
 		return err
 	}
-	return a.m.Drivers.Flex.Watch(ctx, a.refresh)
+	return a.m.Drivers.Watch(ctx, a.refresh)
 }
 
 // report tells the controller what the node has, if that has changed.
@@ -58,7 +57,7 @@ func (a *agent) report(ctx context.Context, job *api.Assignment) error {
 		inventory.Drivers = append(inventory.Drivers, api.Driver{
 			Name:         d.Name,
 			Pooled:       d.Pooled,
-			Attaches:     d.Problem == "" && d.Attaches != flex.AttachNo,
+			Attaches:     d.MayAttach(),
 			RemoteDetach: d.RemoteDetach,
 			Problem:      d.Problem,
 		})

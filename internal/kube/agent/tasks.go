@@ -206,7 +206,7 @@ func (a *agent) grow(ctx context.Context, v *api.Volume, deviceDone bool) (answe
 		return answer, nil
 	}
 	answer.Result, answer.Message = api.Deferred, record.Growth.Waiting
-	if record.Plan.Wipe || len(record.Uses) > 0 {
+	if record.Plan.OnNode || len(record.Uses) > 0 {
 		answer.Result = api.Waiting
 	}
 	return answer, nil

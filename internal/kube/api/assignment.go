@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -115,7 +116,7 @@ type Volume struct {
 
 // VolumeOf describes the volume of a PV.
 func VolumeOf(pv *corev1.PersistentVolume) (*Volume, error) {
-	source, err := volume.FromPV(pv)
+	source, err := objects.FromPV(pv)
 	if Ours(pv) { // as in kubelet's calls, which do not name the PV
 		source.Name = pv.Spec.CSI.VolumeHandle
 	}

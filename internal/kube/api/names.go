@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -54,7 +55,7 @@ func TopologyValue(node string) string {
 
 // OnlyOn returns the affinity for one node.
 func OnlyOn(node string) *corev1.VolumeNodeAffinity {
-	return volume.OnlyOn(TopologyKey, TopologyValue(node))
+	return objects.OnlyOn(TopologyKey, TopologyValue(node))
 }
 
 // ReportName names a node's Report.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
-	"github.com/berth-storage/berth/internal/volume"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // This file works out which volumes each pod wants.
@@ -42,7 +42,7 @@ func (c *Controller) pickPod(from *corev1.Pod) *pod {
 	}
 	for i := range from.Spec.Volumes {
 		v := &from.Spec.Volumes[i]
-		if name := volume.ClaimName(from, v); name != "" {
+		if name := objects.ClaimName(from, v); name != "" {
 			p.volumes = append(p.volumes, podVolume{claim: from.Namespace + "/" + name, ephemeral: v.Ephemeral != nil})
 		} else if s := inline(from, v); s != nil && c.Replace {
 			p.volumes = append(p.volumes, podVolume{inline: s})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -78,7 +79,7 @@ func (s *source) attachmentName(node attach.NodeName) string {
 func (c *Controller) pickPV(pv *corev1.PersistentVolume) *source {
 	var s *source
 	if api.Ours(pv) {
-		v, _ := volume.FromPV(pv) // never fails for Berth's own
+		v, _ := objects.FromPV(pv) // never fails for Berth's own
 		s = &source{kind: ownKind, id: attach.VolumeID(ownPrefix + v.ID), driver: v.Driver}
 	} else if c.Replace {
 		s = foreign(pv)
@@ -114,7 +115,7 @@ func foreign(pv *corev1.PersistentVolume) *source {
 			driver: p.CSI.Driver,
 		}
 	case p.FlexVolume != nil:
-		v, _ := volume.FromPV(pv)
+		v, _ := objects.FromPV(pv)
 		return flex(v.Spec)
 	case p.ISCSI != nil:
 		return iscsi(p.ISCSI.TargetPortal, p.ISCSI.IQN, p.ISCSI.Lun)
@@ -129,7 +130,7 @@ func foreign(pv *corev1.PersistentVolume) *source {
 func inline(p *corev1.Pod, v *corev1.Volume) (s *source) {
 	switch translator := translation.New(); {
 	case v.FlexVolume != nil:
-		from, _ := volume.FromPod(p, v)
+		from, _ := objects.FromPod(p, v)
 		s = flex(from.Spec)
 	case v.ISCSI != nil:
 		s = iscsi(v.ISCSI.TargetPortal, v.ISCSI.IQN, v.ISCSI.Lun)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -140,7 +141,7 @@ func (c *controller) userOf(ctx context.Context, namespace, claim string) (strin
 		return "", err
 	}
 	for _, pod := range pods.Items {
-		namesClaim := func(v corev1.Volume) bool { return volume.ClaimName(&pod, &v) == claim }
+		namesClaim := func(v corev1.Volume) bool { return objects.ClaimName(&pod, &v) == claim }
 		if c.ready(pod.Spec.NodeName) && slices.ContainsFunc(pod.Spec.Volumes, namesClaim) {
 			return pod.Spec.NodeName, nil
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -38,7 +39,7 @@ func noteIgnored[T any, P interface {
 }
 
 func ignoredInClass(class *storagev1.StorageClass) []string {
-	return volume.ParameterWarnings(class.Parameters)
+	return objects.ParameterWarnings(class.Parameters)
 }
 
 func hasAttributesClass(claim *corev1.PersistentVolumeClaim) bool {
@@ -61,7 +62,7 @@ func ignoredInOrder(o *order) (sentences []string) {
 			sentences = append(sentences, "the request for "+string(name)+" has no effect: only storage counts")
 		}
 	}
-	for _, key := range []string{volume.ClaimParametersKey, corev1.MountOptionAnnotation} {
+	for _, key := range []string{objects.ClaimParametersKey, corev1.MountOptionAnnotation} {
 		if o.claim.Annotations[key] != "" {
 			sentences = append(sentences, "the annotation "+key+" has no effect: on a cluster only the class sets that")
 		}
@@ -78,8 +79,8 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 		return nil
 	}
 	csi := pv.Spec.CSI
-	sentences := volume.ParameterWarnings(csi.VolumeAttributes)
-	attributeFSType := volume.FromAttributes(csi.VolumeAttributes).FSType
+	sentences := objects.ParameterWarnings(csi.VolumeAttributes)
+	attributeFSType := objects.FromAttributes(csi.VolumeAttributes).FSType
 	const onlyAtMount = " has no effect: a driver gets a Secret only when it mounts, from nodePublishSecretRef"
 	for _, setting := range []struct {
 		given    bool
@@ -99,8 +100,8 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 			"mountOptions have no effect on a raw device"},
 		{pv.Annotations[corev1.MountOptionAnnotation] != "",
 			"the annotation " + corev1.MountOptionAnnotation + " has no effect: use spec.mountOptions"},
-		{pv.Annotations[volume.AlphaAffinity] != "" && pv.Spec.NodeAffinity == nil,
-			"the annotation " + volume.AlphaAffinity + " has no effect: `berth migrate` moves it to spec.nodeAffinity"},
+		{pv.Annotations[objects.AlphaAffinity] != "" && pv.Spec.NodeAffinity == nil,
+			"the annotation " + objects.AlphaAffinity + " has no effect: `berth migrate` moves it to spec.nodeAffinity"},
 	} {
 		if setting.given {
 			sentences = append(sentences, setting.sentence)

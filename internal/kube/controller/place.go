@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -30,7 +30,7 @@ func (c *controller) inventory(node string) *api.Inventory {
 // room returns the largest volume of a kind that a node can make, or why it can make none.
 func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 	inventory := c.inventory(node)
-	driver, has := inventory.Driver(spec.Driver)
+	d, has := inventory.Driver(spec.Driver)
 	switch {
 	case inventory == nil:
 		return 0, fmt.Errorf("node %s has no Berth agent that has reported", node)
@@ -41,12 +41,12 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 			spec.Driver,
 			suggest(spec.Driver, inventory.Drivers, func(d api.Driver) string { return d.Name }),
 		)
-	case driver.Problem != "":
-		return 0, fmt.Errorf("on node %s: %s", node, driver.Problem)
-	case !driver.Pooled:
+	case d.Problem != "":
+		return 0, fmt.Errorf("on node %s: %s", node, d.Problem)
+	case !d.Pooled:
 		return volume.MaxSize, nil
 	}
-	name := cmp.Or(spec.Options["pool"], config.DefaultPool)
+	name := pool.NameFor(spec)
 	i := slices.IndexFunc(inventory.Pools, func(p api.Pool) bool { return p.Name == name })
 	if i < 0 {
 		return 0, fmt.Errorf(
@@ -56,13 +56,13 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 			suggest(name, inventory.Pools, func(p api.Pool) string { return p.Name }),
 		)
 	}
-	pool := inventory.Pools[i]
-	if pool.Problem != "" {
-		return 0, fmt.Errorf("on node %s: %s", node, pool.Problem)
-	} else if thin, _ := volume.BoolOption(spec.Options, "thin", spec.Driver == volume.BoundedAlias); thin {
+	p := inventory.Pools[i]
+	if p.Problem != "" {
+		return 0, fmt.Errorf("on node %s: %s", node, p.Problem)
+	} else if driver.IsThin(spec) {
 		return volume.MaxSize, nil
 	}
-	return bounded.Largest(pool.Free, spec), nil
+	return driver.Largest(p.Free, spec), nil
 }
 
 func suggest[T any](word string, among []T, name func(T) string) string {
@@ -149,7 +149,7 @@ func (c *controller) publishCapacity(ctx context.Context, node string) error {
 	stale := c.capacities.Find(node)
 	var errs []error
 	for _, class := range c.classes.All() {
-		room, err := c.room(node, volume.FromAttributes(class.Parameters))
+		room, err := c.room(node, objects.FromAttributes(class.Parameters))
 		if err != nil || c.nodes.Get(node) == nil || !waitsForPod(class) {
 			continue
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -36,7 +37,7 @@ func (c *controller) orderOf(claim *corev1.PersistentVolumeClaim) *order {
 		return nil
 	}
 	name := pvNameOf(claim)
-	spec := volume.ForClaim(volume.IDFor(name), claim, class.Parameters, class.MountOptions)
+	spec := objects.ForClaim(volume.IDFor(name), claim, class.Parameters, class.MountOptions)
 	spec.Class = class.Name // which the claim may name in an annotation
 	wipe := volume.WipeMethod(class.Parameters[volume.ParamWipe])
 	return &order{claim, class, api.Volume{Spec: spec, PV: name, Wipe: wipe}}
@@ -132,7 +133,7 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 	driver, _ := c.inventory(node).Driver(o.Driver)
 	tied, err := volume.BoolOption(o.class.Parameters, volume.ParamAffinity, false)
 	o.Pooled, o.Shared = driver.Pooled, !driver.Pooled && !tied
-	if err := cmp.Or(err, volume.CheckClaim(o.claim, !o.Shared)); err != nil {
+	if err := cmp.Or(err, objects.CheckClaim(o.claim, !o.Shared)); err != nil {
 		c.warn(o.claim, provisioningFailed, "%v", err)
 		return nil
 	}
@@ -183,7 +184,7 @@ func (c *controller) finish(ctx context.Context, job *api.Assignment, o *order) 
 		return err
 	}
 	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.Kept}
-	pv := volume.NewPV(v.Spec, facts, o.claim, o.class, volume.SecretOfClass(o.class.Parameters, o.claim))
+	pv := objects.NewPV(v.Spec, facts, o.claim, o.class, objects.SecretOfClass(o.class.Parameters, o.claim))
 	pv.Finalizers, pv.Annotations[api.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{
 		APIVersion: "v1",

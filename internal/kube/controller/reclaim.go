@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -86,7 +87,7 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 		doubt = c.checkErasable(pv)
 	}
 	node := pv.Annotations[api.NodeKey]
-	source, _ := volume.FromPV(pv) // only kinds that it knows are picked
+	source, _ := objects.FromPV(pv) // only kinds that it knows are picked
 	for _, candidate := range c.assignments.Find(byID(source.ID)) {
 		switch of, task := candidate.Spec.Volume.Of, candidate.Spec.Task; {
 		case task != api.Delete && task != api.Wipe:

@@ -13,8 +13,9 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/driver/bounded"
+	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -66,7 +67,7 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 		GetRequiredBytes(),
 		r.GetCapacityRange().
 			GetLimitBytes()
-	v := volume.FromAttributes(r.GetParameters())
+	v := objects.FromAttributes(r.GetParameters())
 	v.ID = volume.IDFor(r.GetName())
 	if len(v.ID) > 128 { // CSI's limit
 		v.ID = volume.IDFor("/" + r.GetName())
@@ -82,7 +83,7 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 	switch requisite := r.GetAccessibilityRequirements().GetRequisite(); {
 	case err != nil:
 		return nil, err
-	case !plan.Wipe || r.GetVolumeContentSource() != nil || r.GetParameters()[volume.ParamWipe] != "":
+	case !plan.OnNode || r.GetVolumeContentSource() != nil || r.GetParameters()[volume.ParamWipe] != "":
 		return nil, volume.Errorf(
 			volume.ErrInvalid,
 			"this service makes only empty volumes in the node's pools, and takes no wipe parameter",
@@ -116,7 +117,7 @@ func (s *Server) describe(v *store.Volume) *spec.Volume {
 	return &spec.Volume{
 		VolumeId:      string(v.Spec.ID),
 		CapacityBytes: v.Facts.Capacity,
-		VolumeContext: volume.Attributes(
+		VolumeContext: objects.Attributes(
 			v.Spec.Driver,
 			v.Spec.Options,
 		),
@@ -124,7 +125,7 @@ func (s *Server) describe(v *store.Volume) *spec.Volume {
 	}
 }
 
-func pooled(v *store.Volume) bool { return v.Spec.Pod == nil && v.Plan.Provision && v.Plan.Wipe }
+func pooled(v *store.Volume) bool { return v.Spec.Pod == nil && v.Plan.InPool() }
 
 // own returns a persistent volume in this node's pools.
 func (s *Server) own(handle string) (*store.Volume, error) {
@@ -198,13 +199,13 @@ func (s *Server) GetCapacity(_ context.Context, r *spec.GetCapacityRequest) (*sp
 	if i < 0 || !s.here(r.GetAccessibleTopology()) {
 		return &spec.GetCapacityResponse{}, err
 	}
-	kind := volume.FromAttributes(r.GetParameters())
+	kind := objects.FromAttributes(r.GetParameters())
 	for _, capability := range r.GetVolumeCapabilities() {
 		kind.FSType = cmp.Or(capability.GetMount().GetFsType(), kind.FSType)
 	}
 	return &spec.GetCapacityResponse{
 		AvailableCapacity: pools[i].Free,
-		MaximumVolumeSize: wrapperspb.Int64(bounded.Largest(pools[i].Free, kind)),
+		MaximumVolumeSize: wrapperspb.Int64(driver.Largest(pools[i].Free, kind)),
 	}, err
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -76,7 +77,7 @@ func (s *Server) NodePublishVolume(
 	use.ReadOnly, use.DriverDirName = use.ReadOnly || r.GetReadonly(), driverDirName(use)
 	use.TrustRoot = use.FSGroup != nil && v.Pod == nil && s.Cluster != nil && s.Cluster.TrustsRoot(ctx, use.Pod)
 	if v.Pod != nil && s.Cluster != nil { // the controller speaks for a PV
-		for _, sentence := range volume.ParameterWarnings(r.GetVolumeContext()) {
+		for _, sentence := range objects.ParameterWarnings(r.GetVolumeContext()) {
 			s.Cluster.Ignored(use.Pod, "volume "+v.Name+": "+sentence)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -61,7 +62,7 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 		use.FSGroup = new(int64(gid))
 	}
 
-	v = volume.FromHandle(r.GetVolumeId(), capability.GetMount().GetFsType(), attributes)
+	v = objects.FromHandle(r.GetVolumeId(), capability.GetMount().GetFsType(), attributes)
 	v.Block = capability.GetBlock() != nil
 	v.MountOptions = slices.DeleteFunc(
 		volume.SplitMountOptions(capability.GetMount().GetMountFlags()...),

@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
-	"github.com/berth-storage/berth/internal/volume"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // A Volume is one of Berth's persistent volumes, or one that is being made or deleted.
@@ -38,7 +38,7 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 		if !api.Ours(&pv) && pv.Annotations[disks.Discovered] == "" {
 			continue
 		}
-		source, _ := volume.FromPV(&pv)
+		source, _ := objects.FromPV(&pv)
 		v := &Volume{
 			Name:     pv.Name,
 			Driver:   source.Driver,

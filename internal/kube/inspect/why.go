@@ -15,7 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/node"
-	"github.com/berth-storage/berth/internal/volume"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // Why says what the volumes of a pod or a claim wait for. The name may start with
@@ -131,7 +131,7 @@ func (w asker) claimAndPods(ctx context.Context, claim *corev1.PersistentVolumeC
 	for _, pod := range pods.Items {
 		if slices.ContainsFunc(
 			pod.Spec.Volumes,
-			func(v corev1.Volume) bool { return volume.ClaimName(&pod, &v) == claim.Name },
+			func(v corev1.Volume) bool { return objects.ClaimName(&pod, &v) == claim.Name },
 		) {
 			if text, content, err := w.start(ctx, &pod); err != nil {
 				return nil, err
@@ -150,7 +150,7 @@ func (w asker) pod(ctx context.Context, pod *corev1.Pod) ([]string, error) {
 	text, _, err := w.start(ctx, pod)
 	lines := []string{"pod/" + pod.Name + ": " + text}
 	for _, v := range pod.Spec.Volumes {
-		name, waits := volume.ClaimName(pod, &v), "it does not exist"
+		name, waits := objects.ClaimName(pod, &v), "it does not exist"
 		if mayBeBerths := v.CSI != nil || v.FlexVolume != nil; mayBeBerths && err == nil {
 			var fault string
 			if fault, err = w.inlineFault(ctx, pod, v.Name); fault != "" {

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/driver/drivertest"
+	"github.com/berth-storage/berth/internal/driver/quota"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -37,14 +37,14 @@ func Run(t *testing.T, setup string) {
 	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
 		Pool(t, cfg, setup)
 		return drivertest.Subject{
-			Driver: bounded.NewQuota(cfg),
+			Driver: quota.New(cfg),
 			Spec:   func(*testing.T, string) volume.Spec { return spec },
 		}
 	})
 	t.Run("Limit", func(t *testing.T) {
 		cfg := drivertest.Config(t)
 		Pool(t, cfg, setup)
-		driver := bounded.NewQuota(cfg)
+		driver := quota.New(cfg)
 		l := drivertest.NewLife(t, cfg, driver, spec)
 		l.Up()
 		for _, size := range []int64{spec.Size, 3 * spec.Size} {
@@ -66,7 +66,7 @@ func Run(t *testing.T, setup string) {
 func checkCopy(t *testing.T, setup string, spec volume.Spec) {
 	cfg := drivertest.Config(t)
 	Pool(t, cfg, setup)
-	driver := bounded.NewQuota(cfg)
+	driver := quota.New(cfg)
 	l := drivertest.NewLife(t, cfg, driver, spec)
 	l.Up()
 	defer l.End()

@@ -1,86 +1,61 @@
-// Package bounded is the driver of size-limited volumes: an image file in a pool
-// directory, on a loop device, with a filesystem of its own.
-package bounded
+// Package image is the default driver of size-limited volumes. A volume is an image file in a pool, which is put on
+// a loop device and has a filesystem of its own.
+package image
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/driver/pooled"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Driver is the bounded driver.
-type Driver struct {
-	device.Bound
-	pools
-}
-
-// pools is what both layouts need of a node.
-type pools struct{ cfg *config.Config }
+// Driver is the image driver.
+type Driver struct{ pooled.Base }
 
 // New returns the driver for a node.
-func New(cfg *config.Config) *Driver { return &Driver{pools: pools{cfg}} }
+func New(cfg *config.Config) *Driver { return &Driver{pooled.Base{Config: cfg}} }
 
 // Plan implements volume.Driver.
 func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
-	o, err := parse(spec)
+	o, err := pooled.Parse(spec)
 	if err == nil {
-		_, err = FindPool(d.cfg, o.pool)
+		_, err = pool.Find(d.Config, o.Pool)
 	}
 	fs := !spec.Block
 	return volume.Plan{
+		OnNode:    true,
 		Provision: true,
 		Stage:     true,
 		Grow:      true,
 		FSGroup:   fs,
 		Relabel:   fs,
 		Stats:     fs,
-		Size:      o.size,
-		Linger:    o.linger,
+		Size:      o.Size,
+		Linger:    o.Linger,
 	}, err
 }
 
-// locate finds a volume's pool, and fails if that is not there.
-func (d pools) locate(v *volume.Volume) (files, error) {
-	pool, err := FindPool(d.cfg, cmp.Or(v.Pool, v.Options["pool"], config.DefaultPool))
-	if err != nil {
-		return files{}, err
-	}
-	return files{pool, v.ID}, pool.Check()
-}
-
-func present(path string) error {
-	if !exists(path) {
-		return volume.Errorf(volume.ErrNotFound, "%s is missing; restore it, or delete the volume "+
-			"(if it was moved to another pool, run `berth sync --adopt`)", path)
-	}
-	return nil
-}
-
-// find is locate for a volume that must be complete.
-func (d *Driver) find(v *volume.Volume) (files, Record, error) {
-	f, err := d.locate(v)
-	if err != nil {
-		return f, Record{}, err
-	}
-	if err := present(f.image()); err != nil {
-		return f, Record{}, err
-	}
-	r, err := f.read()
+// find returns the place and the record of a volume that must be complete.
+func (d *Driver) find(v *volume.Volume) (pool.Entry, pool.Record, error) {
+	e, r, err := d.Find(v, pool.LayoutImage)
 	if err == nil && v.Block != (r.FSType == raw) {
 		err = volume.Errorf(volume.ErrConflict, "the volume was made with the other volumeMode")
 	}
-	return f, r, err
+	return e, r, err
 }
 
-func loopOptions(r Record) loop.Options {
+// Available implements volume.Checker.
+func (*Driver) Available() error { return loop.Available() }
+
+func loopOptions(r pool.Record) loop.Options {
 	if r.FSType == raw {
 		return loop.Options{KeepAllocated: !r.Thin}
 	}
@@ -89,26 +64,26 @@ func loopOptions(r Record) loop.Options {
 
 // Stage implements volume.Stager.
 func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error {
-	f, r, err := d.find(v)
+	e, r, err := d.find(v)
 	if err != nil {
 		return err
 	}
-	f.noteClaim(v, r)
+	pooled.UpdateClaim(e, v, r)
 	if mounted, err := mount.Is(v.StagePath); err != nil {
 		return err
 	} else if !mounted {
-		if err := stage(ctx, v, f, r, use); err != nil {
+		if err := stage(ctx, v, e, r, use); err != nil {
 			return err
 		}
 	}
-	return d.mirror(v)
+	return d.Mirror(v)
 }
 
-func stage(ctx context.Context, v *volume.Volume, f files, r Record, use volume.Use) error {
+func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, use volume.Use) error {
 	if !r.Thin {
-		_ = f.reserveAgain() // Inspect reports the holes that are left
+		_ = e.ReserveAgain() // Inspect reports the holes that are left
 	}
-	dev, err := loop.Open(f.image(), v.Device, loopOptions(r))
+	dev, err := loop.Open(e.Image(), v.Device, loopOptions(r))
 	if err != nil {
 		return err
 	}
@@ -125,7 +100,7 @@ func stage(ctx context.Context, v *volume.Volume, f files, r Record, use volume.
 	}
 	tree, err := device.Open(v, r.FSType, use, options...)
 	if err != nil {
-		return device.ExplainMountFailure(ctx, err, r.FSType, v.Device, f.image())
+		return device.ExplainMountFailure(ctx, err, r.FSType, v.Device, e.Image())
 	}
 	return device.Place(ctx, tree, v.StagePath)
 }
@@ -135,20 +110,20 @@ func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
 	// Only while the volume is mounted is the device on record surely its own.
 	staged, _ := mount.Is(v.StagePath)
 	backing, _ := loop.Backing(v.Device)
-	if err := unstage(ctx, v); err != nil {
+	if err := pooled.Unstage(ctx, v); err != nil {
 		return err
 	}
-	f, err := d.locate(v)
+	e, err := d.Locate(v)
 	switch {
-	case staged && v.Block && filepath.Base(backing) == filepath.Base(f.image()):
+	case staged && v.Block && filepath.Base(backing) == filepath.Base(e.Image()):
 		err = loop.ReleaseLost(backing, v.Device) // wherever its image is by now
-	case err == nil && isFile(f.image()):
-		err = loop.Release(f.image(), v.Device)
+	case err == nil && isFile(e.Image()):
+		err = loop.Release(e.Image(), v.Device)
 		if _, replaced := loop.Backing(v.Device); err == nil && replaced {
-			err = loop.ReleaseLost(f.image(), v.Device)
+			err = loop.ReleaseLost(e.Image(), v.Device)
 		}
-	case f.pool.Path != "": // the image is gone, or its pool has failed and needs the device freed
-		err = loop.ReleaseLost(f.image(), v.Device)
+	case e.Pool.Path != "": // the image is gone, or its pool has failed and needs the device freed
+		err = loop.ReleaseLost(e.Image(), v.Device)
 	case !v.Block:
 		return nil // the device frees itself, and Delete looks again
 	}
@@ -158,14 +133,6 @@ func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
 	return err
 }
 
-// unstage removes the mounts of a volume of either layout.
-func unstage(ctx context.Context, v *volume.Volume) error {
-	if err := unmirror(v); err != nil {
-		return err
-	}
-	return device.Unstage(ctx, v)
-}
-
 func isFile(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
@@ -173,6 +140,6 @@ func isFile(path string) bool {
 
 // Storage implements volume.Wipeable.
 func (d *Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
-	f, _, err := d.find(v)
-	return f.image(), err
+	e, _, err := d.find(v)
+	return e.Image(), err
 }

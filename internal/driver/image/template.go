@@ -1,4 +1,4 @@
-package bounded
+package image
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -15,33 +16,33 @@ import (
 // cache: one that is missing or damaged is made again.
 const keptTemplates = 16
 
-func (p Pool) templatePath(r Record) string {
+func (d *Driver) templatePath(r pool.Record) string {
 	recipe := append(mkfsArgs(r.FSType, r.Capacity), strconv.FormatInt(imageSize(r.FSType, r.Capacity), 10))
 	recipe = append(recipe, filesystem.LeftOut(r.FSType)...) // the template may be from a boot of a newer kernel
-	return filepath.Join(p.root, "templates", string(r.FSType)+"-"+volume.Digest(24, recipe...))
+	return filepath.Join(d.Config.Root, "templates", string(r.FSType)+"-"+volume.Digest(24, recipe...))
 }
 
-// stamp makes the draft's filesystem from a template, if there is one.
-func (f files) stamp(r Record) (stamped bool, err error) {
-	template, _ := os.ReadFile(f.pool.templatePath(r))
+// formatFromTemplate makes the draft's filesystem from a template, if there is one.
+func (d *Driver) formatFromTemplate(e pool.Entry, r pool.Record) (stamped bool, err error) {
+	template, _ := os.ReadFile(d.templatePath(r))
 	if !filesystem.Template(template).Valid() {
 		return false, nil
 	}
-	draft, err := os.OpenFile(f.draft(), os.O_WRONLY, 0)
+	draft, err := os.OpenFile(e.Draft(), os.O_WRONLY, 0)
 	if err != nil {
 		return false, err
 	}
 	return true, errors.Join(filesystem.Template(template).Stamp(draft), draft.Close())
 }
 
-// remember keeps the template of a draft, which nobody has had yet.
-func (f files) remember(r Record) {
-	draft, err := os.Open(f.draft())
+// keepTemplate keeps the template of a draft, which nobody has had yet.
+func (d *Driver) keepTemplate(e pool.Entry, r pool.Record) {
+	draft, err := os.Open(e.Draft())
 	if err != nil {
 		return
 	}
 	defer draft.Close()
-	template, path := filesystem.Capture(draft), f.pool.templatePath(r)
+	template, path := filesystem.Capture(draft), d.templatePath(r)
 	if template == nil || os.MkdirAll(filepath.Dir(path), 0o700) != nil {
 		return
 	}

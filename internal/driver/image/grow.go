@@ -1,4 +1,4 @@
-package bounded
+package image
 
 import (
 	"cmp"
@@ -15,27 +15,27 @@ import (
 
 // GrowDevice implements volume.Grower.
 func (d *Driver) GrowDevice(ctx context.Context, v *volume.Volume, size int64) error {
-	f, r, err := d.find(v)
+	e, r, err := d.find(v)
 	if err != nil {
 		return volume.Errorf(volume.ErrRefused, "%w", err)
 	}
 	r.Capacity = max(r.Capacity, grownCapacity(r.FSType, size))
-	if err := f.pool.extend(ctx, f.image(), imageSize(r.FSType, r.Capacity), r.Thin); err != nil {
+	if err := e.Pool.Extend(ctx, e.Image(), imageSize(r.FSType, r.Capacity), r.Thin); err != nil {
 		return err
 	}
-	if err := durable.Sync(f.image()); err != nil {
+	if err := durable.Sync(e.Image()); err != nil {
 		return err
 	}
-	return f.write(r)
+	return e.WriteRecord(r)
 }
 
 // GrowFilesystem implements volume.Grower.
 func (d *Driver) GrowFilesystem(_ context.Context, v *volume.Volume, target string, size int64) error {
-	f, r, err := d.find(v)
+	e, r, err := d.find(v)
 	if err != nil {
 		return err
 	}
-	dev, err := loop.Find(f.image(), v.Device)
+	dev, err := loop.Find(e.Image(), v.Device)
 	if err != nil {
 		return err
 	}
@@ -63,13 +63,13 @@ func (d *Driver) GrowFilesystem(_ context.Context, v *volume.Volume, target stri
 
 // GrowUnmounted implements volume.Grower.
 func (d *Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
-	f, r, err := d.find(v)
+	e, r, err := d.find(v)
 	if err != nil {
 		return err
 	}
 	// Given the file itself, resize2fs would punch holes in it, and nothing
 	// would keep a mount out if Berth died meanwhile.
-	dev, err := loop.Open(f.image(), v.Device, loopOptions(r))
+	dev, err := loop.Open(e.Image(), v.Device, loopOptions(r))
 	if err != nil {
 		return err
 	}
@@ -78,5 +78,5 @@ func (d *Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
 		err = filesystem.GrowUnmounted(ctx, dev.Path())
 	}
 	dev.Close()
-	return errors.Join(err, loop.Release(f.image(), dev.Path()))
+	return errors.Join(err, loop.Release(e.Image(), dev.Path()))
 }

@@ -1,4 +1,4 @@
-package bounded
+package image
 
 import (
 	"cmp"
@@ -14,8 +14,10 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/drivertest"
+	"github.com/berth-storage/berth/internal/driver/pooled"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -124,19 +126,19 @@ func TestReservationOutlastsTrimGrowthAndAFullPool(t *testing.T) {
 	for _, poolType := range filesystems {
 		t.Run("pool="+string(poolType), func(t *testing.T) {
 			cfg := drivertest.Config(t, "mkfs."+string(poolType), "fstrim")
-			pool := cfg.Pools[0].Path
-			testenv.Must(t, os.MkdirAll(filepath.Dir(pool), 0o700))
-			testenv.Filesystem(t, pool, poolType, 400*mib)
+			dir := cfg.Pools[0].Path
+			testenv.Must(t, os.MkdirAll(filepath.Dir(dir), 0o700))
+			testenv.Filesystem(t, dir, poolType, 400*mib)
 			d := New(cfg)
 			l := drivertest.NewLife(t, cfg, d, specOf(filesystem.Ext4, 32*mib))
 			l.Up()
 			defer l.End()
 			grow(t, d, l, 64*mib)
-			if exec.CommandContext(t.Context(), "fstrim", l.StagePath).Run() == nil || holesIn(pool+"/v.img") > 0 {
+			if exec.CommandContext(t.Context(), "fstrim", l.StagePath).Run() == nil || pool.HolesIn(dir+"/v.img") > 0 {
 				t.Error("the image has given space back")
 			}
-			testenv.Must(t, os.Chmod(pool, 0o777))
-			testenv.Fill(t, pool)
+			testenv.Must(t, os.Chmod(dir, 0o777))
+			testenv.Fill(t, dir)
 			l.Down()
 			l.Up()
 			checkLimit(t, 64*mib, testenv.Fill(t, l.StagePath))
@@ -156,17 +158,17 @@ func TestThinVolumeTakesNoSpaceAndGivesItBack(t *testing.T) {
 	l.Down()
 	l.Up()
 	testenv.Must(t, exec.CommandContext(t.Context(), "fstrim", l.StagePath).Run())
-	if holesIn(cfg.Pools[0].Path+"/v.img") == 0 {
+	if pool.HolesIn(cfg.Pools[0].Path+"/v.img") == 0 {
 		t.Error("a thin image keeps all its space")
 	}
 }
 
 func TestPoolThatCannotGuaranteeSpaceNeedsThin(t *testing.T) {
 	cfg := drivertest.Config(t)
-	pool := cfg.Pools[0].Path
-	testenv.Must(t, os.MkdirAll(pool, 0o700))
-	testenv.Must(t, unix.Mount("ramfs", pool, "ramfs", 0, ""))
-	defer unix.Unmount(pool, 0) //nolint:errcheck // a leftover fails the test
+	dir := cfg.Pools[0].Path
+	testenv.Must(t, os.MkdirAll(dir, 0o700))
+	testenv.Must(t, unix.Mount("ramfs", dir, "ramfs", 0, ""))
+	defer unix.Unmount(dir, 0) //nolint:errcheck // a leftover fails the test
 	d, spec := New(cfg), specOf(raw, mib)
 	if err := d.Provision(
 		t.Context(),
@@ -210,18 +212,18 @@ func TestDirectIO(t *testing.T) {
 
 func TestOptions(t *testing.T) {
 	for text, want := range map[string]int64{"4096": 4 * volume.GiB, "4Gi": 4 * volume.GiB, "0.5": mib / 2, "4GB": 4e9} {
-		if o, err := parse(volume.Spec{Options: map[string]string{"size": text}}); err != nil || o.size != want {
-			t.Errorf("size %q is %d (%v), want %d", text, o.size, err, want)
+		if o, err := pooled.Parse(volume.Spec{Options: map[string]string{"size": text}}); err != nil || o.Size != want {
+			t.Errorf("size %q is %d (%v), want %d", text, o.Size, err, want)
 		}
 	}
-	if o, _ := parse(volume.Spec{}); o.size != 2048*mib || o.thin || o.fsType != filesystem.Ext4 {
+	if o, _ := pooled.Parse(volume.Spec{}); o.Size != 2048*mib || o.Thin || o.FSType != filesystem.Ext4 {
 		t.Errorf("the defaults are %+v", o)
 	}
 	for _, bad := range [][3]string{
 		{"size", "0", "more than 0"}, {"size", "-1", "not a size"}, {"size", "500m", "500Mi"}, {"size", "9999999999999999", "largest"},
 		{"cleanUpDelay", "1", `"cleanupDelay"`}, {"cleanupDelay", "-5", "length of time"}, {"thin", "maybe", "neither true"},
 	} {
-		_, err := parse(volume.Spec{Options: map[string]string{bad[0]: bad[1]}, Pod: &volume.Pod{}})
+		_, err := pooled.Parse(volume.Spec{Options: map[string]string{bad[0]: bad[1]}, Pod: &volume.Pod{}})
 		if !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), bad[2]) {
 			t.Errorf("%s=%s gives %v, want %q", bad[0], bad[1], err, bad[2])
 		}

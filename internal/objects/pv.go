@@ -1,4 +1,4 @@
-package volume
+package objects
 
 import (
 	"cmp"
@@ -9,6 +9,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // FromPV translates a PersistentVolume.
@@ -17,14 +19,14 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 	id := pv.Name
 	switch p := pv.Spec; {
 	case p.Local != nil:
-		s.Spec = Spec{
-			Driver:  Local,
+		s.Spec = volume.Spec{
+			Driver:  volume.Local,
 			FSType:  ptr.Deref(p.Local.FSType, ""),
 			Options: map[string]string{"path": p.Local.Path},
 		}
 	case p.FlexVolume != nil:
 		f := p.FlexVolume
-		s.Spec, s.Secret = Spec{
+		s.Spec, s.Secret = volume.Spec{
 			Driver:   f.Driver,
 			FSType:   f.FSType,
 			Options:  f.Options,
@@ -34,28 +36,28 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 		s.Spec = fromNFS(p.NFS)
 	case p.HostPath != nil:
 		s.Spec = fromHostPath(p.HostPath)
-	case p.CSI != nil && p.CSI.Driver == CSIDriver:
+	case p.CSI != nil && p.CSI.Driver == volume.CSIDriver:
 		s.Spec, id = FromHandle(p.CSI.VolumeHandle, p.CSI.FSType, p.CSI.VolumeAttributes), p.CSI.VolumeHandle
 		s.ReadOnly = p.CSI.ReadOnly
 		s.Secret = cmp.Or(p.CSI.NodePublishSecretRef, p.CSI.NodeStageSecretRef)
 	default:
-		return s, Errorf(
-			ErrInvalid,
+		return s, volume.Errorf(
+			volume.ErrInvalid,
 			"its source must be local, flexVolume, nfs, hostPath, or csi with driver %s",
-			CSIDriver,
+			volume.CSIDriver,
 		)
 	}
-	s.ID, s.Name = IDFor(id), pv.Name
-	s.MountOptions = SplitMountOptions(pv.Spec.MountOptions...)
+	s.ID, s.Name = volume.IDFor(id), pv.Name
+	s.MountOptions = volume.SplitMountOptions(pv.Spec.MountOptions...)
 	s.Block = ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 	s.Size = pv.Spec.Capacity.Storage().Value()
 	return s, nil
 }
 
 // FromHandle translates a persistent CSI volume.
-func FromHandle(handle, fsType string, attributes map[string]string) Spec {
+func FromHandle(handle, fsType string, attributes map[string]string) volume.Spec {
 	spec := FromAttributes(attributes)
-	spec.ID, spec.Name, spec.FSType, spec.MustExist = IDFor(
+	spec.ID, spec.Name, spec.FSType, spec.MustExist = volume.IDFor(
 		handle,
 	), handle, cmp.Or(
 		fsType,
@@ -65,10 +67,18 @@ func FromHandle(handle, fsType string, attributes map[string]string) Spec {
 }
 
 // ForClaim returns the spec of a new volume for a claim, from its class's settings.
-func ForClaim(id ID, claim *corev1.PersistentVolumeClaim, parameters map[string]string, mountOptions []string) Spec {
+func ForClaim(
+	id volume.ID,
+	claim *corev1.PersistentVolumeClaim,
+	parameters map[string]string,
+	mountOptions []string,
+) volume.Spec {
 	spec := FromAttributes(parameters)
 	spec.ID, spec.Name, spec.Claim, spec.Dynamic = id, string(id), claim.Namespace+"/"+claim.Name, true
-	spec.Size, spec.MountOptions = claim.Spec.Resources.Requests.Storage().Value(), SplitMountOptions(mountOptions...)
+	spec.Size, spec.MountOptions = claim.Spec.Resources.Requests.Storage().
+		Value(),
+		volume.SplitMountOptions(
+			mountOptions...)
 	spec.Block = ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 	spec.Class, spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName, ""), claim.Spec.AccessModes
 	return spec
@@ -77,8 +87,8 @@ func ForClaim(id ID, claim *corev1.PersistentVolumeClaim, parameters map[string]
 // NewPV returns the PersistentVolume of a volume that was made for a claim. It
 // says all that is needed to use the volume without its record.
 func NewPV(
-	spec Spec,
-	facts Facts,
+	spec volume.Spec,
+	facts volume.Facts,
 	claim *corev1.PersistentVolumeClaim,
 	class *storagev1.StorageClass,
 	secret *corev1.SecretReference,
@@ -87,12 +97,12 @@ func NewPV(
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        spec.Name,
-			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": CSIDriver},
+			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": volume.CSIDriver},
 		},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity: corev1.ResourceList{corev1.ResourceStorage: Quantity(facts.Capacity)},
+			Capacity: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(facts.Capacity)},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: CSIDriver, VolumeHandle: string(spec.ID), FSType: spec.FSType,
+				Driver: volume.CSIDriver, VolumeHandle: string(spec.ID), FSType: spec.FSType,
 				VolumeAttributes: Attributes(spec.Driver, spec.Options, facts.Kept), NodePublishSecretRef: secret,
 			}},
 			AccessModes:                   claim.Spec.AccessModes,
@@ -106,7 +116,7 @@ func NewPV(
 
 // Adopted rebuilds the claim for which a volume was made, and a PV that is reserved
 // for it. The PV is retained, since its policy is not known.
-func Adopted(spec Spec, capacity int64) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
+func Adopted(spec volume.Spec, capacity int64) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
 	mode := corev1.PersistentVolumeFilesystem
 	if spec.Block {
 		mode = corev1.PersistentVolumeBlock
@@ -118,7 +128,7 @@ func Adopted(spec Spec, capacity int64) (*corev1.PersistentVolume, *corev1.Persi
 			StorageClassName: &spec.Class,
 			VolumeMode:       &mode,
 			Resources: corev1.VolumeResourceRequirements{
-				Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(min(spec.Size, capacity))},
+				Requests: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(min(spec.Size, capacity))},
 			},
 		},
 	}
@@ -131,81 +141,24 @@ func Adopted(spec Spec, capacity int64) (*corev1.PersistentVolume, *corev1.Persi
 		MountOptions:  spec.MountOptions,
 		ReclaimPolicy: new(corev1.PersistentVolumeReclaimRetain),
 	}
-	pv := NewPV(spec, Facts{Capacity: capacity}, claim, class, nil)
+	pv := NewPV(spec, volume.Facts{Capacity: capacity}, claim, class, nil)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
 	return pv, claim
-}
-
-// The parameters of a class, and attributes of a CSI volume, that are Berth's
-// own. All others are options for the driver.
-const (
-	ParamDriver = "driver"
-	ParamFSType = "fsType"
-	ParamWipe   = "wipe"
-	// ParamAffinity, if true, ties a class's volumes to the node that made them.
-	ParamAffinity = "nodeAffinity"
-
-	// An option that has one of those names is written with this prefix.
-	optionPrefix = "option."
-	// Keys with this prefix come from Kubernetes.
-	csiPrefix = "csi.storage.k8s.io/"
-)
-
-// FromAttributes translates a class's parameters or a CSI volume's attributes.
-func FromAttributes(attributes map[string]string) Spec {
-	spec := Spec{Driver: Bounded, Options: map[string]string{}}
-	if key := fsTypeKey(attributes); key != "" {
-		spec.FSType = attributes[key]
-	}
-	for key, value := range attributes {
-		switch {
-		case key == ParamDriver:
-			spec.Driver = cmp.Or(map[string]string{"": Bounded, "bounded": Bounded, "nfs": NFS}[value], value)
-		case !ownParameter(key) && !overriddenOption(key, attributes):
-			spec.Options[strings.TrimPrefix(key, optionPrefix)] = value
-		}
-	}
-	return spec
-}
-
-func ownParameter(key string) bool {
-	return slices.Contains([]string{ParamDriver, ParamFSType, "fstype", ParamWipe, ParamAffinity}, key) ||
-		strings.HasPrefix(key, csiPrefix) || strings.HasPrefix(key, kubernetesPrefix)
-}
-
-// Attributes is the inverse of FromAttributes, but for the filesystem type. Later
-// options replace earlier ones.
-func Attributes(driver string, layers ...map[string]string) map[string]string {
-	attributes := map[string]string{ParamDriver: driver}
-	for _, options := range layers {
-		for key, value := range options {
-			attributes[Attribute(key)] = value
-		}
-	}
-	return attributes
-}
-
-// Attribute returns the key under which a driver's option is written.
-func Attribute(option string) string {
-	if ownParameter(option) || strings.HasPrefix(option, optionPrefix) {
-		return optionPrefix + option
-	}
-	return option
 }
 
 // CheckClaim refuses a claim that no new volume could satisfy.
 func CheckClaim(claim *corev1.PersistentVolumeClaim, oneNode bool) error {
 	switch spec := claim.Spec; {
 	case spec.Selector != nil:
-		return Errorf(ErrInvalid, "a claim with a selector binds only to a PersistentVolume that exists")
+		return volume.Errorf(volume.ErrInvalid, "a claim with a selector binds only to a PersistentVolume that exists")
 	case spec.DataSource != nil || spec.DataSourceRef != nil:
-		return Errorf(
-			ErrInvalid,
+		return volume.Errorf(
+			volume.ErrInvalid,
 			"a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource",
 		)
 	case oneNode && (slices.Contains(spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(spec.AccessModes, corev1.ReadOnlyMany)):
-		return Errorf(
-			ErrInvalid,
+		return volume.Errorf(
+			volume.ErrInvalid,
 			"this class's volumes are on one node; ask for ReadWriteOnce, which all pods of that node can share, or use an NFS class",
 		)
 	}

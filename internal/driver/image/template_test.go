@@ -1,4 +1,4 @@
-package bounded
+package image
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"github.com/berth-storage/berth/internal/driver/drivertest"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/tool"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -28,7 +29,7 @@ func TestAVolumeFromATemplateIsItsOwn(t *testing.T) {
 		testenv.Must(t, New(cfg).Provision(t.Context(), l.Volume))
 		image := cfg.Root + "/pools/default/v.img"
 		content, err := os.ReadFile(image)
-		if err != nil || bytes.Contains(content, []byte("somebody's data")) || holesIn(image) > 0 {
+		if err != nil || bytes.Contains(content, []byte("somebody's data")) || pool.HolesIn(image) > 0 {
 			t.Fatalf("%s: the image has holes or old data (%v)", name, err)
 		}
 		_, err = tool.Run(t.Context(), "e2fsck", "-fn", image)

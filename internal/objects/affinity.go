@@ -1,4 +1,4 @@
-package volume
+package objects
 
 import (
 	"cmp"
@@ -13,9 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
-
-// AlphaAffinity is the annotation that held a PV's node affinity before it had a field.
-const AlphaAffinity = "volume.alpha.kubernetes.io/node-affinity"
 
 // ParseAlphaAffinity reads that annotation, with or without a nodeAffinity key around it.
 func ParseAlphaAffinity(text string) (*corev1.VolumeNodeAffinity, error) {

@@ -1,10 +1,20 @@
-package volume
+package objects
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+const (
+	// optionPrefix is written before a driver's option that has the name of one of Berth's own parameters.
+	optionPrefix = "option."
+	// csiPrefix starts the keys that come from Kubernetes.
+	csiPrefix = "csi.storage.k8s.io/"
 )
 
 // The keys under csiPrefix that Berth acts on.
@@ -18,7 +28,7 @@ const (
 const kubernetesPrefix = "storage.kubernetes.io/"
 
 // fsTypeKeys are the spellings of the filesystem type. The first that has a value wins.
-var fsTypeKeys = []string{paramCSIFSType, ParamFSType, "fstype"}
+var fsTypeKeys = []string{paramCSIFSType, volume.ParamFSType, "fstype"}
 
 // suppliedKeys are added by kubelet or a provisioner. They describe a volume, and ask for nothing.
 var suppliedKeys = []string{
@@ -79,7 +89,10 @@ func overriddenOption(key string, parameters map[string]string) bool {
 
 func whyReservedKeyIgnored(key string) string {
 	name := strings.TrimPrefix(key, csiPrefix)
-	if near, ok := Nearest(name, []string{"fstype", "node-publish-secret-name", "node-publish-secret-namespace"}); ok {
+	if near, ok := volume.Nearest(
+		name,
+		[]string{"fstype", "node-publish-secret-name", "node-publish-secret-namespace"},
+	); ok {
 		return fmt.Sprintf("Berth does not know it; did you mean %q?", csiPrefix+near)
 	}
 	if strings.Contains(name, "-secret-name") {
@@ -88,10 +101,48 @@ func whyReservedKeyIgnored(key string) string {
 	return "Berth does not know it, and keys with this prefix are not passed to the driver"
 }
 
-const (
-	// ClaimParametersKey is the annotation that holds, as JSON, the parameters that a claim on
-	// one machine adds to its class's.
-	ClaimParametersKey = CSIDriver + "/parameters"
-	// DefaultClassKey is the annotation that marks the default class.
-	DefaultClassKey = "storageclass.kubernetes.io/is-default-class"
-)
+// FromAttributes translates a class's parameters or a CSI volume's attributes.
+func FromAttributes(attributes map[string]string) volume.Spec {
+	spec := volume.Spec{Driver: volume.Bounded, Options: map[string]string{}}
+	if key := fsTypeKey(attributes); key != "" {
+		spec.FSType = attributes[key]
+	}
+	for key, value := range attributes {
+		switch {
+		case key == volume.ParamDriver:
+			spec.Driver = cmp.Or(
+				map[string]string{"": volume.Bounded, "bounded": volume.Bounded, "nfs": volume.NFS}[value],
+				value,
+			)
+		case !ownParameter(key) && !overriddenOption(key, attributes):
+			spec.Options[strings.TrimPrefix(key, optionPrefix)] = value
+		}
+	}
+	return spec
+}
+
+func ownParameter(key string) bool {
+	return slices.Contains([]string{volume.ParamDriver, volume.ParamFSType, "fstype", volume.ParamWipe, volume.ParamAffinity}, key) ||
+		strings.HasPrefix(key, csiPrefix) ||
+		strings.HasPrefix(key, kubernetesPrefix)
+}
+
+// Attributes is the inverse of FromAttributes, but for the filesystem type. Later
+// options replace earlier ones.
+func Attributes(driver string, layers ...map[string]string) map[string]string {
+	attributes := map[string]string{volume.ParamDriver: driver}
+	for _, options := range layers {
+		for key, value := range options {
+			attributes[Attribute(key)] = value
+		}
+	}
+	return attributes
+}
+
+// Attribute returns the key under which a driver's option is written.
+func Attribute(option string) string {
+	if ownParameter(option) || strings.HasPrefix(option, optionPrefix) {
+		return optionPrefix + option
+	}
+	return option
+}

@@ -1,4 +1,6 @@
-package bounded
+// Package pool looks after the directories in which a node keeps its size-limited volumes. It knows a pool by its
+// identity, accounts for its space, and reads and writes the record that lies beside each volume.
+package pool
 
 import (
 	"context"
@@ -13,24 +15,22 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/durable"
-	"github.com/berth-storage/berth/internal/linux/failpoint"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/lock"
-	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A Pool is a directory of images.
+// A Pool is a directory of volumes.
 //
-// A pool's directory holds a random mark, of which the root keeps a copy. A
-// directory without the mark is not the pool: its disk is not mounted yet.
+// The directory holds a random mark, of which Berth's root keeps a copy. A directory without that mark is not the
+// pool. Most often it is the mount point of a disk that is not mounted yet.
 type Pool struct {
 	config.Pool
 	root string
 }
 
-// Pools returns the configured pools.
-func Pools(cfg *config.Config) []Pool {
+// All returns the configured pools.
+func All(cfg *config.Config) []Pool {
 	pools := make([]Pool, len(cfg.Pools))
 	for i, p := range cfg.Pools {
 		pools[i] = Pool{p, cfg.Root}
@@ -38,10 +38,10 @@ func Pools(cfg *config.Config) []Pool {
 	return pools
 }
 
-// FindPool returns the pool of that name.
-func FindPool(cfg *config.Config, name string) (Pool, error) {
+// Find returns the pool of that name.
+func Find(cfg *config.Config, name string) (Pool, error) {
 	var names []string
-	for _, p := range Pools(cfg) {
+	for _, p := range All(cfg) {
 		if p.Name == name {
 			return p, nil
 		}
@@ -90,13 +90,13 @@ func (p Pool) Check() error {
 }
 
 // Marked reports whether the pool has been used, so that Check can tell it from another directory.
-func (p Pool) Marked() bool { return exists(p.copyPath()) }
+func (p Pool) Marked() bool { return Exists(p.copyPath()) }
 
 // Forget lets whatever is at the pool's path become the pool.
-func (p Pool) Forget() error { return removeFiles(p.copyPath()) }
+func (p Pool) Forget() error { return Remove(p.copyPath()) }
 
-// lock takes the short lock under which space is reserved, and marks a new pool.
-func (p Pool) lock(ctx context.Context) (*lock.Lock, error) {
+// Lock takes the short lock under which space is reserved, and marks a new pool.
+func (p Pool) Lock(ctx context.Context) (*lock.Lock, error) {
 	if err := os.MkdirAll(filepath.Dir(p.copyPath()), 0o700); err != nil {
 		return nil, err
 	}
@@ -117,19 +117,20 @@ func (p Pool) lock(ctx context.Context) (*lock.Lock, error) {
 	return held, nil
 }
 
-var errPoolFailed = errors.New("the pool's filesystem has failed")
+// ErrFailed means that the kernel has stopped a pool's filesystem after an error.
+var ErrFailed = errors.New("the pool's filesystem has failed")
 
 func (p Pool) failed() error {
 	return volume.Errorf(
-		errPoolFailed,
+		ErrFailed,
 		"the filesystem of pool %s has failed; see dmesg, stop the pods of its volumes, "+
 			"and mount it again",
 		p.Name,
 	)
 }
 
-// working fails if the kernel has stopped the pool's filesystem after an error.
-func (p Pool) working() error {
+// Working fails if the kernel has stopped the pool's filesystem after an error.
+func (p Pool) Working() error {
 	var st unix.Statfs_t
 	if unix.Statfs(p.Path, &st) == nil && filesystem.StateOf(p.Path, &st, true) >= filesystem.ForcedReadOnly {
 		return p.failed()
@@ -140,23 +141,24 @@ func (p Pool) working() error {
 // filesystemID names the pool's filesystem for as long as that is mounted.
 func (p Pool) filesystemID() (string, error) {
 	var space unix.Statfs_t
-	if unix.Statfs(p.nearest(), &space) == nil && space.Type == unix.BTRFS_SUPER_MAGIC {
+	if unix.Statfs(p.NearestDir(), &space) == nil && space.Type == unix.BTRFS_SUPER_MAGIC {
 		// Each subvolume has a device number of its own, and changes the other half of this id.
 		return fmt.Sprintf("btrfs-%x", uint32(space.Fsid.Val[0])), nil
 	}
 	var st unix.Stat_t
-	err := unix.Stat(p.nearest(), &st)
+	err := unix.Stat(p.NearestDir(), &st)
 	return fmt.Sprintf("%x", st.Dev), err
 }
 
-func (p Pool) onBtrfs() bool {
+// OnBtrfs reports whether the pool's filesystem is btrfs.
+func (p Pool) OnBtrfs() bool {
 	var st unix.Statfs_t
-	return unix.Statfs(p.nearest(), &st) == nil && st.Type == unix.BTRFS_SUPER_MAGIC
+	return unix.Statfs(p.NearestDir(), &st) == nil && st.Type == unix.BTRFS_SUPER_MAGIC
 }
 
 // Mark makes what is at a new pool's path the pool.
 func (p Pool) Mark(ctx context.Context) error {
-	held, err := p.lock(ctx)
+	held, err := p.Lock(ctx)
 	if err == nil {
 		held.Release()
 	}
@@ -184,74 +186,11 @@ func (p Pool) mark() error {
 	return durable.Sync(p.root)
 }
 
-// Space is a pool's room, in bytes.
-type Space struct {
-	Total int64 `json:"total"`
-	// Free is what new volumes may take, after what is to be kept free.
-	Free int64 `json:"free"`
-	// Reserves is whether the pool's filesystem can guarantee space.
-	Reserves bool `json:"reserves"`
-}
-
-// nearest returns the pool's directory or, before that is made, the one it will be in.
-func (p Pool) nearest() string {
+// NearestDir returns the pool's directory or, before that is made, the one it will be in.
+func (p Pool) NearestDir() string {
 	dir := p.Path
-	for !exists(dir) && dir != filepath.Dir(dir) {
+	for !Exists(dir) && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
 	return dir
-}
-
-// Space measures the pool. It does not wait for one that is dead.
-func (p Pool) Space() (Space, error) {
-	if err := mount.Answers(p.Path); err != nil {
-		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
-	}
-	return p.space()
-}
-
-func (p Pool) space() (Space, error) {
-	if err := p.Check(); err != nil {
-		return Space{}, err
-	}
-	var st unix.Statfs_t
-	if err := unix.Statfs(p.nearest(), &st); err != nil {
-		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
-	}
-	space := Space{Total: int64(st.Blocks) * st.Bsize, Free: max(0, int64(st.Bavail)*st.Bsize-int64(p.KeepFree))}
-	// These overwrite in place; btrfs does so for files marked by createImage.
-	switch st.Type {
-	case unix.EXT4_SUPER_MAGIC,
-		unix.XFS_SUPER_MAGIC,
-		unix.BTRFS_SUPER_MAGIC,
-		unix.TMPFS_MAGIC,
-		unix.OVERLAYFS_SUPER_MAGIC:
-		space.Reserves = true
-	}
-	return space, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENAMETOOLONG)
-}
-
-func removeFiles(paths ...string) error {
-	for _, path := range paths {
-		if !exists(path) {
-			continue
-		}
-		if err := remove(path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func remove(path string) error {
-	defer failpoint.Around()()
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package bounded
+package image
 
 import (
 	"cmp"
@@ -8,32 +8,34 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/driver/pooled"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Prepare implements volume.Preparer.
 func (d *Driver) Prepare(spec volume.Spec) {
-	if o, err := parse(spec); err == nil && !o.thin && !UnderQuota(spec) {
+	if o, err := pooled.Parse(spec); err == nil && !o.Thin && pool.LayoutOf(spec) == pool.LayoutImage {
 		loop.Prepare()
 	}
 }
 
 // Provision implements volume.Provisioner.
 func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
-	o, err := parse(v.Spec)
+	o, err := pooled.Parse(v.Spec)
 	if err != nil {
 		return err
 	}
-	f, err := d.locate(v)
+	e, err := d.Locate(v)
 	if err != nil {
 		return volume.Errorf(volume.ErrRefused, "%w", err)
 	}
-	v.Pool = f.pool.Name
-	if exists(f.image()) || v.MustExist {
+	v.Pool = e.Pool.Name
+	if pool.Exists(e.Image()) || v.MustExist {
 		_, r, err := d.find(v)
 		v.Capacity = r.Capacity
 		return err
@@ -41,55 +43,54 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	if v.Pod != nil { // it is about to be mounted
 		d.Prepare(v.Spec)
 	}
-	r := Record{
-		Version:  recordVersion,
-		FSType:   o.fsType,
-		Capacity: capacityFor(o.fsType, o.size),
-		Thin:     o.thin,
+	r := pool.Record{
+		FSType:   o.FSType,
+		Capacity: capacityFor(o.FSType, o.Size),
+		Thin:     o.Thin,
 		Spec:     v.Spec,
 	}
-	if err := create(ctx, f, r); err != nil {
-		if !exists(f.image()) {
-			_ = discardDraft(f) // Delete does it too, but the space is wanted back now
-			_ = removeFiles(f.record())
+	if err := d.create(ctx, e, r); err != nil {
+		if !pool.Exists(e.Image()) {
+			_ = discardDraft(e) // Delete does it too, but the space is wanted back now
+			_ = pool.Remove(e.RecordPath())
 			if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 				// The image fitted, and what goes with it did not.
 				return volume.Errorf(volume.ErrNoSpace, "pool %s is too full for this volume: %w; free some space, "+
-					"or ask for less", f.pool.Name, err)
+					"or ask for less", e.Pool.Name, err)
 			}
 		}
 		return err
 	}
 	v.Capacity = r.Capacity
-	device.NoteRounding(v, o.fsType, o.size)
+	device.NoteRounding(v, o.FSType, o.Size)
 	return nil
 }
 
-func create(ctx context.Context, f files, r Record) error {
-	if err := discardDraft(f); err != nil {
+func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record) error {
+	if err := discardDraft(e); err != nil {
 		return err
 	}
-	if err := f.pool.extend(ctx, f.draft(), imageSize(r.FSType, r.Capacity), r.Thin); err != nil {
+	if err := e.Pool.Extend(ctx, e.Draft(), imageSize(r.FSType, r.Capacity), r.Thin); err != nil {
 		return err
 	}
 	if r.FSType != raw {
-		if err := format(ctx, f, r); err != nil {
+		if err := d.format(ctx, e, r); err != nil {
 			return err
 		}
 	}
 	synced := make(chan error)
-	go func() { synced <- durable.Sync(f.draft()) }()
-	if err := cmp.Or(f.write(r), <-synced); err != nil {
+	go func() { synced <- durable.Sync(e.Draft()) }()
+	if err := cmp.Or(e.WriteRecord(r), <-synced); err != nil {
 		return err
 	}
-	return durable.Rename(f.draft(), f.image())
+	return durable.Rename(e.Draft(), e.Image())
 }
 
-func format(ctx context.Context, f files, r Record) error {
-	if stamped, err := f.stamp(r); stamped || err != nil {
+func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error {
+	if stamped, err := d.formatFromTemplate(e, r); stamped || err != nil {
 		return err
 	}
-	path := f.draft()
+	path := e.Draft()
 	if err := filesystem.Format(ctx, r.FSType, path, mkfsArgs(r.FSType, r.Capacity)...); err != nil {
 		return err
 	}
@@ -107,38 +108,38 @@ func format(ctx context.Context, f files, r Record) error {
 		return err
 	}
 	if r.FSType == filesystem.Ext4 {
-		f.remember(r)
+		d.keepTemplate(e, r)
 	}
 	if r.Thin {
 		return nil
 	}
-	return fillHoles(path)
+	return pool.FillHoles(path)
 }
 
-func discardDraft(f files) error {
-	if err := loop.Release(f.draft(), ""); err != nil {
+func discardDraft(e pool.Entry) error {
+	if err := loop.Release(e.Draft(), ""); err != nil {
 		return err
 	}
-	return removeFiles(f.draft(), durable.Draft(f.record()))
+	return pool.Remove(e.Draft(), durable.Draft(e.RecordPath()))
 }
 
 // Delete implements volume.Provisioner.
 func (d *Driver) Delete(_ context.Context, v *volume.Volume) error {
-	f, err := d.locate(v)
-	if err != nil || !exists(f.pool.Path) {
+	e, err := d.Locate(v)
+	if err != nil || !pool.Exists(e.Pool.Path) {
 		return volume.Untouched(err)
 	}
-	if err := loop.Release(f.image(), v.Device); err != nil {
+	if err := loop.Release(e.Image(), v.Device); err != nil {
 		return volume.Untouched(err)
 	}
-	if err := discardDraft(f); err != nil {
+	if err := discardDraft(e); err != nil {
 		return volume.Untouched(err)
 	}
-	if err := removeFiles(f.image()); err != nil {
+	if err := pool.Remove(e.Image()); err != nil {
 		return volume.Untouched(err)
 	}
-	if err := removeFiles(f.record()); err != nil {
+	if err := pool.Remove(e.RecordPath()); err != nil {
 		return err
 	}
-	return durable.Sync(f.pool.Path)
+	return durable.Sync(e.Pool.Path)
 }

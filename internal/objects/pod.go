@@ -1,4 +1,4 @@
-package volume
+package objects
 
 import (
 	"cmp"
@@ -9,17 +9,22 @@ import (
 	"github.com/opencontainers/selinux/go-selinux"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // A Source is a volume as an object describes it.
 type Source struct {
-	Spec
+	volume.Spec
 	Secret *corev1.SecretReference // an empty namespace means the pod's
 }
 
 // PodOf returns a pod's identity.
-func PodOf(pod *corev1.Pod) Pod {
-	return Pod{pod.Namespace, pod.Name, string(pod.UID), cmp.Or(pod.Spec.ServiceAccountName, "default")}
+func PodOf(pod *corev1.Pod) volume.Pod {
+	return volume.Pod{
+		Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID),
+		ServiceAccount: cmp.Or(pod.Spec.ServiceAccountName, "default"),
+	}
 }
 
 // Supported reports whether Berth can provide a pod's volume.
@@ -54,8 +59,13 @@ func FromPod(pod *corev1.Pod, v *corev1.Volume) (Source, bool) {
 	switch {
 	case v.FlexVolume != nil:
 		f := v.FlexVolume
-		s.Spec, secret = Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}, f.SecretRef
-	case v.CSI != nil && v.CSI.Driver == CSIDriver:
+		s.Spec, secret = volume.Spec{
+			Driver:   f.Driver,
+			FSType:   f.FSType,
+			Options:  f.Options,
+			ReadOnly: f.ReadOnly,
+		}, f.SecretRef
+	case v.CSI != nil && v.CSI.Driver == volume.CSIDriver:
 		s.Spec, secret = FromAttributes(v.CSI.VolumeAttributes), v.CSI.NodePublishSecretRef
 		s.FSType, s.ReadOnly = cmp.Or(ptr.Deref(v.CSI.FSType, ""), s.FSType), ptr.Deref(v.CSI.ReadOnly, false)
 	case v.NFS != nil:
@@ -71,12 +81,12 @@ func FromPod(pod *corev1.Pod, v *corev1.Volume) (Source, bool) {
 		s.Secret = &corev1.SecretReference{Name: secret.Name}
 	}
 	owner := PodOf(pod)
-	s.ID, s.Name, s.Pod = InlineID(owner, v.Name), v.Name, &owner
+	s.ID, s.Name, s.Pod = volume.InlineID(owner, v.Name), v.Name, &owner
 	return s, true
 }
 
-func fromEmptyDir(e *corev1.EmptyDirVolumeSource) Spec {
-	spec := Spec{Driver: EmptyDir, Options: map[string]string{}}
+func fromEmptyDir(e *corev1.EmptyDirVolumeSource) volume.Spec {
+	spec := volume.Spec{Driver: volume.EmptyDir, Options: map[string]string{}}
 	limited := e.SizeLimit != nil && e.SizeLimit.Sign() > 0
 	if limited {
 		spec.Size = e.SizeLimit.Value()
@@ -84,22 +94,29 @@ func fromEmptyDir(e *corev1.EmptyDirVolumeSource) Spec {
 	if e.Medium != corev1.StorageMediumDefault {
 		spec.Options["medium"] = string(e.Medium)
 	} else if limited {
-		spec.Driver = Bounded
+		spec.Driver = volume.Bounded
 	}
 	return spec
 }
 
-func fromNFS(n *corev1.NFSVolumeSource) Spec {
-	return Spec{Driver: NFS, ReadOnly: n.ReadOnly, Options: map[string]string{"server": n.Server, "share": n.Path}}
+func fromNFS(n *corev1.NFSVolumeSource) volume.Spec {
+	return volume.Spec{
+		Driver:   volume.NFS,
+		ReadOnly: n.ReadOnly,
+		Options:  map[string]string{"server": n.Server, "share": n.Path},
+	}
 }
 
-func fromHostPath(h *corev1.HostPathVolumeSource) Spec {
-	return Spec{Driver: HostPath, Options: map[string]string{"path": h.Path, "type": string(ptr.Deref(h.Type, ""))}}
+func fromHostPath(h *corev1.HostPathVolumeSource) volume.Spec {
+	return volume.Spec{
+		Driver:  volume.HostPath,
+		Options: map[string]string{"path": h.Path, "type": string(ptr.Deref(h.Type, ""))},
+	}
 }
 
 // UseFor returns what a pod's security context asks of each of its volumes.
-func UseFor(pod *corev1.Pod) Use {
-	use := Use{Pod: PodOf(pod)}
+func UseFor(pod *corev1.Pod) volume.Use {
+	use := volume.Use{Pod: PodOf(pod)}
 	if sc := pod.Spec.SecurityContext; sc != nil {
 		use.FSGroup = sc.FSGroup
 		use.TrustRoot = ptr.Deref(sc.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch

@@ -1,4 +1,4 @@
-package bounded
+package pool
 
 import (
 	"context"
@@ -13,11 +13,11 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// extend makes the image at path, or a new one, size bytes long. Unless it is
+// Extend makes the image at path, or a new one, size bytes long. Unless it is
 // thin, the pool's filesystem allocates them all. On failure it is as it was.
-func (p Pool) extend(ctx context.Context, path string, size int64, thin bool) error {
+func (p Pool) Extend(ctx context.Context, path string, size int64, thin bool) error {
 	defer failpoint.Around()()
-	held, err := p.lock(ctx)
+	held, err := p.Lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -80,16 +80,6 @@ func (p Pool) allocate(image *os.File, from, to int64) error {
 	return err
 }
 
-func (p Pool) noRoom(space Space, need int64) error {
-	return volume.Errorf(
-		volume.ErrNoSpace,
-		`pool %s has %s free, and this needs %s; free some space, ask for less, or make a new volume with thin: "true"`,
-		p.Name,
-		volume.FormatSize(space.Free),
-		volume.FormatSize(need),
-	)
-}
-
 func fallocate(image *os.File, from, to int64) error {
 	for {
 		if err := unix.Fallocate(int(image.Fd()), 0, from, to-from); !errors.Is(err, unix.EINTR) {
@@ -98,8 +88,8 @@ func fallocate(image *os.File, from, to int64) error {
 	}
 }
 
-// fillHoles allocates again whatever part of an image has lost its space.
-func fillHoles(path string) error {
+// FillHoles allocates again whatever part of an image has lost its space.
+func FillHoles(path string) error {
 	defer failpoint.Around()()
 	image, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
@@ -113,7 +103,7 @@ func fillHoles(path string) error {
 	// XFS wants as much free space as is asked for, even where it has nothing to do.
 	// So the steps get smaller on a pool that is nearly full.
 	const leastStep = 64 << 10
-	step := max(16*mib, roundUp(info.Size()/64, mib))
+	step := max(16*volume.MiB, volume.RoundUp(info.Size()/64, volume.MiB))
 	for at := int64(0); at < info.Size(); {
 		err := fallocate(image, at, min(at+step, info.Size()))
 		switch {
@@ -128,22 +118,22 @@ func fillHoles(path string) error {
 	return nil
 }
 
-// reserveAgain fills the holes of an image, if the pool has room for all of them.
+// ReserveAgain fills the holes of an image, if the pool has room for all of them.
 // Taking less would only starve the pool's thin volumes.
-func (f files) reserveAgain() error {
-	missing := holesIn(f.image())
+func (e Entry) ReserveAgain() error {
+	missing := HolesIn(e.Image())
 	if missing == 0 {
 		return nil
 	}
-	space, err := f.pool.space()
+	space, err := e.Pool.space()
 	if err != nil || !space.Reserves || missing > space.Free {
 		return err
 	}
-	return fillHoles(f.image())
+	return FillHoles(e.Image())
 }
 
-// holesIn returns how much less room an image takes than its size.
-func holesIn(path string) int64 {
+// HolesIn returns how much less room an image takes than its size.
+func HolesIn(path string) int64 {
 	var st unix.Stat_t
 	if unix.Stat(path, &st) != nil {
 		return 0

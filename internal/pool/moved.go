@@ -1,4 +1,4 @@
-package bounded
+package pool
 
 import (
 	"fmt"
@@ -11,21 +11,18 @@ import (
 // "" if it is still there or is nowhere. While its own pool is away, nothing shows that it
 // has left: a file of its name elsewhere may be an old copy.
 func FindMoved(cfg *config.Config, from string, spec volume.Spec) (to string, err error) {
-	data := files.image
-	if UnderQuota(spec) {
-		data = files.directory
-	}
-	home, unconfigured := FindPool(cfg, from)
-	old := files{home, spec.ID}
+	data := func(e Entry) string { return e.Data(LayoutOf(spec)) }
+	home, unconfigured := Find(cfg, from)
+	old := Entry{home, spec.ID}
 	if unconfigured == nil {
-		if _, away := home.Space(); away != nil || exists(data(old)) {
+		if _, away := home.Space(); away != nil || Exists(data(old)) {
 			return "", nil //nolint:nilerr // the pool's own check reports that
 		}
 	}
-	var found []files
-	for _, pool := range Pools(cfg) {
-		if _, away := pool.Space(); away == nil && exists(data(files{pool, spec.ID})) {
-			found = append(found, files{pool, spec.ID})
+	var found []Entry
+	for _, pool := range All(cfg) {
+		if _, away := pool.Space(); away == nil && Exists(data(Entry{pool, spec.ID})) {
+			found = append(found, Entry{pool, spec.ID})
 		}
 	}
 	if len(found) == 0 {
@@ -34,20 +31,20 @@ func FindMoved(cfg *config.Config, from string, spec volume.Spec) (to string, er
 		return "", fmt.Errorf("%s and %s are both volume %s; move one of them out of its pool",
 			data(found[0]), data(found[1]), spec.ID)
 	}
-	if leftBehind := unconfigured == nil && exists(old.record()); leftBehind && !exists(found[0].record()) {
-		r, err := old.read()
+	if leftBehind := unconfigured == nil && Exists(old.RecordPath()); leftBehind && !Exists(found[0].RecordPath()) {
+		r, err := old.ReadRecord()
 		if err != nil {
 			return "", err
 		}
-		if err := found[0].write(r); err != nil {
+		if err := found[0].WriteRecord(r); err != nil {
 			return "", err
 		}
 	}
-	if _, err := found[0].read(); err != nil {
+	if _, err := found[0].ReadRecord(); err != nil {
 		return "", err
 	}
 	if unconfigured == nil {
-		err = removeFiles(old.record())
+		err = Remove(old.RecordPath())
 	}
-	return found[0].pool.Name, err
+	return found[0].Pool.Name, err
 }

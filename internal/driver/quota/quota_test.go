@@ -1,13 +1,13 @@
-package bounded_test
+package quota_test
 
 import (
 	"errors"
 	"testing"
 
-	"github.com/berth-storage/berth/internal/driver/bounded"
 	"github.com/berth-storage/berth/internal/driver/drivertest"
 	"github.com/berth-storage/berth/internal/driver/drivertest/quotatest"
-	"github.com/berth-storage/berth/internal/linux/quota"
+	"github.com/berth-storage/berth/internal/driver/quota"
+	fsquota "github.com/berth-storage/berth/internal/linux/quota"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -22,12 +22,12 @@ func TestAPoolThatCannotEnforceAQuotaRefuses(t *testing.T) {
 	for _, setup := range []string{`mkfs.btrfs -q "$1"; mount "$1" "$2"`, `mkfs.xfs -q "$1"; mount "$1" "$2"`, `mount -t tmpfs tmpfs "$2"`} {
 		cfg := drivertest.Config(t, "mkfs.btrfs", "mkfs.xfs")
 		quotatest.Pool(t, cfg, setup)
-		driver := bounded.NewQuota(cfg)
+		driver := quota.New(cfg)
 		l := drivertest.NewLife(t, cfg, driver, volume.Spec{ID: "v", Name: "v", Size: volume.MiB, Dynamic: true})
 		if err := driver.Provision(
 			t.Context(),
 			l.Volume,
-		); !errors.Is(err, quota.ErrNotEnforced) ||
+		); !errors.Is(err, fsquota.ErrNotEnforced) ||
 			!errors.Is(err, volume.ErrRefused) {
 			t.Errorf("%s: got %v", setup, err)
 		}

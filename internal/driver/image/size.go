@@ -1,12 +1,11 @@
-package bounded
+package image
 
 import (
-	"cmp"
-	"sort"
 	"strconv"
-	"strings"
 
+	"github.com/berth-storage/berth/internal/driver/pooled"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -23,8 +22,7 @@ const (
 	btrfsMixedLimit = 5 * volume.GiB
 )
 
-// raw stands in for the filesystem of a volume that has none.
-const raw filesystem.Type = ""
+const raw = pooled.Raw
 
 // capacityFor rounds a request up to what the filesystem allows.
 func capacityFor(t filesystem.Type, request int64) int64 {
@@ -34,7 +32,7 @@ func capacityFor(t filesystem.Type, request int64) int64 {
 	case filesystem.Btrfs:
 		return max(request, 8*mib)
 	case raw:
-		return roundUp(request, sectorSize)
+		return volume.RoundUp(request, sectorSize)
 	default:
 		return max(request, mib)
 	}
@@ -64,22 +62,27 @@ func imageSize(t filesystem.Type, capacity int64) int64 {
 	default: // inode tables, the journal, the kernel's reserve, and a last group too short to use
 		overhead = capacity/56 + journalSize(capacity) + max(min(capacity/45, 16*mib), capacity/200) + 5*mib
 	}
-	return roundUp(capacity+overhead, mib)
+	return volume.RoundUp(capacity+overhead, mib)
 }
 
-// Largest returns the most, in whole MiB, that a volume of a kind may ask for where so much is free.
-func Largest(free int64, kind volume.Spec) int64 {
-	t := filesystem.Type(cmp.Or(strings.ToLower(kind.FSType), "ext4"))
-	return mib * int64(sort.Search(int(free/mib), func(below int) bool {
-		size := int64(below+1) * mib
-		if UnderQuota(kind) {
-			return quotaFor(size) > free
-		}
-		return imageSize(t, capacityFor(t, size)) > free
-	}))
+// SpaceNeeded returns how much of its pool a new volume of this kind and size takes.
+func SpaceNeeded(kind volume.Spec, size int64) int64 {
+	t := pooled.FSTypeOf(kind)
+	return imageSize(t, capacityFor(t, size))
 }
 
-func journalSize(capacity int64) int64 { return min(max(roundUp(capacity/64, mib), 4*mib), 256*mib) }
+// LeastCapacity returns a capacity that a recorded volume has even if a growth of it was interrupted.
+func LeastCapacity(r pool.Record) int64 {
+	if r.FSType == raw { // It has no filesystem that could lag behind.
+		return r.Capacity
+	}
+	o, _ := pooled.Parse(r.Spec) // The spec was valid when the volume was made.
+	return min(r.Capacity, capacityFor(r.FSType, o.Size))
+}
+
+func journalSize(capacity int64) int64 {
+	return min(max(volume.RoundUp(capacity/64, mib), 4*mib), 256*mib)
+}
 
 // mkfsArgs fixes the settings that imageSize counts on.
 func mkfsArgs(t filesystem.Type, capacity int64) []string {
@@ -106,5 +109,3 @@ func mountOptions(t filesystem.Type) []string {
 	}
 	return []string{"nosuid", "nodev"}
 }
-
-func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }

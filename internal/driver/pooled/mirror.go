@@ -1,4 +1,4 @@
-package bounded
+package pooled
 
 import (
 	"errors"
@@ -10,29 +10,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/rootdir"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// mirror shows a staged volume, read-only, to log collectors, if it asks for that.
-func (d pools) mirror(v *volume.Volume) error {
-	if o, err := parse(v.Spec); err != nil || !o.mirror {
+// Mirror shows a staged volume, read-only, to log collectors, if it asks for that.
+func (b Base) Mirror(v *volume.Volume) error {
+	if o, err := Parse(v.Spec); err != nil || !o.Mirror {
 		return err
 	}
 	if v.Mirror == "" {
-		originals, err := rootdir.Originals(d.cfg.Root)
+		originals, err := rootdir.Originals(b.Config.Root)
 		if err != nil {
 			return err
 		}
 		var suffix string
 		if len(originals) > 0 { // which have the same pods
-			suffix = "-" + volume.Digest(8, d.cfg.Root)
+			suffix = "-" + volume.Digest(8, b.Config.Root)
 		}
 		pod := mirrorName(*v.Pod, suffix)
 		if pod != filepath.Base(pod) || v.Name != filepath.Base(v.Name) || !filepath.IsLocal(v.Name) || v.Name == "." {
 			return volume.Errorf(volume.ErrInvalid, "%q and %q cannot be the names of a mirror", pod, v.Name)
 		}
-		v.Mirror = filepath.Join(d.cfg.CollectDir, pod, v.Name)
+		v.Mirror = filepath.Join(b.Config.CollectDir, pod, v.Name)
 		if err := v.Journal.Save(v.Facts); err != nil {
 			return err
 		}
@@ -64,7 +65,7 @@ func unmirror(v *volume.Volume) error {
 	if err := mount.UnmountTop(v.Mirror); errors.Is(err, unix.EBUSY) {
 		_ = unix.Unmount(v.Mirror, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}
-	if exists(v.Mirror) {
+	if pool.Exists(v.Mirror) {
 		if err := mount.Remove(v.Mirror); err != nil && !errors.Is(err, unix.ENOTDIR) {
 			return err
 		}

@@ -1,0 +1,132 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sort"
+
+	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Inspect implements volume.Inspector.
+func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
+	staged, _ := mount.Is(v.StagePath)
+	e, r, err := d.find(v)
+	if staged && inspectDevice(e, v, health) {
+		return
+	}
+	if err != nil {
+		pooled.ReportMissing(e, v, e.Image(), err, health)
+		return
+	}
+	inspectImage(e, v, r, staged, health)
+}
+
+// inspectDevice reports whether a mounted volume has lost its image or its pool.
+func inspectDevice(e pool.Entry, v *volume.Volume, health *volume.Health) (broken bool) {
+	backing, deleted := loop.Backing(v.Device)
+	if filepath.Base(backing) != filepath.Base(e.Image()) { // it has just been unmounted
+		return false
+	}
+	errPool := e.Pool.Check()
+	if errPool == nil {
+		errPool = e.Pool.Working()
+	}
+	save := fmt.Sprintf(
+		"stop its writers, flush it with `sync -f %s`, copy %s to a new file, and give that the image's name",
+		v.StagePath,
+		v.Device,
+	)
+	const lastCopy = "%s was deleted while the volume was mounted, so its data lasts only until it is unmounted; " +
+		"to save it, %s"
+	switch inPlace := e.Pool.Path != "" && isFile(e.Image()); {
+	case deleted && errPool != nil:
+		health.Add(volume.FaultImageDeleted, lastCopy+"; also, %v", backing, save, errPool)
+	case deleted && !inPlace:
+		health.Add(volume.FaultImageDeleted, lastCopy, e.Image(), save)
+	case errors.Is(errPool, pool.ErrFailed):
+		health.Add(volume.FaultShutDown, "%v", errPool)
+	case deleted:
+		health.Add(volume.FaultImageReplaced, "%s was replaced while the volume was mounted; from its next mount it "+
+			"has the new file, and what is only in the old one is lost; to keep that, %s", e.Image(), save)
+	case inPlace && loop.HoldsAnother(v.Device, e.Image()):
+		health.Add(volume.FaultImageReplaced, "it is mounted from %s, and %s is another file, which does not get what "+
+			"is written; stop its pods and, to keep what they wrote, copy the first over the second", backing, e.Image())
+	default:
+		return false
+	}
+	return true
+}
+
+func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, health *volume.Health) {
+	image, err := os.Open(e.Image())
+	if err != nil {
+		health.Add(volume.FaultMissing, "%v", err)
+		return
+	}
+	defer image.Close()
+	info, err := image.Stat()
+	if err != nil {
+		health.Add(volume.FaultMissing, "%v", err)
+		return
+	}
+	size := info.Size()
+	if staged && !v.Block && v.Device != "" {
+		if span, err := filesystem.Unfilled(v.StagePath, v.Device); err == nil && span > 0 {
+			size = min(size, span)
+		}
+	}
+	if size < imageSize(r.FSType, v.Capacity) {
+		first, _ := pooled.Parse(r.Spec) // it was valid when the volume was made
+		if cutShort := size < imageSize(r.FSType, min(capacityFor(r.FSType, first.Size), v.Capacity)); cutShort {
+			health.Add(volume.FaultMissing, "%s is shorter than it has ever been, as after an interrupted copy; "+
+				"restore it", e.Image())
+			return
+		}
+		health.Holds = capacityOf(r.FSType, size)
+	}
+	switch holes := pool.HolesIn(e.Image()); {
+	case r.Thin:
+		pooled.ReportFullPool(e.Pool, health)
+	case holes > 0:
+		health.Mendable = true
+		health.Add(volume.FaultNotReserved, "%s of its space is no longer reserved, as after a sparse copy or a trim; "+
+			"`berth sync` reserves it again once pool %s has that much free", volume.FormatSize(holes), e.Pool.Name)
+	case filesystem.CopiesOnWrite(image):
+		health.Add(volume.FaultNotReserved, "its space is not reserved, since btrfs copies %s on write; "+
+			"while it is not mounted, replace that with a copy made into an empty file that has `chattr +C`", e.Image())
+	case filesystem.SharesBlocks(image):
+		health.Add(volume.FaultNotReserved, "its space is not reserved, since %s shares blocks with a "+
+			"reflink copy or a snapshot; delete that, or replace the image "+
+			"with a `cp --reflink=never` of it while it is not mounted",
+			e.Image())
+	}
+}
+
+// capacityOf returns the largest capacity for which an image of this size is enough.
+func capacityOf(t filesystem.Type, size int64) int64 {
+	sectors := sort.Search(int(size/sectorSize), func(below int) bool {
+		return imageSize(t, int64(below+1)*sectorSize) > size
+	})
+	return int64(sectors) * sectorSize
+}
+
+// Mend implements volume.Mender.
+func (d *Driver) Mend(_ context.Context, v *volume.Volume) error {
+	e, r, err := d.find(v)
+	if err != nil && pooled.OnlyRecordLost(e, v, e.Image()) {
+		return pooled.RewriteRecord(e, v)
+	}
+	if err != nil || r.Thin {
+		return err
+	}
+	return e.ReserveAgain()
+}

@@ -1,0 +1,96 @@
+package pooled
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+const defaultSize = 2048 * volume.MiB
+
+// Raw stands in for the filesystem of a volume that has none of its own.
+const Raw filesystem.Type = ""
+
+// Options are a volume's settings, checked and with their defaults filled in.
+type Options struct {
+	FSType filesystem.Type
+	Size   int64
+	Pool   string
+	// Thin is set if the volume's space is not reserved.
+	Thin bool
+	// Linger is how long a pod's own volume is kept after the pod has gone.
+	Linger time.Duration
+	// Mirror is set if log collectors are to see the volume.
+	Mirror bool
+}
+
+// Parse checks a spec and reads its options.
+func Parse(spec volume.Spec) (o Options, err error) {
+	o = Options{FSType: FSTypeOf(spec), Size: cmp.Or(spec.Size, defaultSize), Pool: pool.NameFor(spec)}
+	if err := checkKeys(spec); err != nil {
+		return o, err
+	}
+	if layout := pool.LayoutOf(spec); layout != pool.LayoutImage && layout != pool.LayoutQuota {
+		advice := volume.Suggest(string(layout), []string{"image", "quota"})
+		return o, volume.BadOption("layout", "%q is not a layout; %s", layout, advice)
+	}
+	if spec.Block {
+		o.FSType = Raw
+	} else if !slices.Contains([]filesystem.Type{filesystem.Ext4, filesystem.XFS, filesystem.Btrfs}, o.FSType) {
+		advice := volume.Suggest(spec.FSType, []string{"ext4", "xfs", "btrfs"})
+		return o, volume.Errorf(volume.ErrInvalid, "fsType %q is not supported; %s", spec.FSType, advice)
+	}
+	if text, ok := spec.Options["size"]; ok {
+		if spec.Dynamic {
+			return o, volume.BadOption("size", "a claim's volume has the size that the claim asks for")
+		}
+		if o.Size, err = volume.ParseSizeOption(text); err != nil {
+			return o, volume.BadOption("size", "%w", err)
+		}
+	}
+	if o.Size > volume.MaxSize {
+		largest := volume.FormatSize(volume.MaxSize)
+		return o, volume.Errorf(volume.ErrInvalid, "the size is more than the largest, %s", largest)
+	}
+	if text, ok := spec.Options["cleanupDelay"]; ok {
+		if o.Linger, err = volume.ParseDuration(text); err != nil {
+			return o, volume.BadOption("cleanupDelay", "%w", err)
+		}
+	}
+	if o.Thin, err = IsThin(spec); err != nil {
+		return o, err
+	}
+	if o.Mirror, err = volume.BoolOption(spec.Options, "logCollectCopy", false); err != nil {
+		return o, err
+	}
+	if spec.Pod == nil && (o.Mirror || o.Linger > 0) {
+		return o, volume.Errorf(volume.ErrInvalid,
+			"options cleanupDelay and logCollectCopy are for a pod's own volume, not a persistent one")
+	}
+	return o, nil
+}
+
+// checkKeys refuses an unknown option. For a claim's volume it suggests only the keys that a class may have.
+func checkKeys(spec volume.Spec) error {
+	err := volume.CheckOptions(spec.Options, "size", "cleanupDelay", "logCollectCopy", "thin", "pool", "layout")
+	if err != nil && spec.Dynamic {
+		ofClass := []string{volume.ParamDriver, volume.ParamFSType, "pool", "thin", "layout", volume.ParamWipe, "size"}
+		return cmp.Or(volume.CheckOptions(spec.Options, ofClass...), err)
+	}
+	return err
+}
+
+// FSTypeOf returns the filesystem that a spec asks for. It may be one that is not supported.
+func FSTypeOf(spec volume.Spec) filesystem.Type {
+	return cmp.Or(filesystem.Type(strings.ToLower(spec.FSType)), filesystem.Ext4)
+}
+
+// IsThin reports whether a volume's space is not to be reserved. That is the default under the driver's other name.
+func IsThin(spec volume.Spec) (bool, error) {
+	return volume.BoolOption(spec.Options, "thin", spec.Driver == volume.BoundedAlias)
+}

@@ -1,0 +1,58 @@
+// Package pooled has what the drivers of size-limited volumes, image and quota, have in common: their options, finding
+// a volume in its pool, and the mirror for log collectors.
+package pooled
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/driver/device"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Base is embedded in the driver of each layout.
+type Base struct {
+	device.Bound
+	Config *config.Config
+}
+
+// Locate finds a volume's place in its pool. It fails if the pool is not there, but does not look for the volume.
+func (b Base) Locate(v *volume.Volume) (pool.Entry, error) {
+	p, err := pool.Find(b.Config, cmp.Or(v.Pool, pool.NameFor(v.Spec)))
+	if err != nil {
+		return pool.Entry{}, err
+	}
+	return pool.Entry{Pool: p, ID: v.ID}, p.Check()
+}
+
+// Find returns the place and the record of a volume that must be complete.
+func (b Base) Find(v *volume.Volume, layout pool.Layout) (pool.Entry, pool.Record, error) {
+	e, err := b.Locate(v)
+	if err != nil {
+		return e, pool.Record{}, err
+	}
+	if data := e.Data(layout); !pool.Exists(data) {
+		return e, pool.Record{}, volume.Errorf(volume.ErrNotFound, "%s is missing; restore it, or delete the volume "+
+			"(if it was moved to another pool, run `berth sync --adopt`)", data)
+	}
+	r, err := e.ReadRecord()
+	return e, r, err
+}
+
+// UpdateClaim keeps the claim in a record current after the volume has been given to another one.
+func UpdateClaim(e pool.Entry, v *volume.Volume, r pool.Record) {
+	if v.Claim != "" && v.Claim != r.Spec.Claim {
+		r.Spec.Claim = v.Claim
+		_ = e.WriteRecord(r) // A full pool must not keep the volume from being mounted.
+	}
+}
+
+// Unstage removes a volume's mirror and its stage mount.
+func Unstage(ctx context.Context, v *volume.Volume) error {
+	if err := unmirror(v); err != nil {
+		return err
+	}
+	return device.Unstage(ctx, v)
+}

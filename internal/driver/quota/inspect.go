@@ -1,0 +1,57 @@
+package quota
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth-storage/berth/internal/driver/pooled"
+	fsquota "github.com/berth-storage/berth/internal/linux/quota"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Inspect implements volume.Inspector.
+func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
+	e, r, err := d.find(v)
+	if errors.Is(err, fsquota.ErrNotEnforced) {
+		health.Add(volume.FaultNotLimited, "%v", err)
+		return
+	} else if err != nil {
+		pooled.ReportMissing(e, v, e.Directory(), err, health)
+		return
+	}
+	pooled.ReportFullPool(e.Pool, health)
+	switch tally, err := fsquota.Measure(e.Directory()); {
+	case errors.Is(err, fsquota.ErrNoGroup) && e.Pool.OnBtrfs():
+		health.Add(volume.FaultNotLimited, "it has no size limit, since %s is a plain directory, as after a copy; "+
+			"while it is not mounted, copy its contents into a new `btrfs subvolume create`, "+
+			"and give the subvolume that name",
+			e.Directory())
+	case err != nil, tally.Limit < SpaceNeeded(min(r.Capacity, v.Capacity)), tally.Limit > SpaceNeeded(r.Capacity):
+		health.Mendable = true
+		health.Add(volume.FaultNotLimited, "%s has lost its size limit, as after a copy; `berth sync` sets it again",
+			e.Directory())
+	case health.Usage == nil:
+		health.Usage = &volume.Usage{
+			Bytes:     tally.Limit,
+			UsedBytes: tally.Used,
+			FreeBytes: max(0, tally.Limit-tally.Used),
+		}
+	}
+	if r.Capacity < v.Capacity {
+		health.Holds = r.Capacity
+	}
+}
+
+// Mend implements volume.Mender.
+func (d *Driver) Mend(ctx context.Context, v *volume.Volume) error {
+	e, r, err := d.find(v)
+	if err != nil && pooled.OnlyRecordLost(e, v, e.Directory()) {
+		return pooled.RewriteRecord(e, v)
+	} else if err != nil {
+		return err
+	}
+	if err := fsquota.Enrol(ctx, e.Directory()); err != nil {
+		return err
+	}
+	return applyLimit(e, r)
+}

@@ -1,0 +1,48 @@
+package driver
+
+import (
+	"context"
+	"sort"
+
+	"github.com/berth-storage/berth/internal/driver/image"
+	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/driver/quota"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// This file answers questions about volumes in pools, so that callers need not know which driver keeps them.
+
+// Largest returns the most, in whole MiB, that a volume of this kind may ask for in a pool that has so much free.
+func Largest(free int64, kind volume.Spec) int64 {
+	return volume.MiB * int64(sort.Search(int(free/volume.MiB), func(below int) bool {
+		return spaceNeeded(kind, int64(below+1)*volume.MiB) > free
+	}))
+}
+
+func spaceNeeded(kind volume.Spec, size int64) int64 {
+	if pool.LayoutOf(kind) == pool.LayoutQuota {
+		return quota.SpaceNeeded(size)
+	}
+	return image.SpaceNeeded(kind, size)
+}
+
+// IsThin reports whether a volume of this kind takes space from its pool only as it is written.
+func IsThin(kind volume.Spec) bool {
+	thin, _ := pooled.IsThin(kind) // The driver refuses a bad value when it is asked for the volume.
+	return thin
+}
+
+// LeastCapacity returns a capacity that a volume in a pool has even if a growth of it was interrupted.
+func LeastCapacity(r pool.Record) int64 { return image.LeastCapacity(r) }
+
+// PlanFound returns the plan of a volume that was found in a pool. It goes by the volume's layout alone, since the
+// pool may have another name by now, and a Flex driver may have taken the name under which the volume was made.
+func (r *Registry) PlanFound(ctx context.Context, found pool.Found) (volume.Plan, error) {
+	spec := found.Spec
+	spec.Driver, spec.Options = volume.Bounded, map[string]string{"layout": string(pool.LayoutOf(spec))}
+	return r.Plan(ctx, spec)
+}
+
+// UsesPool reports whether a spec's driver keeps its volumes in the node's pools.
+func (r *Registry) UsesPool(spec volume.Spec) bool { return r.Resolve(spec.Driver) == volume.Bounded }

@@ -1,0 +1,20 @@
+package driver
+
+import (
+	"testing"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+func TestLargestFitsAndNoMoreDoes(t *testing.T) {
+	const mib = volume.MiB
+	for _, kind := range []volume.Spec{{}, {FSType: "xfs"}, {FSType: "btrfs"}, {Options: map[string]string{"layout": "quota"}}} {
+		for _, free := range []int64{0, 5 * mib, 124 * mib, 500 * mib, 5300 * mib, 70 * volume.GiB} {
+			got := Largest(free, kind)
+			fits, oneMoreFits := got == 0 || spaceNeeded(kind, got) <= free, spaceNeeded(kind, got+mib) <= free
+			if !fits || oneMoreFits || got >= free && got > 0 {
+				t.Errorf("%+v with %d free: %d, which needs %d", kind, free, got, spaceNeeded(kind, got))
+			}
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package pool
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Layout is the form in which a pool keeps a volume's data.
+type Layout string
+
+// The layouts. The option "layout" chooses one.
+const (
+	LayoutImage Layout = "image" // The data is in an image file.
+	LayoutQuota Layout = "quota" // The data is in a directory under a quota.
+)
+
+// LayoutOf returns the layout that a spec asks for. It may be one that does not exist.
+func LayoutOf(spec volume.Spec) Layout { return cmp.Or(Layout(spec.Options["layout"]), LayoutImage) }
+
+// NameFor returns the name of the pool that a spec asks for.
+func NameFor(spec volume.Spec) string { return cmp.Or(spec.Options["pool"], config.DefaultPool) }
+
+// An Entry names the files of one volume in one pool. They need not exist.
+type Entry struct {
+	Pool Pool
+	ID   volume.ID
+}
+
+func (e Entry) path(suffix string) string { return filepath.Join(e.Pool.Path, string(e.ID)+suffix) }
+
+// Image is the path of the volume's image. An image gets this name only when it is complete, and is never
+// formatted afterwards.
+func (e Entry) Image() string { return e.path(".img") }
+
+// Draft is the path that an image has while it is being made.
+func (e Entry) Draft() string { return e.path(".draft") }
+
+// Directory is the path of a volume under a quota.
+func (e Entry) Directory() string { return e.path(".dir") }
+
+// RecordPath is the path of the volume's record.
+func (e Entry) RecordPath() string { return e.path(".json") }
+
+// Data is the path of the volume's data in the given layout.
+func (e Entry) Data(layout Layout) string {
+	if layout == LayoutQuota {
+		return e.Directory()
+	}
+	return e.Image()
+}
+
+// Found is a volume that was found in a pool.
+type Found struct {
+	Record
+	Pool Pool
+	// Written is when its record or its data last changed.
+	Written time.Time
+}
+
+// Contents reads the records of all volumes in the pool but the known ones. It goes on past a record that it cannot
+// read, and the error names each of those.
+func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
+	if err := p.Check(); err != nil {
+		return nil, err
+	}
+	files, _ := os.ReadDir(p.Path) // The default pool's directory may not have been made yet.
+	for _, file := range files {
+		id := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name()))
+		e := Entry{p, volume.ID(id)}
+		if known[e.ID] {
+			continue
+		}
+		path := filepath.Join(p.Path, file.Name())
+		if isVolume := path == e.Image() || path == e.Directory() && Exists(e.RecordPath()); !isVolume {
+			continue
+		}
+		r, failure := e.ReadRecord()
+		if renamed := r.Spec.ID != e.ID || e.ID != volume.IDFor(id); failure == nil && renamed {
+			failure = fmt.Errorf("%s is the record of volume %q; give its files that name again",
+				e.RecordPath(), r.Spec.ID)
+		}
+		if info, missing := os.Stat(e.RecordPath()); failure == nil && missing == nil {
+			if data, err := file.Info(); err == nil && data.ModTime().After(info.ModTime()) {
+				info = data
+			}
+			found = append(found, Found{r, p, info.ModTime()})
+		}
+		err = errors.Join(err, failure)
+	}
+	return found, err
+}

@@ -1,0 +1,102 @@
+package pool
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+const recordVersion = 1
+
+// A Record lies beside each volume, so that a pool can be read without the database.
+type Record struct {
+	FSType   filesystem.Type // This is empty for a raw volume and for a directory.
+	Capacity int64
+	Thin     bool
+	Spec     volume.Spec // This is the volume as it was first asked for.
+}
+
+// storedRecord is the format of a record's file. It is apart from volume.Spec, so that a field reaches users' pools
+// only when somebody adds it here.
+type storedRecord struct {
+	Version  int             `json:"version"`
+	FSType   filesystem.Type `json:"fsType"`
+	Capacity int64           `json:"capacity"`
+	Thin     bool            `json:"thin"`
+	Spec     storedSpec      `json:"spec"`
+}
+
+type storedSpec struct {
+	ID           volume.ID                           `json:"id"`
+	Name         string                              `json:"name"`
+	Driver       string                              `json:"driver"`
+	FSType       string                              `json:"fsType,omitempty"`
+	Options      map[string]string                   `json:"options,omitempty"`
+	MountOptions []string                            `json:"mountOptions,omitempty"`
+	Block        bool                                `json:"block,omitempty"`
+	ReadOnly     bool                                `json:"readOnly,omitempty"`
+	Size         int64                               `json:"size,omitempty"`
+	Pod          *storedPod                          `json:"pod,omitempty"`
+	Dynamic      bool                                `json:"dynamic,omitempty"`
+	MustExist    bool                                `json:"mustExist,omitempty"`
+	Claim        string                              `json:"claim,omitempty"`
+	Class        string                              `json:"class,omitempty"`
+	AccessModes  []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
+}
+
+type storedPod struct {
+	Namespace      string `json:"namespace,omitempty"`
+	Name           string `json:"name,omitempty"`
+	UID            string `json:"uid,omitempty"`
+	ServiceAccount string `json:"serviceAccount,omitempty"`
+}
+
+func storeSpec(s volume.Spec) storedSpec {
+	return storedSpec{
+		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
+		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*storedPod)(s.Pod), Dynamic: s.Dynamic,
+		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes,
+	}
+}
+
+func (s storedSpec) load() volume.Spec {
+	return volume.Spec{
+		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
+		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*volume.Pod)(s.Pod), Dynamic: s.Dynamic,
+		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes,
+	}
+}
+
+// ReadRecord reads the volume's record. It refuses one of another version.
+func (e Entry) ReadRecord() (Record, error) {
+	data, err := os.ReadFile(e.RecordPath())
+	if err != nil {
+		return Record{}, fmt.Errorf("pool %s has lost this volume's record: %w; restore the file or, if the database "+
+			"knows the volume, run `berth sync`", e.Pool.Name, err)
+	}
+	var stored storedRecord
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return Record{}, fmt.Errorf("%s is damaged: %w; restore the file", e.RecordPath(), err)
+	}
+	if stored.Version != recordVersion {
+		return Record{}, fmt.Errorf("%s is version %d, and this berth knows only %d; use the berth that wrote it",
+			e.RecordPath(), stored.Version, recordVersion)
+	}
+	return Record{stored.FSType, stored.Capacity, stored.Thin, stored.Spec.load()}, nil
+}
+
+// WriteRecord replaces the volume's record, atomically and durably.
+func (e Entry) WriteRecord(r Record) error {
+	stored := storedRecord{recordVersion, r.FSType, r.Capacity, r.Thin, storeSpec(r.Spec)}
+	data, err := json.MarshalIndent(stored, "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(e.RecordPath(), append(data, '\n'), 0o600)
+}
