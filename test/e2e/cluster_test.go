@@ -31,14 +31,16 @@ func TestCluster(t *testing.T) {
 		t.Run(group.name, func(t *testing.T) {
 			l.sh(t, group.setup)
 			t.Cleanup(func() { l.checkLeftovers(t) })
-			files, err := filepath.Glob("testdata/" + group.name + "/*.txtar")
-			testenv.Must(t, err)
-			testscript.RunT(
-				scripts{t, group.together, l},
-				testscript.Params{Files: files, Setup: l.setUp, Cmds: script.Commands()},
-			)
+			l.runScripts(t, group.name, group.together)
 		})
 	}
+}
+
+// runScripts runs the scripts in one directory of testdata, side by side if together is set.
+func (l *lab) runScripts(t *testing.T, dir string, together bool) {
+	files, err := filepath.Glob("testdata/" + dir + "/*.txtar")
+	testenv.Must(t, err)
+	testscript.RunT(scripts{t, together, l}, testscript.Params{Files: files, Setup: l.setUp, Cmds: script.Commands()})
 }
 
 func (l *lab) checkLeftovers(t *testing.T) {
@@ -54,9 +56,9 @@ func (l *lab) setUp(env *testscript.Env) error {
 	env.Vars = append(append(env.Vars, l.env...), "NS="+namespace)
 	env.Defer(func() {
 		if t := env.T().(scripts); t.Failed() {
-			out, _ := l.try(
-				"export NS=" + namespace + "; kubectl get pods,pvc,pv,assignments -o wide; kubectl get events --field-selector type=Warning",
-			)
+			out, _ := l.try("export NS=" + namespace + `
+				kubectl get pods,pvc,pv,assignments -o wide
+				kubectl get events --field-selector type=Warning`)
 			t.Log(out)
 		}
 		if out, err := l.try("kubectl delete namespace --wait=false " + namespace); err != nil {
@@ -64,9 +66,8 @@ func (l *lab) setUp(env *testscript.Env) error {
 		}
 	})
 	// Nodes see this directory at the same path.
-	_, err := l.try(
-		"kubectl create namespace " + namespace + "; NS=" + namespace + " kubectl wait --for=create serviceaccount/default",
-	)
+	_, err := l.try("kubectl create namespace " + namespace +
+		"; NS=" + namespace + " kubectl wait --for=create serviceaccount/default")
 	return errors.Join(err, os.Chmod(env.WorkDir, 0o755))
 }
 

@@ -74,8 +74,10 @@ func up(t testing.TB, nodes int, kcmFlags string) *lab {
 	config, err := clientcmd.BuildConfigFromFlags("", l.dir+"/pki/admin.conf")
 	testenv.Must(t, err)
 	testenv.Must(t, rest.LoadTLSFiles(config))
-	config.CertFile, config.KeyFile, config.CAFile = "", "", ""                                   // or they would be read again after the lab has gone
-	config.Dial, config.Proxy = l.dial, func(*http.Request) (*url.URL, error) { return nil, nil } //nolint:nilnil // no proxy
+	// The files would otherwise be read again after the lab has gone.
+	config.CertFile, config.KeyFile, config.CAFile = "", "", ""
+	config.Dial = l.dial
+	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil } //nolint:nilnil // no proxy
 	l.Client, err = api.NewClient(config)
 	testenv.Must(t, err)
 	return l

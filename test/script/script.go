@@ -56,11 +56,14 @@ tmpfs() { mkdir -p "$1" && mount -t tmpfs tmpfs "$1"; }
 `
 
 // Run runs the scripts in dir. They find the repository as $REPO.
-func Run(t *testing.T, dir, repo string) {
+func Run(t *testing.T, dir, repo string) { testscript.Run(t, Params(t, dir, repo)) }
+
+// Params returns the parameters that Run uses, for a test that adds variables or commands of its own.
+func Params(t *testing.T, dir, repo string) testscript.Params {
 	testenv.Need(t, "mkfs.ext4", "blkid")
 	repo, err := filepath.Abs(repo)
 	testenv.Must(t, err)
-	testscript.Run(t, testscript.Params{
+	return testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, variables(env.WorkDir, repo)...)
@@ -78,7 +81,7 @@ func Run(t *testing.T, dir, repo string) {
 			return nil
 		},
 		Cmds: Commands(),
-	})
+	}
 }
 
 // Commands returns the commands that this package adds.
@@ -98,11 +101,7 @@ func Commands() map[string]func(*testscript.TestScript, bool, []string) {
 
 type skipper struct{ ts *testscript.TestScript }
 
-func (s skipper) Skip(
-	args ...any,
-) {
-	s.ts.Value(testKey{}).(testscript.T).Skip(args...)
-}                                   //nolint:forcetypeassert // set by Run
+func (s skipper) Skip(args ...any)  { s.ts.Value(testKey{}).(testscript.T).Skip(args...) }
 func (s skipper) Fatal(args ...any) { s.ts.Fatalf("%s", fmt.Sprint(args...)) }
 
 type testKey struct{}
@@ -117,10 +116,12 @@ func sh(ts *testscript.TestScript, negated bool, args []string) {
 
 func await(ts *testscript.TestScript, _ bool, args []string) {
 	last := filepath.Join(ts.Getenv("WORK"), ".await")
-	for start := time.Now(); ts.Exec("sh", "-ec", `exec >"$0" 2>&1; `+args[0], last) != nil; time.Sleep(50*time.Millisecond + min(time.Since(start)/4, 2*time.Second)) {
+	start := time.Now()
+	for ts.Exec("sh", "-ec", `exec >"$0" 2>&1; `+args[0], last) != nil {
 		if time.Since(start) > 150*time.Second {
 			ts.Fatalf("it never succeeded; the last try printed:\n%s", ts.ReadFile(last))
 		}
+		time.Sleep(50*time.Millisecond + min(time.Since(start)/4, 2*time.Second))
 	}
 }
 
@@ -177,19 +178,12 @@ func reboot(ts *testscript.TestScript, _ bool, _ []string) {
 
 func clean(ts *testscript.TestScript, _ bool, _ []string) {
 	root := ts.Getenv("BERTH_ROOT")
-	if left := (&Machine{Dir: ts.Getenv("WORK")}).Leftovers(
-		root+"/pools/*/[^.]*",
-		root+"/pools/*/.*.new",
-	); len(
-		left,
-	) > 0 {
+	machine := &Machine{Dir: ts.Getenv("WORK")}
+	if left := machine.Leftovers(root+"/pools/*/[^.]*", root+"/pools/*/.*.new"); len(left) > 0 {
 		ts.Fatalf("left behind: %q", left)
 	}
-	if ts.Exec(
-		"sh",
-		"-ec",
-		`for kind in pods volumes pvc; do out=$(berth get $kind); echo "$out"; [ -z "$out" ]; done`,
-	) != nil {
+	const noRecords = `for kind in pods volumes pvc; do out=$(berth get $kind); echo "$out"; [ -z "$out" ]; done`
+	if ts.Exec("sh", "-ec", noRecords) != nil {
 		ts.Fatalf("records are left behind")
 	}
 }
