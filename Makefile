@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 OUTPUT := bin/berth
 ARCHES := amd64 arm64
 
-.PHONY: build demo image manifest dist test test-crash test-guest test-install e2e bench bench-cluster lint clean
+.PHONY: build demo image manifest dist test test-crash test-guest test-install test-upgrade e2e bench bench-cluster lint clean
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -55,6 +55,18 @@ LAB := $(GO) test -tags e2e -count=1 -v -parallel 8 -timeout 40m -exec '$(AS_ROO
 
 e2e: image
 	$(LAB) -run '$(RUN)'
+
+# The release sets things up and today's build takes over, on one machine and then in the cluster.
+RELEASE_COMMIT := 9bf3fed8b4514a73d33cbe3744e276c3594f915f
+RELEASE := bin/release-$(RELEASE_COMMIT)
+
+$(RELEASE): test/upgrade/build-release.sh
+	rm -rf $@
+	GO=$(GO) $< $(RELEASE_COMMIT) $@
+
+test-upgrade: $(RELEASE) image
+	$(GO) test -tags e2e -count=1 -v -p 1 -timeout 15m -run '$(or $(RUN),Upgrade)' \
+		-exec '$(AS_ROOT) PATH=$(PATH) RELEASE=$(CURDIR)/$(RELEASE)' ./test/upgrade ./test/e2e
 
 bench-cluster: image
 	$(LAB) -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x

@@ -1,0 +1,21 @@
+//go:build e2e
+
+package e2e_test
+
+import (
+	"os"
+	"testing"
+)
+
+// TestUpgrade upgrades a running installation of the release to today's chart and image.
+// $RELEASE is the directory that test/upgrade/build-release.sh made.
+func TestUpgrade(t *testing.T) {
+	release := os.Getenv("RELEASE")
+	if release == "" {
+		t.Skip("needs the release; `make test-upgrade` builds it and runs this test")
+	}
+	l := up(t, 2, "")
+	l.env = append(l.env, "RELEASE="+release)
+	l.sh(t, "lab load $RELEASE/image.tar; example-drivers; CHART=$RELEASE/chart chart --set image.tag=release")
+	l.runScripts(t, "upgrade", false)
+}
