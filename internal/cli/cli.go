@@ -24,6 +24,7 @@ import (
 // Main runs the process's command, and returns its exit status.
 func Main() int {
 	sandbox.Main()
+	hideLog()
 	command := Command
 	if filepath.Base(os.Args[0]) == "kubectl-berth" {
 		command = kubectlPlugin
@@ -57,6 +58,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 type app struct {
 	cfg       config.Config
 	namespace string
+	verbose   bool
 }
 
 // Command returns the tree of berth's commands.
@@ -71,7 +73,7 @@ mount, grow, detach, wipe. It reads Kubernetes manifests, and needs no daemon.
 Each global flag is also a variable: --root is BERTH_ROOT, and so on.`,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return fromEnvironment(cmd.Root().PersistentFlags()) },
+		PersistentPreRunE: a.readGlobalFlags,
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(
@@ -101,6 +103,7 @@ Each global flag is also a variable: --root is BERTH_ROOT, and so on.`,
 		config.DefaultDriverTimeout,
 		"deadline of each driver call",
 	)
+	flags.BoolVar(&a.verbose, "verbose", false, "log each decision to create, delete, wipe or force, with its reason")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
 	root.AddCommand(
 		a.run(),
@@ -120,6 +123,16 @@ Each global flag is also a variable: --root is BERTH_ROOT, and so on.`,
 		version(),
 	)
 	return root
+}
+
+func (a *app) readGlobalFlags(cmd *cobra.Command, _ []string) error {
+	if err := fromEnvironment(cmd.Root().PersistentFlags()); err != nil {
+		return err
+	}
+	if a.verbose {
+		showLog()
+	}
+	return nil
 }
 
 func fromEnvironment(flags *pflag.FlagSet) (err error) {

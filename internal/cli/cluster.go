@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"log/slog"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
 	"github.com/berth-storage/berth/internal/flextool"
 	"github.com/berth-storage/berth/internal/kube/agent"
@@ -19,8 +17,7 @@ import (
 func daemon(cmd *cobra.Command, metricsAddress *string) *cobra.Command {
 	cmd.Flags().StringVar(metricsAddress, "metrics-address", "", "HOST:PORT at which to serve /metrics (default none)")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
-		klog.SetSlogLogger(slog.Default())
+		showLog()
 		return fromEnvironment(cmd.LocalFlags())
 	}
 	return cmd
