@@ -17,21 +17,21 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/testenv"
 )
 
 // A watcher waits on a watch, so that no poll blurs a time.
 type watcher[T any] struct {
-	*mirror.Map[T]
+	*watchcache.Map[T]
 	changed chan struct{}
 }
 
 func watch[T any, P interface {
 	*T
-	mirror.Object
-}](b *testing.B, source *mirror.Source[P]) watcher[T] {
-	w := watcher[T]{mirror.Pick(source, func(object P) *T { return object }, nil), make(chan struct{}, 1)}
+	watchcache.Object
+}](b *testing.B, source *watchcache.Source[P]) watcher[T] {
+	w := watcher[T]{watchcache.Pick(source, func(object P) *T { return object }, nil), make(chan struct{}, 1)}
 	w.OnChange(func(_, _ *T) {
 		select {
 		case w.changed <- struct{}{}:
@@ -73,7 +73,7 @@ type pods struct {
 func onKubelets(b *testing.B, setup string) pods {
 	l := up(b, 2, "")
 	l.sh(b, setup)
-	return pods{stage{l, b}, b, watch(b, mirror.Watch[*corev1.Pod](l.Core.Pods("default"), ""))}
+	return pods{stage{l, b}, b, watch(b, watchcache.Watch[*corev1.Pod](l.Core.Pods("default"), ""))}
 }
 
 // run creates pods, each with a new claim if fresh is set, and returns once all are Running.
@@ -133,8 +133,8 @@ func (l *lab) residentMiB(t testing.TB, machine, pid string) float64 {
 func BenchmarkNewClaim(b *testing.B) {
 	p := onKubelets(b, "kubectl apply -f $REPO/deploy/berth.yaml; settled")
 	var lastPV atomic.Pointer[time.Time]
-	pvs := mirror.Watch[*corev1.PersistentVolume](p.Core.PersistentVolumes(), "")
-	mirror.Pick(pvs, mirror.Whole, nil).OnChange(func(old, _ *corev1.PersistentVolume) {
+	pvs := watchcache.Watch[*corev1.PersistentVolume](p.Core.PersistentVolumes(), "")
+	watchcache.Pick(pvs, watchcache.Whole, nil).OnChange(func(old, _ *corev1.PersistentVolume) {
 		if old == nil {
 			lastPV.Store(new(time.Now()))
 		}
@@ -235,8 +235,8 @@ func BenchmarkAttach(b *testing.B) {
 // many attached volumes, twenty to a node, and an attacher that answers at once.
 func BenchmarkStandIn(b *testing.B) {
 	s := stage{controlPlane(b), b}
-	attacher := mirror.Watch[*storagev1.VolumeAttachment](s.Storage.VolumeAttachments(), "")
-	mirror.Pick(attacher, func(a *storagev1.VolumeAttachment) *struct{} {
+	attacher := watchcache.Watch[*storagev1.VolumeAttachment](s.Storage.VolumeAttachments(), "")
+	watchcache.Pick(attacher, func(a *storagev1.VolumeAttachment) *struct{} {
 		if !a.Status.Attached && strings.HasPrefix(*a.Spec.Source.PersistentVolumeName, "probe") {
 			_, _ = s.Storage.VolumeAttachments().
 				Patch(b.Context(), a.Name, types.MergePatchType, []byte(`{"status": {"attached": true}}`), metav1.PatchOptions{}, "status")
@@ -244,7 +244,7 @@ func BenchmarkStandIn(b *testing.B) {
 		return nil
 	}, nil)
 	attacher.Start(b.Context())
-	nodes := watch(b, mirror.Watch[*corev1.Node](s.Core.Nodes(), ""))
+	nodes := watch(b, watchcache.Watch[*corev1.Node](s.Core.Nodes(), ""))
 	have := 0
 	for _, size := range []int{1000, 10_000} {
 		s.fill(have/20, size/20)

@@ -22,7 +22,7 @@ import (
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/kube/csi"
-	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/linux/hostns"
 	"github.com/berth-storage/berth/internal/linux/lock"
@@ -54,7 +54,7 @@ type agent struct {
 
 	client      *api.Client
 	events      record.EventRecorder
-	assignments *mirror.Map[api.Assignment]
+	assignments *watchcache.Map[api.Assignment]
 	tasks       work.Queue[string]
 	reporting   sync.Mutex // held while the list of bound disks is acted on
 	confirming  sync.Mutex // held while the marks of unconfirmed volumes are read and changed
@@ -165,8 +165,8 @@ func (a *agent) join(ctx context.Context, kubeconfig string) (err error) {
 		return fmt.Errorf("%w (or use --standalone)", err)
 	}
 	a.events, a.tasks = a.client.Recorder(ctx, "berth-node", a.m.Config.NodeName), work.New[string]()
-	source := mirror.Watch[*api.Assignment](a.client.Assignments, "spec.node="+a.m.Config.NodeName)
-	a.assignments = mirror.Pick(source, mirror.Whole, nil)
+	source := watchcache.Watch[*api.Assignment](a.client.Assignments, "spec.node="+a.m.Config.NodeName)
+	a.assignments = watchcache.Pick(source, watchcache.Whole, nil)
 	a.assignments.OnChange(func(old, now *api.Assignment) {
 		if now != nil && (old == nil || old.UID != now.UID || old.Generation != now.Generation) {
 			a.tasks.Forget(now.Name)

@@ -20,7 +20,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
-	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 )
 
@@ -33,10 +33,10 @@ type Options struct {
 
 // Sources are the watches that are shared with the rest of the controller.
 type Sources struct {
-	Assignments *mirror.Map[api.Assignment]
-	Nodes       *mirror.Source[*corev1.Node]
-	PVs         *mirror.Source[*corev1.PersistentVolume]
-	Claims      *mirror.Source[*corev1.PersistentVolumeClaim]
+	Assignments *watchcache.Map[api.Assignment]
+	Nodes       *watchcache.Source[*corev1.Node]
+	PVs         *watchcache.Source[*corev1.PersistentVolume]
+	Claims      *watchcache.Source[*corev1.PersistentVolumeClaim]
 }
 
 // A Controller attaches and detaches.
@@ -49,13 +49,13 @@ type Controller struct {
 	queue  work.Queue[attach.Key]
 	chores work.Queue[string] // assignments to clear away
 
-	assignments *mirror.Map[api.Assignment]
-	nodes       *mirror.Map[node]
-	pvs         *mirror.Map[source]
-	claims      *mirror.Map[claim]
-	pods        *mirror.Map[pod]
-	attachments *mirror.Map[attachment]
-	drivers     *mirror.Map[csiDriver]
+	assignments *watchcache.Map[api.Assignment]
+	nodes       *watchcache.Map[node]
+	pvs         *watchcache.Map[source]
+	claims      *watchcache.Map[claim]
+	pods        *watchcache.Map[pod]
+	attachments *watchcache.Map[attachment]
+	drivers     *watchcache.Map[csiDriver]
 
 	mu      sync.Mutex
 	started time.Time // zero until all has been listed
@@ -112,15 +112,15 @@ func New(
 		defer c.mu.Unlock()
 		return c.machine.Counts()
 	})
-	pods := mirror.Watch[*corev1.Pod](client.Core.Pods(""), "spec.nodeName!=")
-	attachments := mirror.Watch[*storagev1.VolumeAttachment](client.Storage.VolumeAttachments(), "")
-	drivers := mirror.Watch[*storagev1.CSIDriver](client.Storage.CSIDrivers(), "")
-	c.nodes = mirror.Pick(shared.Nodes, c.pickNode, nil)
-	c.pvs = mirror.Pick(shared.PVs, c.pickPV, nil)
-	c.claims = mirror.Pick(shared.Claims, pickClaim, nil)
-	c.pods = mirror.Pick(pods, c.pickPod, (*pod).terms)
-	c.attachments = mirror.Pick(attachments, pickAttachment, nil)
-	c.drivers = mirror.Pick(drivers, pickDriver, nil)
+	pods := watchcache.Watch[*corev1.Pod](client.Core.Pods(""), "spec.nodeName!=")
+	attachments := watchcache.Watch[*storagev1.VolumeAttachment](client.Storage.VolumeAttachments(), "")
+	drivers := watchcache.Watch[*storagev1.CSIDriver](client.Storage.CSIDrivers(), "")
+	c.nodes = watchcache.Pick(shared.Nodes, c.pickNode, nil)
+	c.pvs = watchcache.Pick(shared.PVs, c.pickPV, nil)
+	c.claims = watchcache.Pick(shared.Claims, pickClaim, nil)
+	c.pods = watchcache.Pick(pods, c.pickPod, (*pod).terms)
+	c.attachments = watchcache.Pick(attachments, pickAttachment, nil)
+	c.drivers = watchcache.Pick(drivers, pickDriver, nil)
 	listen(c, c.nodes, c.onNode)
 	listen(c, c.pvs, c.onPV)
 	listen(c, c.claims, c.onClaim)
@@ -136,7 +136,7 @@ func New(
 }
 
 // listen calls f under the lock, for the changes that come after the start.
-func listen[V any](c *Controller, m *mirror.Map[V], f func(old, now *V)) {
+func listen[V any](c *Controller, m *watchcache.Map[V], f func(old, now *V)) {
 	m.OnChange(func(old, now *V) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -152,7 +152,7 @@ func (c *Controller) Run(ctx context.Context, ready func()) {
 	for _, start := range c.starts {
 		synced = append(synced, start(ctx))
 	}
-	if mirror.Await(ctx, synced...) != nil {
+	if watchcache.Await(ctx, synced...) != nil {
 		return
 	}
 	c.rebuild()

@@ -19,7 +19,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
-	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/watchcache"
 )
 
 // This file reads Nodes, and writes their status.volumesAttached.
@@ -204,9 +204,9 @@ func (c *Controller) list(ctx context.Context, key attach.Key, device *string) (
 func (c *Controller) watchForStock(ctx context.Context) <-chan struct{} {
 	const warning = "Kubernetes' attach/detach controller seems to be running beside Berth's; " +
 		"give kube-controller-manager --controllers=*,-persistentvolume-attach-detach-controller, or run Berth without --replace-attach-detach"
-	events := mirror.Watch[*corev1.Event](c.client.Core.Events(""), "source=attachdetach-controller")
+	events := watchcache.Watch[*corev1.Event](c.client.Core.Events(""), "source=attachdetach-controller")
 	since := time.Now()
-	mirror.Pick(events, func(e *corev1.Event) *struct{} {
+	watchcache.Pick(events, func(e *corev1.Event) *struct{} {
 		if e.LastTimestamp.After(since) {
 			slog.Warn(warning)
 			c.events.Event(&e.InvolvedObject, corev1.EventTypeWarning, "TwoAttachDetachControllers", warning)

@@ -24,7 +24,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/kube/attachdetach"
-	"github.com/berth-storage/berth/internal/kube/mirror"
+	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/volume"
@@ -48,13 +48,13 @@ type controller struct {
 	client *api.Client
 	events record.EventRecorder
 
-	assignments *mirror.Map[api.Assignment]
-	nodes       *mirror.Map[corev1.Node]
-	pvs         *mirror.Map[corev1.PersistentVolume]
-	claims      *mirror.Map[corev1.PersistentVolumeClaim] // only those that need work
-	classes     *mirror.Map[storagev1.StorageClass]
-	classWipes  *mirror.Map[volume.WipeMethod] // of any provisioner's classes
-	capacities  *mirror.Map[storagev1.CSIStorageCapacity]
+	assignments *watchcache.Map[api.Assignment]
+	nodes       *watchcache.Map[corev1.Node]
+	pvs         *watchcache.Map[corev1.PersistentVolume]
+	claims      *watchcache.Map[corev1.PersistentVolumeClaim] // only those that need work
+	classes     *watchcache.Map[storagev1.StorageClass]
+	classWipes  *watchcache.Map[volume.WipeMethod] // of any provisioner's classes
+	capacities  *watchcache.Map[storagev1.CSIStorageCapacity]
 
 	volumeQueue work.Queue[string] // by the PV's name
 	nodeQueue   work.Queue[string]
@@ -97,24 +97,27 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
-	assignments := mirror.Watch[*api.Assignment](c.client.Assignments, "")
-	nodes := mirror.Watch[*corev1.Node](c.client.Core.Nodes(), "")
-	pvs := mirror.Watch[*corev1.PersistentVolume](c.client.Core.PersistentVolumes(), "")
-	claims := mirror.Watch[*corev1.PersistentVolumeClaim](c.client.Core.PersistentVolumeClaims(""), "")
-	classes := mirror.Watch[*storagev1.StorageClass](c.client.Storage.StorageClasses(), "")
-	capacities := mirror.Watch[*storagev1.CSIStorageCapacity](c.client.Storage.CSIStorageCapacities(c.Namespace), "")
+	assignments := watchcache.Watch[*api.Assignment](c.client.Assignments, "")
+	nodes := watchcache.Watch[*corev1.Node](c.client.Core.Nodes(), "")
+	pvs := watchcache.Watch[*corev1.PersistentVolume](c.client.Core.PersistentVolumes(), "")
+	claims := watchcache.Watch[*corev1.PersistentVolumeClaim](c.client.Core.PersistentVolumeClaims(""), "")
+	classes := watchcache.Watch[*storagev1.StorageClass](c.client.Storage.StorageClasses(), "")
+	capacities := watchcache.Watch[*storagev1.CSIStorageCapacity](
+		c.client.Storage.CSIStorageCapacities(c.Namespace),
+		"",
+	)
 
-	c.assignments = mirror.Pick(assignments, mirror.Whole, assignmentTerms)
-	c.nodes = mirror.Pick(nodes, slimNode, nil)
-	c.pvs = mirror.Pick(pvs, pickPV, pvTerms)
-	c.claims = mirror.Pick(
+	c.assignments = watchcache.Pick(assignments, watchcache.Whole, assignmentTerms)
+	c.nodes = watchcache.Pick(nodes, slimNode, nil)
+	c.pvs = watchcache.Pick(pvs, pickPV, pvTerms)
+	c.claims = watchcache.Pick(
 		claims,
 		pickClaim,
 		func(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} },
 	)
-	c.classes = mirror.Pick(classes, pickClass, nil)
-	c.classWipes = mirror.Pick(classes, pickWipe, nil)
-	c.capacities = mirror.Pick(
+	c.classes = watchcache.Pick(classes, pickClass, nil)
+	c.classWipes = watchcache.Pick(classes, pickWipe, nil)
+	c.capacities = watchcache.Pick(
 		capacities,
 		pickCapacity,
 		func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[api.NodeKey]} },
@@ -128,7 +131,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 		attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims},
 	)
 
-	if mirror.Await(
+	if watchcache.Await(
 		ctx,
 		assignments.Start(ctx),
 		nodes.Start(ctx),

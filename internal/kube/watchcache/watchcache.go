@@ -1,7 +1,7 @@
-// Package mirror keeps, for one watch of the API server, only what its readers
+// Package watchcache keeps, for one watch of the API server, only what its readers
 // pick from each object. Unlike an informer it never holds a whole list, and its
 // first list is never served from a stale cache.
-package mirror
+package watchcache
 
 import (
 	"context"
