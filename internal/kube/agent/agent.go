@@ -65,6 +65,20 @@ type agent struct {
 	stops   map[types.UID]context.CancelFunc // of the tasks that are running
 }
 
+func newAgent(m *node.Manager) *agent {
+	a := &agent{
+		m:       m,
+		disks:   disks.Keeper{Config: m.Config, Store: m.Store},
+		onHost:  func(f func() error) error { return f() },
+		health:  health{queue: work.New[volume.ID](), findings: map[volume.ID]finding{}},
+		changed: make(chan struct{}),
+		notes:   map[volume.ID][]store.Event{},
+		stops:   map[types.UID]context.CancelFunc{},
+	}
+	m.Notify = a.notify
+	return a
+}
+
 // Run runs the agent until the context ends. Volumes stay as they are.
 func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	socket, err := csi.SocketPath(
@@ -89,12 +103,7 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 		return m.Refusal
 	}
 
-	a := &agent{
-		m: m, disks: disks.Keeper{Config: cfg, Store: m.Store}, onHost: func(f func() error) error { return f() },
-		changed: make(chan struct{}), notes: map[volume.ID][]store.Event{}, stops: map[types.UID]context.CancelFunc{},
-	}
-	a.health.queue, a.health.findings = work.New[volume.ID](), map[volume.ID]finding{}
-	m.Notify = a.notify
+	a := newAgent(m)
 	if opts.EnterHost {
 		a.onHost = hostns.Do
 		if err = m.Drivers.RunOnHost(); err != nil {
@@ -160,10 +169,19 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 
 // join starts the work on assignments. It does not wait for the API server, so
 // that a node that boots without one still mounts what is stored on it.
-func (a *agent) join(ctx context.Context, kubeconfig string) (err error) {
-	if a.client, err = api.Connect(kubeconfig, ""); err != nil {
+func (a *agent) join(ctx context.Context, kubeconfig string) error {
+	client, err := api.Connect(kubeconfig, "")
+	if err != nil {
 		return fmt.Errorf("%w (or use --standalone)", err)
 	}
+	a.watchAssignments(ctx, client)
+	go a.tasks.Run(ctx, "assignment", a.carryOut)
+	return a.watchNode(ctx)
+}
+
+// watchAssignments queues each of the node's assignments whenever its spec changes.
+func (a *agent) watchAssignments(ctx context.Context, client *api.Client) {
+	a.client = client
 	a.events, a.tasks = a.client.Recorder(ctx, "berth-node", a.m.Config.NodeName), work.New[string]()
 	source := watchcache.Watch[*api.Assignment](a.client.Assignments, "spec.node="+a.m.Config.NodeName)
 	a.assignments = watchcache.Pick(source, watchcache.Whole, nil)
@@ -184,8 +202,6 @@ func (a *agent) join(ctx context.Context, kubeconfig string) (err error) {
 		a.changed = make(chan struct{})
 	})
 	source.Start(ctx)
-	go a.tasks.Run(ctx, "assignment", a.carryOut)
-	return a.watchNode(ctx)
 }
 
 // notify passes on what a driver has to say: to a running task's answer, and to

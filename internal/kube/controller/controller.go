@@ -79,21 +79,22 @@ func Run(ctx context.Context, opts Options) error {
 			return err
 		}
 	}
-	lead := func(ctx context.Context) {
-		c := &controller{
-			Options:     opts,
-			client:      client,
-			events:      client.Recorder(ctx, "berth-controller", ""),
-			volumeQueue: work.New[string](),
-			nodeQueue:   work.New[string](),
-		}
-		c.run(ctx, registry)
-	}
+	lead := func(ctx context.Context) { newController(ctx, client, opts).run(ctx, registry) }
 	if opts.LeaderElect {
 		return whileLeading(ctx, client, opts.Namespace, lead)
 	}
 	lead(ctx)
 	return nil
+}
+
+func newController(ctx context.Context, client *api.Client, opts Options) *controller {
+	return &controller{
+		Options:     opts,
+		client:      client,
+		events:      client.Recorder(ctx, "berth-controller", ""),
+		volumeQueue: work.New[string](),
+		nodeQueue:   work.New[string](),
+	}
 }
 
 func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {

@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// attachedVolume returns the driver's volume as the controller describes it from its PV.
+func attachedVolume() *api.Volume {
+	v := arrayVolume()
+	v.Dynamic = false
+	return v
+}
+
+func (f *fixture) attach() (record string) {
+	return f.assign(api.New(api.Attach, attachedVolume(), "node1"))
+}
+
+// await waits for the attachment as kubelet's call does.
+func (f *fixture) await() error {
+	ctx, cancel := context.WithTimeout(f.T.Context(), 2*time.Minute)
+	defer cancel()
+	return f.agent.Await(ctx, "disk")
+}
+
+func TestAVolumeIsUsableOnlyWhileItIsAttached(t *testing.T) {
+	withAgent(t, func(t *testing.T, f *fixture) {
+		if err := f.await(); !errors.Is(err, volume.ErrRefused) {
+			t.Errorf("before the attach: got %v", err)
+		}
+		record := f.attach()
+		testenv.Must(t, f.await())
+		f.expectCall("attach", "node1")
+
+		f.editSpec(record, func(s *api.Spec) { s.Task = api.Detach })
+		kubetest.Equal(t, "in use", f.expect(record, api.Done, "").InUse, false)
+		f.expectCall("detach", "node1")
+		if err := f.await(); !errors.Is(err, volume.ErrRefused) {
+			t.Errorf("after the detach: got %v", err)
+		}
+	})
+}
+
+func TestAUseIsStoredBeforeTheMount(t *testing.T) {
+	withAgent(t, func(t *testing.T, f *fixture) {
+		record := f.attach()
+		testenv.Must(t, f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, func(spec volume.Spec) error {
+			kubetest.Equal(t, "the driver to mount with", spec.Driver, arrayDriver)
+			kubetest.Equal(t, "in use", f.expect(record, api.Done, "").InUse, true)
+			return nil
+		}))
+		kubetest.Equal(t, "used", f.expect(record, api.Done, "").Used, true)
+	})
+}
+
+func TestAStaleCacheDoesNotGetAWithdrawnVolumeMounted(t *testing.T) {
+	withAgent(t, func(t *testing.T, f *fixture) {
+		record := f.attach()
+		f.HoldWatches("assignments")
+		f.editSpec(record, func(s *api.Spec) { s.Task = api.Withdraw })
+		mount := func(volume.Spec) error { return errors.New("it was mounted") }
+		if err := f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, mount); !errors.Is(err, volume.ErrRefused) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAFailedAttachIsRepeatedOnlyWhenTheControllerAsks(t *testing.T) {
+	withAgent(t, func(t *testing.T, f *fixture) {
+		f.write("offline", "")
+		record := f.attach()
+		testenv.Must(t, os.Remove(f.path("offline")))
+		f.Pass(3 * verifyEvery)
+		f.expect(record, api.Failed, "the array is offline")
+		f.editSpec(record, func(s *api.Spec) { s.Attempt++ })
+		f.expect(record, api.Done, "")
+	})
+}
+
+func TestALostAttachmentIsReported(t *testing.T) {
+	withAgent(t, func(t *testing.T, f *fixture) {
+		record := f.attach()
+		testenv.Must(t, os.Remove(f.path("attached")))
+		f.Pass(verifyEvery)
+		f.expect(record, api.Failed, "no longer attached")
+	})
+}
