@@ -8,7 +8,8 @@ export CGO_ENABLED := 0
 OUTPUT := bin/berth
 ARCHES := amd64 arm64
 
-.PHONY: build demo image manifest dist test test-crash test-guest test-install test-upgrade e2e bench bench-cluster lint clean
+.PHONY: build demo image manifest dist lint clean
+.PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -39,6 +40,13 @@ bench: build
 
 test:
 	$(GO) test -count=1 -exec '$(AS_ROOT)' ./...
+
+# The cluster's roles and the formatting decision, under the race detector, which needs a C compiler. These tests
+# need no root. The CSI server's do, so `make test` alone runs them.
+RACE_PACKAGES = $(filter-out %/csi,$(shell $(GO) list ./internal/kube/...)) ./internal/driver/device
+
+test-race:
+	CGO_ENABLED=1 $(GO) test -race -count=1 $(RACE_PACKAGES)
 
 # A kill before and after each journal write and each side effect.
 test-crash:
