@@ -1,5 +1,5 @@
-// Package block answers questions about block devices: how large, whether free,
-// what is on them, and which drive they are.
+// Package block inspects block devices. It finds out how large a device is, whether it is in use, what format it holds
+// and which physical drive it is.
 package block
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/tool"
 )
 
-// EdgeSize is the stretch at each end of a device where signatures live.
+// EdgeSize is the number of bytes at each end of a device in which formats keep their signatures.
 const EdgeSize = 1 << 20
 
 // Number returns the device number of the block device at path.
@@ -49,9 +49,9 @@ func Size(path string) (int64, error) {
 	return f.Seek(0, io.SeekEnd)
 }
 
-// Claim opens a device exclusively. That fails while it is mounted in any
-// namespace or is part of another device, and prevents both until it is closed.
-// It waits a moment, since the kernel lets go shortly after the last unmount.
+// Claim opens a device exclusively, with O_EXCL. That fails while the device is mounted in any namespace or is part of
+// another device, and it prevents both until the file is closed. Claim retries for about a second, because the kernel
+// releases a device shortly after its last unmount.
 func Claim(path string, flag int) (*os.File, error) {
 	for pause := time.Millisecond; ; pause *= 2 {
 		f, err := os.OpenFile(path, flag|unix.O_EXCL, 0)
@@ -86,7 +86,7 @@ func Busy(path string) bool {
 // A Signature is what a probe recognised on a device. Finding none does not
 // prove the device empty.
 type Signature struct {
-	Type       string // such as ext4, LVM2_member or gpt
+	Type       string // Examples are ext4, LVM2_member and gpt.
 	Filesystem bool
 	UUID       string
 }
@@ -94,10 +94,11 @@ type Signature struct {
 // Probe looks for a filesystem, a partition table or any other known format.
 func Probe(ctx context.Context, path string) (Signature, error) {
 	out, err := tool.Run(ctx, "blkid", "-p", "-o", "export", "--", path)
+	const nothingFound, ambiguous = 2, 8 // These are exit codes of blkid.
 	switch code := tool.ExitCode(err); {
-	case code == 2 && out == "":
+	case code == nothingFound && out == "":
 		return Signature{}, nil
-	case code == 8:
+	case code == ambiguous:
 		return Signature{Type: "more than one format"}, nil
 	case err != nil:
 		return Signature{}, err

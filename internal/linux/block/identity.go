@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An ID names a drive whatever the kernel calls it today. It is empty for a
-// drive that offers no such name, such as a virtual disk without a serial.
+// An ID identifies a drive across reboots, whichever name the kernel gives it. It is empty for a drive that has no
+// stable identifier, such as a virtual disk without a serial number.
 type ID string
 
 // Identify returns the ID of the device with the given number.
@@ -25,7 +25,8 @@ func Identify(number uint64) ID {
 }
 
 func identify(dir string) ID {
-	if start := attribute(dir, "start"); start != "" { // a partition
+	// A partition is identified by its drive and its first sector.
+	if start := attribute(dir, "start"); start != "" {
 		if whole := identify(filepath.Dir(dir)); whole != "" {
 			return whole + ID("@"+start)
 		}
@@ -59,13 +60,13 @@ func identifyLoop(dir string) ID {
 	return ID(fmt.Sprintf("file:%d:%d+%d", info.Device, info.Inode, info.Offset))
 }
 
-// Leads reports whether path is a device, and the one with that id if there is one.
+// Leads reports whether path is a block device with the given id. An empty id matches any block device.
 func Leads(path string, id ID) bool {
 	number, err := Number(path)
 	return err == nil && (id == "" || id == Identify(number))
 }
 
-// Locate returns the present device node of a drive. It tries the hint first.
+// Locate returns the current device node of a drive. It first tries hint, the path at which the drive was last seen.
 func Locate(id ID, hint string) (string, error) {
 	if number, err := Number(hint); err == nil && Identify(number) == id {
 		return filepath.EvalSymlinks(hint)
@@ -86,16 +87,12 @@ func Locate(id ID, hint string) (string, error) {
 	case 1:
 		return Node(names[0])
 	}
-	return "", fmt.Errorf(
-		"drive %s is no longer at %s, and %s all claim to be it; point that path at the right one",
-		id,
-		hint,
-		strings.Join(names, ", "),
-	)
+	return "", fmt.Errorf("drive %s is no longer at %s, and %s all claim to be it; point that path at the right one",
+		id, hint, strings.Join(names, ", "))
 }
 
-// Node returns the path of the device that the kernel calls name. It makes the
-// node where /dev is a container's own and lacks it.
+// Node returns the path in /dev of the device that the kernel calls name. It creates the node if it is missing, as it
+// may be in a container that has its own /dev.
 func Node(name string) (string, error) {
 	var major, minor uint32
 	if _, err := fmt.Sscanf(attribute("/sys/class/block/"+name, "dev"), "%d:%d", &major, &minor); err != nil {

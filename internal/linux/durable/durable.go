@@ -13,7 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-// WriteFile replaces the file at path. Callers must not race on one path.
+// WriteFile atomically replaces the file at path. It must not be called concurrently for the same path.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	defer failpoint.Around()()
 	draft := Draft(path)
@@ -22,7 +22,10 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+	if err == nil {
+		err = f.Sync()
+	}
+	if err := closeAfter(f, err); err != nil {
 		_ = os.Remove(draft)
 		return err
 	}
@@ -34,7 +37,7 @@ func Draft(path string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
 }
 
-// Rename moves a file within its directory.
+// Rename renames a file within its directory, and flushes the directory.
 func Rename(from, to string) error {
 	defer failpoint.Around()()
 	if err := os.Rename(from, to); err != nil {
@@ -49,7 +52,7 @@ func SyncFilesystem(path string) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(unix.Syncfs(int(f.Fd())), f.Close())
+	return closeAfter(f, unix.Syncfs(int(f.Fd())))
 }
 
 // Sync flushes a file, or the names in a directory.
@@ -58,5 +61,11 @@ func Sync(path string) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(f.Sync(), f.Close())
+	return closeAfter(f, f.Sync())
+}
+
+// closeAfter closes f. It returns err, the result of the work on f, or else the error from closing.
+func closeAfter(f *os.File, err error) error {
+	errClose := f.Close()
+	return cmp.Or(err, errClose)
 }

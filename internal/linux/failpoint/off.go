@@ -2,5 +2,5 @@
 
 package failpoint
 
-// Around is a point, and returns another.
+// Around does nothing in a build without the tag failpoints.
 func Around() (after func()) { return func() {} }

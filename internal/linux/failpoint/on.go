@@ -13,15 +13,15 @@ import (
 )
 
 var (
-	fatal, _ = strconv.ParseInt(os.Getenv(Count), 10, 64)
-	passed   atomic.Int64
+	killAt, _ = strconv.ParseInt(os.Getenv(Count), 10, 64)
+	passed    atomic.Int64
 )
 
-// Around is a point, and returns another.
+// Around passes the failure point before a side effect, and returns a function that passes the one after it.
 func Around() (after func()) {
 	_, file, line, _ := runtime.Caller(1)
 	pass := func(side string) {
-		if passed.Add(1) != fatal {
+		if passed.Add(1) != killAt {
 			return
 		}
 		if log, err := os.OpenFile(os.Getenv(Log), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {

@@ -18,10 +18,10 @@ type kernel [2]int
 // some kernels on which Berth runs do not have. The mkfs in a container's image is
 // often years newer than the node's kernel.
 type feature struct {
-	of    Type
-	name  string
-	flag  string // of mkfs, which takes the name
-	since kernel
+	fsType Type
+	name   string
+	flag   string // This option of mkfs takes the name.
+	since  kernel
 }
 
 // A kernel that calls one of the XFS features experimental counts as not having it.
@@ -36,13 +36,13 @@ var features = []feature{
 
 // off returns the arguments with which mkfs leaves the feature out.
 func (f feature) off() []string {
-	if f.of == XFS {
+	if f.fsType == XFS {
 		return []string{f.flag, f.name + "=0"}
 	}
 	return []string{f.flag, "^" + f.name}
 }
 
-// parseRelease takes a release that it cannot read for the oldest kernel.
+// parseRelease parses a kernel release. One that cannot be parsed counts as the oldest possible kernel.
 func parseRelease(release string) (k kernel) {
 	if _, err := fmt.Sscanf(release, "%d.%d", &k[0], &k[1]); err != nil {
 		return kernel{}
@@ -52,18 +52,18 @@ func parseRelease(release string) (k kernel) {
 
 func runningKernel() kernel {
 	var name unix.Utsname
-	_ = unix.Uname(&name) // fails only for a bad pointer
+	_ = unix.Uname(&name) // It fails only for a bad pointer.
 	return parseRelease(unix.ByteSliceToString(name.Release[:]))
 }
 
 // lacks lists the features of a filesystem that the kernel is too old for.
 func (k kernel) lacks(t Type) []feature {
 	return slices.DeleteFunc(slices.Clone(features), func(f feature) bool {
-		return f.of != t || slices.Compare(k[:], f.since[:]) >= 0
+		return f.fsType != t || slices.Compare(k[:], f.since[:]) >= 0
 	})
 }
 
-// LeftOut names the features that Format turns off for the running kernel's sake.
+// LeftOut names the features that Format turns off because the running kernel lacks them.
 func LeftOut(t Type) (names []string) {
 	for _, f := range runningKernel().lacks(t) {
 		names = append(names, f.name)
@@ -71,9 +71,8 @@ func LeftOut(t Type) (names []string) {
 	return names
 }
 
-// featureArgs returns what to add to the arguments of mkfs, for a filesystem that the
-// kernel can mount. A mkfs refuses the name of a feature that is newer than itself,
-// so it is asked first, in a way that writes nothing.
+// featureArgs returns the extra mkfs arguments that turn off the features that the kernel lacks. An older mkfs rejects
+// the name of a feature that it does not know, so this first asks mkfs, in a way that writes nothing.
 func featureArgs(ctx context.Context, k kernel, t Type, path string) (args []string, err error) {
 	lacking, mkfs := k.lacks(t), "mkfs."+string(t)
 	if len(lacking) == 0 {
@@ -82,7 +81,7 @@ func featureArgs(ctx context.Context, k kernel, t Type, path string) (args []str
 	var answer string
 	var mayUse func(feature) bool
 	switch t {
-	case XFS: // it prints the settings that it would use
+	case XFS: // With -N, mkfs.xfs prints the settings that it would use.
 		answer, err = tool.Run(ctx, mkfs, "-N", "-f", path)
 		settings := strings.Fields(strings.ReplaceAll(answer, ",", " "))
 		mayUse = func(f feature) bool { return slices.Contains(settings, f.name+"=1") }
@@ -92,7 +91,7 @@ func featureArgs(ctx context.Context, k kernel, t Type, path string) (args []str
 	default:
 		mayUse = func(f feature) bool {
 			_, refusal := tool.Run(ctx, mkfs, slices.Concat([]string{"-n", "-q", "-F"}, f.off(), []string{path})...)
-			return tool.ExitCode(refusal) <= 0 // any other failure comes up again in the real run
+			return tool.ExitCode(refusal) <= 0 // Any other failure will come up again in the real run.
 		}
 	}
 	if err != nil {

@@ -29,7 +29,7 @@ func TestWhatAKernelLacks(t *testing.T) {
 	}
 }
 
-// Each script stands for a release of mkfs, and answers the question as that does.
+// Each script imitates how one release of mkfs answers the query for its features.
 func TestMkfsIsToldOnlyOfFeaturesThatItKnows(t *testing.T) {
 	for _, c := range []struct {
 		fs           Type

@@ -1,5 +1,5 @@
-// Package filesystem makes, measures and grows ext4, XFS and btrfs filesystems.
-// It does what it is told: whether a device may be formatted is decided above.
+// Package filesystem creates, inspects and grows ext4, XFS and btrfs filesystems. It does not check whether a device is
+// safe to format; the caller must decide that.
 package filesystem
 
 import (
@@ -70,7 +70,7 @@ func OpenUp(root string) error {
 	if err != nil || slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
 		return err
 	}
-	// Databases refuse a directory that is not empty, and fsck makes this one anew.
+	// Remove lost+found, because databases refuse a directory that is not empty. Fsck recreates it when it needs to.
 	err = unix.Unlinkat(int(dir.Fd()), "lost+found", unix.AT_REMOVEDIR)
 	if errors.Is(err, unix.ENOTEMPTY) {
 		return nil

@@ -14,15 +14,17 @@ func TestAFilesystemForTheOldestKernelHasNoNewerFeature(t *testing.T) {
 	for _, c := range []struct {
 		fs    Type
 		extra []string
-		at    int64 // of a 32-bit field in the superblock
+		at    int64 // This is the offset of a 32-bit field in the superblock.
 		order binary.ByteOrder
 		mask  uint32
 		want  uint32
 	}{
-		// No resize_inode shows that the caller's own -O still counts.
+		// The absence of resize_inode shows that the caller's own -O still applies.
 		{Ext4, []string{"-O", "^resize_inode"}, 1024 + 0x5c, binary.LittleEndian, 0x1000 | 0x10 | 0x4, 0x4},
-		{XFS, nil, 216, binary.BigEndian, ^uint32(0x1e), 0x1},           // nrext64 is 0x20, and later ones are above
-		{Btrfs, nil, 64<<10 + 0xb4, binary.LittleEndian, ^uint32(3), 0}, // all but the free space tree
+		// The bit of nrext64 is 0x20, and newer features have higher bits.
+		{XFS, nil, 216, binary.BigEndian, ^uint32(0x1e), 0x1},
+		// Only the two bits of the free space tree may be set.
+		{Btrfs, nil, 64<<10 + 0xb4, binary.LittleEndian, ^uint32(3), 0},
 	} {
 		t.Run(string(c.fs), func(t *testing.T) {
 			if _, err := tool.Find("mkfs." + string(c.fs)); err != nil && os.Getenv("CI") != "true" {

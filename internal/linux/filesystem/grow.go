@@ -1,6 +1,7 @@
 package filesystem
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -19,7 +20,7 @@ import (
 var (
 	// ErrNeedsUnmount means that the kernel will not grow this filesystem while mounted.
 	ErrNeedsUnmount = errors.New("the kernel does not let this filesystem grow while it is mounted")
-	// ErrUnknownType means that the filesystem is none that this package knows.
+	// ErrUnknownType means that this package cannot grow a filesystem of this type.
 	ErrUnknownType = errors.New("only ext4, XFS and btrfs can be grown")
 )
 
@@ -27,8 +28,8 @@ var (
 // device, where there is too little room for another group of blocks.
 const tailSlack = 4 << 20
 
-// A mounted filesystem can say how much of its device it spans, and span more.
-type mounted interface {
+// A resizer measures and grows a mounted filesystem. Its span is the number of bytes of the device that it covers.
+type resizer interface {
 	span() (int64, error)
 	grow(deviceSize int64) error
 }
@@ -37,26 +38,25 @@ type mounted interface {
 // It returns nil only after measuring that it does.
 func Grow(dir, device string) error {
 	defer failpoint.Around()()
-	return inspect(dir, device, func(m mounted, size int64) error {
+	return withResizer(dir, device, func(m resizer, size int64) error {
 		if span, err := m.span(); err != nil || span >= size {
 			return err
 		}
-		grew := m.grow(size)
-		if err := fills(m, size); err != nil && grew == nil {
-			return err
-		} else if err != nil {
-			return grew
+		// The measurement decides. An error from the ioctl matters only if the filesystem is still too small.
+		errGrow := m.grow(size)
+		if err := fills(m, size); err != nil {
+			return cmp.Or(errGrow, err)
 		}
 		return nil
 	})
 }
 
 // Fills returns nil if the filesystem mounted at dir fills its device.
-func Fills(dir, device string) error { return inspect(dir, device, fills) }
+func Fills(dir, device string) error { return withResizer(dir, device, fills) }
 
-// Unfilled returns how much of its device the filesystem at dir spans, if that is not all of it, and else 0.
+// Unfilled returns how many bytes of its device the filesystem at dir covers, or 0 if it fills the device.
 func Unfilled(dir, device string) (span int64, err error) {
-	err = inspect(dir, device, func(m mounted, size int64) (err error) {
+	err = withResizer(dir, device, func(m resizer, size int64) (err error) {
 		if fills(m, size) != nil {
 			span, err = m.span()
 		}
@@ -65,7 +65,7 @@ func Unfilled(dir, device string) (span int64, err error) {
 	return span, err
 }
 
-func fills(m mounted, size int64) error {
+func fills(m resizer, size int64) error {
 	span, err := m.span()
 	if err == nil && span+tailSlack < size {
 		err = fmt.Errorf("the filesystem spans %d of its device's %d bytes", span, size)
@@ -73,7 +73,7 @@ func fills(m mounted, size int64) error {
 	return err
 }
 
-func inspect(path, device string, f func(m mounted, deviceSize int64) error) error {
+func withResizer(path, device string, f func(m resizer, deviceSize int64) error) error {
 	size, err := block.Size(device)
 	if err != nil {
 		return err
@@ -122,7 +122,8 @@ type ext struct {
 	blockSize int64
 }
 
-// span reads the superblock, which a mounted ext4 shares with the device's cache.
+// span reads the superblock from the device. That is current, because a mounted ext4 keeps its superblock in the
+// device's page cache.
 func (e ext) span() (int64, error) {
 	f, err := os.Open(e.device)
 	if err != nil {
@@ -142,7 +143,7 @@ func (e ext) span() (int64, error) {
 }
 
 func (e ext) grow(size int64) error {
-	const resizeFS = 0x40086610
+	const resizeFS = 0x40086610 // EXT4_IOC_RESIZE_FS
 	err := ioctl(e.dir, resizeFS, native.AppendUint64(nil, uint64(size/e.blockSize)))
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EOPNOTSUPP) {
 		return ErrNeedsUnmount
@@ -153,7 +154,7 @@ func (e ext) grow(size int64) error {
 type xfs struct{ dir *os.File }
 
 func (x xfs) geometry() (blockSize, blocks int64, inodePercent uint32, err error) {
-	const geometryV1 = 0x80705864
+	const geometryV1 = 0x80705864 // XFS_IOC_FSGEOMETRY_V1
 	g := make([]byte, 112)
 	err = ioctl(x.dir, geometryV1, g)
 	return int64(native.Uint32(g)), int64(native.Uint64(g[32:])), native.Uint32(g[28:]), err
@@ -165,7 +166,7 @@ func (x xfs) span() (int64, error) {
 }
 
 func (x xfs) grow(size int64) error {
-	const growData = 0x4010586e
+	const growData = 0x4010586e // XFS_IOC_FSGROWFSDATA
 	blockSize, _, inodePercent, err := x.geometry()
 	if err != nil {
 		return err
@@ -179,15 +180,16 @@ func (x xfs) grow(size int64) error {
 type btrfs struct{ dir *os.File }
 
 func (b btrfs) span() (int64, error) {
-	const deviceInfo, totalBytes = 0xd000941e, 32
+	const deviceInfo = 0xd000941e // BTRFS_IOC_DEV_INFO
+	const totalBytes = 32
 	info := make([]byte, 4096)
-	native.PutUint64(info, 1) // the first device; Berth makes no others
+	native.PutUint64(info, 1) // Ask about device 1, since Berth makes only single-device filesystems.
 	err := ioctl(b.dir, deviceInfo, info)
 	return int64(native.Uint64(info[totalBytes:])), err
 }
 
 func (b btrfs) grow(int64) error {
-	const resize = 0x50009403
+	const resize = 0x50009403 // BTRFS_IOC_RESIZE
 	request := make([]byte, 4096)
 	copy(request[8:], "max")
 	return ioctl(b.dir, resize, request)

@@ -11,12 +11,12 @@ import (
 	"github.com/berth-storage/berth/internal/linux/block"
 )
 
-// Halt stops the filesystem that is mounted from the device, or a partition of
-// it, at one of the points. It writes nothing more, not even when unmounted.
-// Other mounts at those points, and filesystems that cannot halt, are left alone.
+// Halt shuts down each filesystem that is mounted at one of the points from the device or a partition of it. After that
+// the filesystem writes nothing, not even when it is unmounted. Other mounts at those points, and filesystems that do
+// not support shutdown, are left alone.
 func Halt(device string, points []string) error {
 	const (
-		shutdown   = 0x8004587d // one number serves ext4, XFS and, since Linux 6.19, btrfs
+		shutdown   = 0x8004587d // FS_IOC_SHUTDOWN serves ext4, XFS and, since Linux 6.19, btrfs.
 		noLogFlush = 2
 	)
 	number, err := block.Number(device)
@@ -42,7 +42,8 @@ func Halt(device string, points []string) error {
 			err = unix.IoctlSetPointerInt(fd, shutdown, noLogFlush)
 			_ = unix.Close(fd)
 		}
-		if err != nil && !errors.Is(err, unix.EIO) && !errors.Is(err, unix.ENOTTY) { // EIO: it has halted already
+		alreadyHalted, unsupported := errors.Is(err, unix.EIO), errors.Is(err, unix.ENOTTY)
+		if err != nil && !alreadyHalted && !unsupported {
 			return fmt.Errorf("halt the filesystem at %s: %w", point, err)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/berth-storage/berth/internal/linux/mount"
 )
 
-// Holding returns the mount point of the filesystem that holds a directory, and an id that names that
-// filesystem, or its drive, across reboots. The id is empty if nothing does. Dir must have no symbolic link.
+// Holding returns the mount point of the filesystem that holds a directory, and an id that identifies that filesystem,
+// or its drive, across reboots. The id is empty if neither has one. Dir must contain no symbolic link.
 func Holding(dir string) (mountPoint, id string, err error) {
 	for mountPoint = dir; mountPoint != "/"; mountPoint = filepath.Dir(mountPoint) {
 		if mounted, err := mount.Is(mountPoint); err != nil {
@@ -25,9 +25,9 @@ func Holding(dir string) (mountPoint, id string, err error) {
 		return "", "", err
 	}
 	switch fs.Type {
-	case unix.EXT4_SUPER_MAGIC: // these two derive it from their UUID
+	case unix.EXT4_SUPER_MAGIC: // Both ext4 and btrfs derive the fsid from their UUID.
 		return mountPoint, fmt.Sprintf("ext:%08x%08x", uint32(fs.Fsid.Val[0]), uint32(fs.Fsid.Val[1])), nil
-	case unix.BTRFS_SUPER_MAGIC: // the other half changes with the subvolume, as after a rollback
+	case unix.BTRFS_SUPER_MAGIC: // The second half of the fsid depends on the subvolume, so a rollback changes it.
 		return mountPoint, fmt.Sprintf("btrfs:%08x", uint32(fs.Fsid.Val[0])), nil
 	}
 	var st unix.Stat_t

@@ -6,21 +6,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A file can be overwritten on a full filesystem only if that needs no new blocks. This
-// file has the two reasons for which it may.
+// On a full filesystem, a file can be overwritten only if that needs no new blocks. This file detects the two cases in
+// which it does need them: copy-on-write, and blocks that are shared with another file.
 
-const noCopyOnWrite = 0x00800000 // what `chattr +C` sets
+const noCopyOnWrite = 0x00800000 // This is FS_NOCOW_FL, which `chattr +C` sets.
 
 func typeOf(f *os.File) int64 {
 	var st unix.Statfs_t
-	_ = unix.Fstatfs(int(f.Fd()), &st) // then it is no known type
+	_ = unix.Fstatfs(int(f.Fd()), &st) // After a failure the type is 0, which matches no filesystem.
 	return st.Type
 }
 
-// OverwriteInPlace turns off copy-on-write for an empty file, where there is any to turn off.
+// OverwriteInPlace turns off copy-on-write for an empty file on btrfs. It does nothing on other filesystems.
 func OverwriteInPlace(f *os.File) {
 	if typeOf(f) == unix.BTRFS_SUPER_MAGIC {
-		_ = unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, noCopyOnWrite) // CopiesOnWrite shows a failure
+		// CopiesOnWrite reveals a failure.
+		_ = unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, noCopyOnWrite)
 	}
 }
 
@@ -44,7 +45,7 @@ func SharesBlocks(f *os.File) bool {
 		flagsOffset, shared                     = 40, 0x2000
 	)
 	request := make([]byte, headerSize+extents*extentSize)
-	native.PutUint64(request[8:], ^uint64(0)) // the length to map
+	native.PutUint64(request[8:], ^uint64(0)) // Map the whole length of the file.
 	native.PutUint32(request[24:], extents)
 	if ioctl(f, fiemap, request) != nil {
 		return false

@@ -19,9 +19,9 @@ type State int
 // The states, from the best to the worst.
 const (
 	Working        State = iota
-	HasErrors            // it works, and has recorded damage
-	ForcedReadOnly       // it refuses writes
-	ShutDown             // it refuses everything
+	HasErrors            // It works, but has recorded damage.
+	ForcedReadOnly       // It refuses writes.
+	ShutDown             // It refuses all access.
 )
 
 // StateOf examines the filesystem that is mounted at dir, whose statfs is st. Writable says
@@ -44,20 +44,20 @@ func StateOf(dir string, st *unix.Statfs_t, writable bool) State {
 	return Working
 }
 
-// onlySuperblockReadOnly tells a filesystem that the kernel made read-only from one
-// that was mounted so, whose mount is read-only too.
+// onlySuperblockReadOnly reports whether the filesystem is read-only although its mount is not, which means that the
+// kernel forced it. A filesystem that was mounted read-only has the flag on both.
 func onlySuperblockReadOnly(dir string) (forced bool) {
-	table, _ := mount.ReadTable() // without it, nothing is known to be wrong
+	table, _ := mount.ReadTable() // If the table cannot be read, no fault is reported.
 	for _, m := range table {
-		if m.Mountpoint == dir { // the last one is on top
+		if m.Mountpoint == dir { // The last match is the topmost mount.
 			forced = strings.HasPrefix(m.Options, "rw") && strings.HasPrefix(m.VFSOptions, "ro")
 		}
 	}
 	return forced
 }
 
-// ext4State reads what ext4 publishes of itself. Newer kernels no longer mark an aborted
-// ext4 as read-only, and show its state among its options.
+// ext4State reads the state that ext4 publishes in /proc and /sys. Newer kernels no longer mark an aborted ext4 as
+// read-only, and show its state among its options instead.
 func ext4State(device uint64) State {
 	link, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device)))
 	if err != nil {
@@ -78,7 +78,7 @@ func ext4State(device uint64) State {
 
 // Thaw ends a freeze of the filesystem at dir, and reports whether there was one.
 func Thaw(dir string) (wasFrozen bool) {
-	const thaw = 0xc0045878
+	const thaw = 0xc0045878 // FITHAW
 	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false

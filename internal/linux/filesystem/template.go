@@ -15,10 +15,10 @@ import (
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-// A Template is the blocks of an empty ext4 image that are not zeros. Written into
-// a new file, they make a filesystem much sooner than mkfs does.
+// A Template holds the non-zero blocks of an empty ext4 image. Writing them into a new file makes a filesystem much
+// faster than mkfs does.
 //
-// It is a series of an 8-byte offset and a block, and then a CRC-32C of all that.
+// Its format is a series of entries, each an 8-byte offset followed by a block, and then a CRC-32C of all entries.
 type Template []byte
 
 const (
@@ -27,9 +27,9 @@ const (
 	maxTemplate   = 8 << 20
 )
 
-// Where ext4 keeps things in a superblock.
+// The offsets of fields in an ext4 superblock.
 const (
-	superOffset   = 1024 // of the first; each copy starts its block
+	superOffset   = 1024 // This is where the primary superblock is. Each backup is at the start of its block.
 	superMagic    = 0x38
 	superIncompat = 0x60
 	superUUID     = 0x68
@@ -44,10 +44,10 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// Capture reads the template of an image that was just made. It returns nil if that
-// is too large, or of a kind whose UUID cannot be replaced.
+// Capture makes a template from a freshly formatted image. It returns nil if the template would be too large, or if the
+// filesystem's UUID could not be replaced.
 func Capture(image *os.File) (t Template) {
-	// Reserved space counts as data once it is in the cache, so nothing is read ahead.
+	// Turn off readahead, because SEEK_DATA counts preallocated space as data once it is in the page cache.
 	_ = unix.Fadvise(int(image.Fd()), 0, 0, unix.FADV_RANDOM)
 	data := make([]byte, templateBlock)
 	for at, read := int64(0), 0; ; at, read = at+templateBlock, read+templateBlock {
@@ -71,19 +71,21 @@ func Capture(image *os.File) (t Template) {
 	return t
 }
 
-// Valid reports whether the template is whole.
+// Valid reports whether the template is intact, and is of a filesystem whose UUID Stamp can replace.
 func (t Template) Valid() bool {
 	end := len(t) - 4
-	return end > 0 && end%templateEntry == 0 && little.Uint32(t[end:]) == crc32.Checksum(t[:end], castagnoli) &&
-		little.Uint64(t) == 0 &&
-		sealed(t[8+superOffset:]) &&
-		little.Uint32(t[8+superOffset+superIncompat:])&featureChecksumSeed != 0
+	intact := end > 0 && end%templateEntry == 0 && little.Uint32(t[end:]) == crc32.Checksum(t[:end], castagnoli)
+	if !intact {
+		return false
+	}
+	firstOffset, super := little.Uint64(t), t[8+superOffset:]
+	return firstOffset == 0 && isSuperblock(super) && little.Uint32(super[superIncompat:])&featureChecksumSeed != 0
 }
 
 func checksum(super []byte) uint32 { return ^crc32.Checksum(super[:superChecksum], castagnoli) }
 
-// sealed reports whether the bytes start with a superblock and its checksum.
-func sealed(super []byte) bool {
+// isSuperblock reports whether the bytes start with an ext4 superblock that has a correct checksum.
+func isSuperblock(super []byte) bool {
 	return little.Uint16(super[superMagic:]) == unix.EXT4_SUPER_MAGIC &&
 		little.Uint32(super[superChecksum:]) == checksum(super)
 }
@@ -93,16 +95,16 @@ func sealed(super []byte) bool {
 func (t Template) Stamp(image *os.File) error {
 	defer failpoint.Around()()
 	var id, seed [16]byte
-	_, _ = rand.Read(id[:]) // never fails
+	_, _ = rand.Read(id[:]) // Read never fails.
 	_, _ = rand.Read(seed[:])
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // version 4
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // Mark the UUID as version 4.
 	for entry := range slices.Chunk(bytes.Clone(t[:len(t)-4]), templateEntry) {
 		at, data := int64(little.Uint64(entry)), entry[8:]
 		super := data
 		if at == 0 {
 			super = data[superOffset:]
 		}
-		if sealed(super) {
+		if isSuperblock(super) {
 			copy(super[superUUID:], id[:])
 			copy(super[superHashSeed:], seed[:])
 			little.PutUint32(super[superChecksum:], checksum(super))

@@ -16,8 +16,8 @@ import (
 	"github.com/berth-storage/berth/internal/linux/thread"
 )
 
-// A daemon that a driver starts needs more than the host's mounts: the pod's
-// network goes with the pod.
+// kinds are the namespaces to enter. The mount namespace is not enough: a daemon that a driver starts would lose its
+// network when the pod is deleted.
 var kinds = []string{"ipc", "uts", "net", "mnt"}
 
 // Do runs f on a thread in the namespaces of process 1. Goroutines that f starts
@@ -52,9 +52,8 @@ const hostPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 var hostEnv = []string{"PATH=" + hostPath, "HOME=/root"}
 
-// Launcher returns a function that starts programs on the host, with the host's
-// tools and none of the container's variables. They all have one parent thread,
-// which lives as long as the process.
+// Launcher returns a function that starts programs on the host, with the host's tools and none of the container's
+// environment. One thread, which lives as long as the process, starts them all.
 func Launcher() (func(*exec.Cmd) error, error) {
 	type launch struct {
 		cmd     *exec.Cmd
@@ -89,16 +88,16 @@ func start(cmd *exec.Cmd, scope []string) error {
 	return cmd.Start()
 }
 
-// scopeCommand returns what runs a program outside the pod's cgroup, in which a
-// daemon would be killed with the pod. It is empty on a host without systemd.
+// scopeCommand returns the command prefix that runs a program outside the pod's cgroup, where a daemon would be killed
+// with the pod. It is empty on a host without systemd.
 func scopeCommand() []string {
 	program := find("systemd-run")
 	if _, err := os.Stat("/run/systemd/system"); err != nil || !filepath.IsAbs(program) {
 		return nil
 	}
-	// The description would otherwise be the arguments, secrets and all.
+	// The default description is the command line, which may contain secrets.
 	command := []string{program, "--scope", "--quiet", "--collect", "--description=Berth driver call"}
-	// Since version 254 it may replace ${NAME} in them.
+	// Since version 254, systemd-run may expand ${NAME} in the arguments.
 	ask := exec.CommandContext(context.Background(), program, "--help")
 	ask.Env = hostEnv
 	if help, _ := ask.Output(); bytes.Contains(help, []byte("--expand-environment")) {

@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// People remove lock files that look stale, and a missing file must not make a live holder
-// pass for dead. So each lock also has an anchor: a lock on one byte, picked by its name, of
-// the directory that holds the directory of lock files. Nobody can remove that.
+// People remove lock files that look stale, and a missing file must not make a live holder appear dead. So each lock
+// also has an anchor, which is a byte-range lock on the parent of the directory of lock files. The byte is chosen by a
+// hash of the lock's name. That directory cannot be removed while Berth uses it.
 //
-// A directory takes only shared locks, so a taker locks its byte and then looks for others.
-// The files stay, since they make takers go in turn, and older versions know only them.
+// A directory supports only shared locks, so a process locks its byte and then checks that no other has it too. The
+// lock files are still needed, because they serialise those two steps, and older versions use only them.
 
 func anchorOf(path string) (*os.File, *unix.Flock_t, error) {
 	sum := sha256.Sum256([]byte(filepath.Base(path)))
@@ -40,12 +40,12 @@ func takeAnchor(path string) (*os.File, error) {
 }
 
 func dropAnchor(dir *os.File) {
-	// Closing would do it too, unless a fork holds the directory just now.
+	// Unlock explicitly, because closing is not enough while a forked child still has the descriptor.
 	_ = unix.FcntlFlock(dir.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 	_ = dir.Close()
 }
 
-// anchored reports whether somebody has the anchor. When in doubt, they do.
+// anchored reports whether any process holds the anchor. It returns true if it cannot tell.
 func anchored(path string) bool {
 	dir, span, err := anchorOf(path)
 	if err != nil {
@@ -56,6 +56,6 @@ func anchored(path string) bool {
 }
 
 func lockedByOther(dir *os.File, span *unix.Flock_t) bool {
-	span.Type = unix.F_WRLCK // which any other lock would be in the way of
+	span.Type = unix.F_WRLCK // A write lock would conflict with any other lock.
 	return unix.FcntlFlock(dir.Fd(), unix.F_OFD_GETLK, span) != nil || span.Type != unix.F_UNLCK
 }

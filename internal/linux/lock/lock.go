@@ -27,8 +27,8 @@ func Try(path string) (*Lock, error) {
 	for {
 		file := flock.New(path)
 		got, err := file.TryLock()
-		if errors.Is(err, os.ErrNotExist) { // somebody has cleared the locks away
-			_ = os.Mkdir(filepath.Dir(path), 0o700) // which another taker may just have done
+		if errors.Is(err, os.ErrNotExist) { // Somebody has removed the directory of lock files.
+			_ = os.Mkdir(filepath.Dir(path), 0o700) // Another process may just have done the same.
 			got, err = file.TryLock()
 		}
 		if err != nil {
@@ -66,25 +66,28 @@ func Wait(ctx context.Context, path string) (*Lock, error) {
 	}
 }
 
-// Held reports whether somebody has the lock at path. When in doubt, they do.
+// Held reports whether any process holds the lock at path. It returns true if it cannot tell.
 func Held(path string) bool {
-	file := observer(path)
+	file := openExisting(path)
 	defer file.Close()
 	got, err := file.TryRLock()
-	return !got && !errors.Is(err, os.ErrNotExist) || anchored(path)
+	fileHeld := !got && !errors.Is(err, os.ErrNotExist)
+	return fileHeld || anchored(path)
 }
 
 // AwaitRelease blocks until nobody has the lock at path.
 func AwaitRelease(path string) {
-	file := observer(path)
+	file := openExisting(path)
 	_ = file.RLock()
 	_ = file.Close()
-	for pause := time.Millisecond; anchored(path); pause = min(2*pause, time.Second) { // its file was removed
+	// If the lock's file was removed, only the anchor shows that it is still held.
+	for pause := time.Millisecond; anchored(path); pause = min(2*pause, time.Second) {
 		time.Sleep(pause)
 	}
 }
 
-func observer(path string) *flock.Flock { return flock.New(path, flock.SetFlag(os.O_RDONLY)) }
+// openExisting returns a handle on a lock file that does not create the file if it is missing.
+func openExisting(path string) *flock.Flock { return flock.New(path, flock.SetFlag(os.O_RDONLY)) }
 
 // Release gives the lock up.
 func (l *Lock) Release() {

@@ -12,12 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var (
-	errNoControl = errors.New(
-		"loop devices are unavailable; run `modprobe loop`, or in a container mount the host's /dev at /dev",
-	)
-	taking sync.Mutex
-)
+var errNoControl = errors.New("loop devices are unavailable; run `modprobe loop`, " +
+	"or in a container mount the host's /dev at /dev")
+
+// configureMu serialises configure, since the kernel would offer the same free device to concurrent callers.
+var configureMu sync.Mutex
 
 // Available reports why loop devices cannot be made, if they cannot.
 func Available() error {
@@ -49,9 +48,9 @@ func control(request uint, number int) (int, error) {
 	return int(result), nil
 }
 
-// recycle replaces a free device whose discards are off with a new one. The
-// kernel keeps that setting for the device's next user, and will not take it
-// back. It refuses to remove a device that is attached or open.
+// recycle removes and recreates a free device whose discards are turned off. The kernel keeps that setting for the
+// device's next user, and does not allow it to be undone. This is safe, because the kernel refuses to remove a device
+// that is attached or open.
 func recycle(path string) {
 	name := filepath.Base(path)
 	number, err := strconv.Atoi(strings.TrimPrefix(name, "loop"))
@@ -59,6 +58,6 @@ func recycle(path string) {
 		return
 	}
 	if _, err := control(unix.LOOP_CTL_REMOVE, number); err == nil {
-		_, _ = control(unix.LOOP_CTL_ADD, number) // else the next user adds it
+		_, _ = control(unix.LOOP_CTL_ADD, number) // If this fails, the next user adds the device.
 	}
 }

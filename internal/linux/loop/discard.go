@@ -10,9 +10,9 @@ import (
 
 // refuseDiscards configures a device to have no discards on Linux 5.15 and older.
 //
-// Before 5.19, discard_max_bytes only says how requests are split, and at 0 they pass
-// whole. But up to 5.15 a device with an encryption key offers no discards, even if
-// no cipher is chosen and so nothing is encrypted. Later kernels ignore the key.
+// Before 5.19, discard_max_bytes only controls how requests are split, and at 0 they pass through unsplit. But up to
+// 5.15 a device with an encryption key offers no discards, even if no cipher is chosen and so nothing is encrypted.
+// Later kernels ignore the key.
 func refuseDiscards(config *unix.LoopConfig) { config.Info.Encrypt_key_size = 1 }
 
 // DiscardsPunchHoles reports whether a discard, as from fstrim, takes space from a
@@ -36,7 +36,7 @@ func punchesHoles(opts Options) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	// A refusal is the hoped-for answer, and only the file shows what happened.
+	// The ioctl is expected to fail. Its result is ignored, because only the file shows whether space was freed.
 	span := [2]uint64{0, size}
 	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(d.fd()), unix.BLKDISCARD, uintptr(unsafe.Pointer(&span)))
 	d.Close()

@@ -18,8 +18,9 @@ import (
 // ErrNotAttached means that no loop device holds the file.
 var ErrNotAttached = errors.New("not on a loop device")
 
-// Find opens the device on which Berth has put the file. The hint is tried first. An image that is
-// only on somebody else's device is EBUSY, since a second one would let two mounts destroy it.
+// Find opens the loop device to which Berth has attached the file. It first tries hint, the device on which the file
+// was last seen. If an image is attached only to a device that Berth did not set up, Find fails with EBUSY, because a
+// second device would let two mounts destroy the filesystem.
 func Find(path, hint string) (*Device, error) {
 	var st unix.Stat_t
 	if err := unix.Stat(path, &st); err != nil {
@@ -40,7 +41,8 @@ func Find(path, hint string) (*Device, error) {
 	}
 	outcome := ErrNotAttached
 	for _, dir := range attached {
-		// A view's path is known to Berth alone, so its name is proof enough.
+		// A path that is not an image is the stage path of a read-only raw volume. Only Berth knows that path, so a
+		// device that bears its name counts as being on record.
 		name := filepath.Base(filepath.Dir(dir))
 		switch d, err := openIfHolding(name, path, &st, !isImage); {
 		case errors.Is(err, errForeign) && isImage:
@@ -55,8 +57,8 @@ func Find(path, hint string) (*Device, error) {
 
 var errForeign = errors.New("on somebody else's loop device")
 
-// unopened spares Find its pass over all devices: the kernel grants a write
-// lease only on a file that nothing else, loop devices included, has open.
+// unopened reports whether nothing has the file open, which lets Find skip its scan of all devices. The kernel grants a
+// write lease only on a file that nothing else, loop devices included, has open.
 func unopened(path string) bool {
 	f, err := os.Open(path)
 	if err != nil {
@@ -66,10 +68,12 @@ func unopened(path string) bool {
 	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
 		return false
 	}
-	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing does it too, unless a fork holds the file
+	// Unlock explicitly, because closing is not enough while a forked child still has the descriptor.
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
 	return true
 }
 
+// openIfHolding opens the named device if the file backs it and Berth set it up. See madeByBerth for onRecord.
 func openIfHolding(name, path string, file *unix.Stat_t, onRecord bool) (*Device, error) {
 	d, err := open(name, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) {
@@ -88,8 +92,8 @@ func openIfHolding(name, path string, file *unix.Stat_t, onRecord bool) (*Device
 	return d, nil
 }
 
-// Release takes the file off its device, once that is proved free. It is
-// content if the file is missing or on no device.
+// Release detaches the file from its loop device, after checking that the device is not in use. It succeeds if the file
+// is missing or is not attached.
 func Release(path, hint string) error {
 	return release(hint, func(hint string) (*Device, error) { return Find(path, hint) })
 }
@@ -104,7 +108,9 @@ func ReleaseLost(path, device string) error {
 		d, err := open(filepath.Base(device), os.O_RDONLY)
 		if errors.Is(err, unix.ENXIO) {
 			return nil, ErrNotAttached
-		} else if err == nil && !backedBy(device, path) { // an open device cannot change its file
+		}
+		// Check again, because the backing file could still change until the device was open.
+		if err == nil && !backedBy(device, path) {
 			d.Close()
 			return nil, ErrNotAttached
 		}

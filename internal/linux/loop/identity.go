@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Kubelet and people put Berth's files and devices on loop devices too. Those must be
-// neither used nor taken away, so Berth signs its own in the name that it gives the kernel.
+// Kubelet and administrators also attach Berth's files and devices to loop devices. Berth must neither use nor release
+// those, so it marks its own with this prefix in the file name that it gives the kernel.
 const signature = "berth:"
 
 // label returns the signed name of a device that holds the file at path.
@@ -19,14 +19,15 @@ func label(path string) (name [unix.LO_NAME_SIZE]byte) {
 	return name
 }
 
-// madeByBerth reports whether Berth put the file at path on a device. OnRecord says
-// whether the device is where Berth last saw that file.
+// madeByBerth reports whether Berth set up the device that holds the file at path. OnRecord says whether this is the
+// device on which Berth last saw that file.
 func madeByBerth(info *unix.LoopInfo64, path string, onRecord bool) bool {
 	name := unix.ByteSliceToString(info.File_name[:])
 	if strings.HasPrefix(name, signature) {
 		return true
 	}
-	// The first release did not sign. Unlike losetup it asked for direct I/O, which the kernel may have dropped.
+	// The first release of Berth added no signature. Unlike losetup it asked for direct I/O, but the kernel may have
+	// dropped that flag, so being on record counts too.
 	sameName := name == path[:min(len(path), unix.LO_NAME_SIZE-1)]
 	return sameName && info.Offset == 0 && (onRecord || info.Flags&unix.LO_FLAGS_DIRECT_IO != 0)
 }

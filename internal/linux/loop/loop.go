@@ -1,5 +1,5 @@
-// Package loop puts files on loop devices, and knows a device by its file's
-// device and inode, never by a path.
+// Package loop attaches files to loop devices and releases them. It identifies a loop device by the device and inode
+// numbers of its backing file, since paths can change.
 package loop
 
 import (
@@ -36,8 +36,8 @@ type Options struct {
 	SectorSize uint32
 }
 
-// Open returns the device that holds the file, attaching it if there is none.
-// The hint is where it was last seen. Callers must not race on one file.
+// Open returns the device that holds the file, and attaches the file if there is none. Hint is the device on which the
+// file was last seen. Open must not be called concurrently for the same file.
 func Open(path, hint string, opts Options) (*Device, error) {
 	d, err := Find(path, hint)
 	if errors.Is(err, ErrNotAttached) {
@@ -49,10 +49,8 @@ func Open(path, hint string, opts Options) (*Device, error) {
 	if opts.KeepAllocated && !discardsOff(d.name()) {
 		if err := turnOffDiscards(d.name()); err != nil {
 			d.Close()
-			return nil, fmt.Errorf(
-				"cannot turn off discards, which would give away reserved space; /sys must be writable: %w",
-				err,
-			)
+			return nil, fmt.Errorf("cannot turn off discards, which would give away reserved space; "+
+				"/sys must be writable: %w", err)
 		}
 	}
 	return d, nil
@@ -60,7 +58,8 @@ func Open(path, hint string, opts Options) (*Device, error) {
 
 func attach(path string, opts Options) (*Device, error) {
 	defer failpoint.Around()()
-	mode, flags := os.O_RDWR, uint32(unix.LO_FLAGS_DIRECT_IO) // the kernel drops direct I/O where it cannot work
+	// The kernel falls back to buffered I/O where direct I/O cannot work.
+	mode, flags := os.O_RDWR, uint32(unix.LO_FLAGS_DIRECT_IO)
 	if opts.ReadOnly {
 		mode, flags = os.O_RDONLY, flags|unix.LO_FLAGS_READ_ONLY
 	}
@@ -97,8 +96,8 @@ func attach(path string, opts Options) (*Device, error) {
 			return d, nil
 		}
 		// Another process took or recycled the device between our two calls.
-		lost := errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist)
-		if !lost || errors.Is(err, errNoControl) || try == 500 {
+		lostRace := errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist)
+		if !lostRace || errors.Is(err, errNoControl) || try == 500 {
 			return nil, fmt.Errorf("attach %s to a loop device: %w", path, err)
 		}
 		time.Sleep(time.Duration(try) * 100 * time.Microsecond)
@@ -107,8 +106,8 @@ func attach(path string, opts Options) (*Device, error) {
 
 // configure attaches the named device, or any free one.
 func configure(name string, config *unix.LoopConfig, mode int, opts Options) (*Device, error) {
-	taking.Lock() // every caller would be offered the same device
-	defer taking.Unlock()
+	configureMu.Lock()
+	defer configureMu.Unlock()
 	if name == "" {
 		number, err := control(unix.LOOP_CTL_GET_FREE, 0)
 		if err != nil {
@@ -145,7 +144,7 @@ func open(name string, mode int) (*Device, error) {
 // Path returns the device node.
 func (d *Device) Path() string { return d.file.Name() }
 
-// Close lets go of the device.
+// Close closes the device. With Options.Autoclear, the last close also detaches its file.
 func (d *Device) Close() { _ = d.file.Close() }
 
 // Refresh makes the device as large as its file is now.
@@ -166,11 +165,9 @@ func queueFile(name, setting string) string { return "/sys/block/" + name + "/qu
 func CanKeepAllocated() error {
 	if unix.Access("/sys/block", unix.W_OK) == nil {
 		return nil
-	} else if _, err := ownSysfs(); err != nil {
-		return fmt.Errorf(
-			"must be writable, to keep reserved space from being discarded; mount it read-write (%w)",
-			err,
-		)
+	} else if _, err := writableSysfs(); err != nil {
+		return fmt.Errorf("must be writable, to keep reserved space from being discarded; "+
+			"mount it read-write (%w)", err)
 	}
 	return nil
 }
@@ -182,17 +179,17 @@ func turnOffDiscards(name string) error {
 	if !errors.Is(err, unix.EROFS) {
 		return err
 	}
-	sys, failed := ownSysfs()
-	if failed != nil {
+	sys, errMount := writableSysfs()
+	if errMount != nil {
 		return err
 	}
 	return os.WriteFile(sys.Path()+strings.TrimPrefix(path, "/sys"), []byte("0"), 0)
 }
 
-// ownSysfs is for a privileged pod on the host's network, whose /sys containerd
-// makes read-only. Each network namespace has a sysfs of its own, so a new one
-// gives a writable mount, which is attached nowhere.
-var ownSysfs = sync.OnceValues(func() (sys *mount.Tree, err error) {
+// writableSysfs returns a detached, writable mount of sysfs. A privileged pod on the host's network needs it, because
+// containerd makes that pod's /sys read-only. Each network namespace has its own sysfs, so mounting it from a new
+// namespace gives a writable one.
+var writableSysfs = sync.OnceValues(func() (sys *mount.Tree, err error) {
 	err = thread.Disposable(func() (err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
 			sys, err = mount.New("sysfs", "sysfs", nil)

@@ -8,11 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Turning a device's discards off takes longer than all the rest of a mount, since
-// the kernel must quiesce its queue. The setting outlasts the device's file, so it
-// can be made ahead of time, on an empty file that only keeps others away.
+// spare is a loop device whose discards were turned off in advance. Turning them off takes longer than all the rest of
+// a mount, since the kernel must quiesce the device's queue. The setting survives a change of backing file, so the
+// spare is attached to an empty file, which only keeps other processes from taking the device.
 var spare struct {
-	sync.Mutex // held while one is being made
+	sync.Mutex // It is held while a spare is being prepared.
 	device     *Device
 	expiry     *time.Timer
 	keep       bool
@@ -29,7 +29,7 @@ func Prepare() {
 	}
 }
 
-// KeepPrepared has each spare that is used replaced, for a process that stays.
+// KeepPrepared makes spares last, and replaces each one that is used. It is meant for a long-running process.
 func KeepPrepared() {
 	spare.Lock()
 	defer spare.Unlock()
@@ -43,20 +43,16 @@ func prepare() {
 	}
 	fd, err := unix.MemfdCreate("berth-spare", unix.MFD_CLOEXEC)
 	if err != nil {
-		return // Open does without
+		return // Open works without a spare.
 	}
 	defer unix.Close(fd)
-	d, err := configure(
-		"",
-		&unix.LoopConfig{Fd: uint32(fd), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}},
-		os.O_RDWR,
-		Options{KeepAllocated: true},
-	)
+	config := unix.LoopConfig{Fd: uint32(fd), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	d, err := configure("", &config, os.O_RDWR, Options{KeepAllocated: true})
 	if err != nil {
 		return
 	}
 	if !discardsOff(d.name()) {
-		_ = turnOffDiscards(d.name()) // Open looks again
+		_ = turnOffDiscards(d.name()) // Open checks again, and reports a failure.
 	}
 	spare.device, spare.expiry = d, time.AfterFunc(spareLife, Finish)
 	if spare.keep {
@@ -64,7 +60,8 @@ func prepare() {
 	}
 }
 
-// takeSpare frees the spare, and returns its name, or "".
+// takeSpare detaches the spare and returns its name, or "" if there is none. Replace says whether the caller should
+// prepare another.
 func takeSpare() (name string, replace bool) {
 	spare.Lock()
 	defer spare.Unlock()

@@ -7,10 +7,9 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// Containers counts the other mount namespaces that have mounted the directory at
-// path, or something in it, at a place of their own. Those that merely have a copy of
-// this namespace's mounts, perhaps below a prefix such as /host, do not count.
-// The path must be free of symlinks, and the table must be this namespace's.
+// Containers counts the other mount namespaces that have their own mount of the directory at path, or of something in
+// it. Namespaces that merely have a copy of this namespace's mounts, perhaps below a prefix such as /host, do not
+// count. The path must be free of symlinks, and the table must be this namespace's.
 func (t Table) Containers(path string) (count int, err error) {
 	namespace, err := os.Readlink("/proc/thread-self/ns/mnt")
 	if err != nil {

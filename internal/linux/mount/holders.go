@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A process is another one's directory in /proc.
+// A process is the /proc directory of another process.
 type process string
 
 func processes() (others []process) {
@@ -31,7 +31,7 @@ func (p process) String() string {
 	return fmt.Sprintf("process %s (%s)", filepath.Base(string(p)), strings.TrimSpace(string(name)))
 }
 
-// stillMounted blames a mount of this namespace, which no process needs to be ended for.
+// stillMounted describes a mount in this namespace, which the user can remove without ending any process.
 func stillMounted(point string) string {
 	return fmt.Sprintf("it is mounted at %s; unmount that with `umount %[1]s`", point)
 }
@@ -41,13 +41,14 @@ func (p process) hasMounted(point string) string {
 		p, point)
 }
 
-// hasOpen reports whether the link to one of the process's files is picked.
-func (p process) hasOpen(picked func(link string) bool) bool {
+// hasOpen reports whether any of the process's open files, its working directory or its executable matches. The
+// predicate is given the file's link in /proc.
+func (p process) hasOpen(matches func(link string) bool) bool {
 	links, _ := filepath.Glob(string(p) + "/fd/*")
-	return slices.ContainsFunc(append(links, string(p)+"/cwd", string(p)+"/exe"), picked)
+	return slices.ContainsFunc(append(links, string(p)+"/cwd", string(p)+"/exe"), matches)
 }
 
-// tables remembers the mounts of each namespace.
+// tables caches the mount table of each mount namespace.
 type tables map[string]Table
 
 // of returns a process's mounts, and whether its namespace is new to t.
@@ -67,7 +68,7 @@ func (t tables) of(p process) (table Table, isNew bool) {
 // has a file of it open. It is slow, and meant for explaining a failure.
 func Holders(device string) string {
 	var found []string
-	own, _ := ReadTable() // without it, the other processes' tables tell
+	own, _ := ReadTable() // If this fails, the tables of the other processes still give an answer.
 	if i := slices.IndexFunc(own, func(m *mountinfo.Info) bool { return m.Source == device }); i >= 0 {
 		return stillMounted(own[i].Mountpoint)
 	}
@@ -79,28 +80,32 @@ func Holders(device string) string {
 			}
 		}
 	}
-	if n, isDevice := number(device); isDevice && len(found) == 0 {
+	if n, isDevice := deviceNumber(device); isDevice && len(found) == 0 {
 		found = openers(linksToDevice(n))
 	}
 	return firstFew(found)
 }
 
-func number(path string) (device uint64, isDevice bool) {
+func deviceNumber(path string) (device uint64, isDevice bool) {
 	var st unix.Stat_t
 	err := unix.Stat(path, &st)
 	return st.Rdev, err == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK
 }
 
-// linksToDevice picks the links to a block device, and to files on it.
+// linksToDevice returns a predicate that matches links to a block device, and to files on it.
 func linksToDevice(device uint64) func(link string) bool {
 	return func(link string) bool {
 		var st unix.Statx_t
-		return unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st) == nil &&
-			(unix.Mkdev(st.Dev_major, st.Dev_minor) == device || st.Mode&unix.S_IFMT == unix.S_IFBLK && unix.Mkdev(st.Rdev_major, st.Rdev_minor) == device)
+		if unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st) != nil {
+			return false
+		}
+		onDevice := unix.Mkdev(st.Dev_major, st.Dev_minor) == device
+		isDevice := st.Mode&unix.S_IFMT == unix.S_IFBLK && unix.Mkdev(st.Rdev_major, st.Rdev_minor) == device
+		return onDevice || isDevice
 	}
 }
 
-// linksTo picks the links to path, and to what is in it.
+// linksTo returns a predicate that matches links to path, and to anything below it.
 func linksTo(path string) func(link string) bool {
 	return func(link string) bool {
 		target, _ := os.Readlink(link)
@@ -108,10 +113,10 @@ func linksTo(path string) func(link string) bool {
 	}
 }
 
-// openers names the processes that have a picked file open.
-func openers(picked func(link string) bool) (found []string) {
+// openers describes the processes that have a matching file open.
+func openers(matches func(link string) bool) (found []string) {
 	for _, p := range processes() {
-		if p.hasOpen(picked) {
+		if p.hasOpen(matches) {
 			found = append(found, p.String()+" has it open")
 		}
 	}
@@ -125,14 +130,16 @@ func firstFew(items []string) string {
 	return strings.Join(items[:min(len(items), 3)], ", ")
 }
 
-// ProveUnused fails with EBUSY if a process has a device, or something in a directory,
-// open, or if the directory is mounted elsewhere in any namespace. O_EXCL sees none of that.
+// ProveUnused checks that nothing uses the device or directory at path. It fails with EBUSY if a process has the
+// device, or a file in the directory, open, or if the directory is mounted elsewhere in any namespace. Opening with
+// O_EXCL detects none of these.
 func ProveUnused(path string) error {
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return err
 	}
-	for pause := 10 * time.Millisecond; ; pause *= 4 { // a listing or a probe passes
+	// Retry, because a brief user such as ls or blkid soon goes away.
+	for pause := 10 * time.Millisecond; ; pause *= 4 {
 		found, err := usersOf(path)
 		if err != nil || len(found) == 0 {
 			return err
@@ -152,7 +159,7 @@ func (t Table) hasOriginalOf(m *mountinfo.Info) bool {
 }
 
 func usersOf(dir string) (found []string, err error) {
-	if device, isDevice := number(dir); isDevice {
+	if device, isDevice := deviceNumber(dir); isDevice {
 		return openers(linksToDevice(device)), nil
 	}
 	own, err := ReadTable()
@@ -165,14 +172,17 @@ func usersOf(dir string) (found []string, err error) {
 	}
 	for _, p := range processes() {
 		table, isNew := seen.of(p)
-		if i := slices.IndexFunc(table, func(m *mountinfo.Info) bool {
-			return isNew && elsewhere(m)
-		}); i >= 0 {
-			found = append(found, p.hasMounted(table[i].Mountpoint))
-		} else if p.hasOpen(func(link string) bool {
+		opensFileInside := func(link string) bool {
 			target, _ := os.Readlink(link)
 			return filepath.IsAbs(target) && place.holds(table.Place(target))
-		}) {
+		}
+		mounted := -1
+		if isNew { // Each namespace is reported only once.
+			mounted = slices.IndexFunc(table, elsewhere)
+		}
+		if mounted >= 0 {
+			found = append(found, p.hasMounted(table[mounted].Mountpoint))
+		} else if p.hasOpen(opensFileInside) {
 			found = append(found, p.String()+" has it open")
 		}
 	}

@@ -9,26 +9,22 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-// Is reports whether path is a mount point. A missing path is none. It does not
-// follow a final symlink, and does not wait for a dead server.
+// Is reports whether path is a mount point. It returns false for a missing path. It does not follow a final symlink,
+// and does not wait for an unresponsive server.
 func Is(path string) (bool, error) {
 	var st unix.Statx_t
-	err := unix.Statx(
-		unix.AT_FDCWD,
-		path,
-		unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT|unix.AT_STATX_DONT_SYNC,
-		0,
-		&st,
-	)
+	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
+	err := unix.Statx(unix.AT_FDCWD, path, flags, 0, &st)
 	switch {
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR):
 		return false, nil
-	case dead(err):
+	case isBrokenMount(err):
 		return true, nil
 	case err != nil:
 		return false, &fs.PathError{Op: "statx", Path: path, Err: err}
@@ -38,8 +34,8 @@ func Is(path string) (bool, error) {
 	return st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0, nil
 }
 
-// dead recognises the errors that only a mounted, broken filesystem gives.
-func dead(err error) bool {
+// isBrokenMount reports whether err is one that only a mounted but broken filesystem returns.
+func isBrokenMount(err error) bool {
 	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.EIO)
 }
 
@@ -50,8 +46,8 @@ func Orphaned(path string) bool {
 	return errors.Is(err, unix.ENOTCONN)
 }
 
-// Answers fails if the filesystem of path does not answer soon, as that of a dead
-// server. It spares callers without a deadline from being blocked on it.
+// Answers fails if the filesystem at path does not respond within two seconds, as when its server is down. A caller
+// that has no deadline uses it to avoid blocking on such a filesystem.
 func Answers(path string) error {
 	if _, err := Statfs(path, 2*time.Second); errors.Is(err, os.ErrDeadlineExceeded) {
 		return err
@@ -59,14 +55,17 @@ func Answers(path string) error {
 	return nil
 }
 
-// Statfs is statfs(2), given up after the timeout.
+// statfsCalls merges concurrent calls of Statfs on one path.
+var statfsCalls singleflight.Group
+
+// Statfs calls statfs(2), and gives up after the timeout.
 func Statfs(path string, timeout time.Duration) (unix.Statfs_t, error) {
 	type answer struct {
 		st  unix.Statfs_t
 		err error
 	}
 	// One blocked call per path is enough: each holds a thread until the server returns.
-	reply := asking.DoChan(path, func() (any, error) {
+	reply := statfsCalls.DoChan(path, func() (any, error) {
 		var a answer
 		a.err = unix.Statfs(path, &a.st)
 		return a, nil
@@ -83,8 +82,8 @@ func Statfs(path string, timeout time.Duration) (unix.Statfs_t, error) {
 	}
 }
 
-// Bind shows source, and the mounts below it, at target, which must exist. A
-// read-only bind is never writable, not even for a moment.
+// Bind bind-mounts source, and the mounts below it, at target, which must exist. A read-only bind is never writable,
+// not even for a moment.
 func Bind(source, target string, readOnly bool) error {
 	tree, err := Clone(unix.AT_FDCWD, source)
 	if err != nil {
@@ -99,7 +98,7 @@ func Bind(source, target string, readOnly bool) error {
 	return tree.Attach(target)
 }
 
-// Ensure is Bind, made repeatable. It creates target, of source's kind.
+// Ensure is an idempotent Bind. It creates target as a directory or a file, to match source.
 func Ensure(source, target string, readOnly bool) error {
 	if mounted, err := Is(target); err != nil || mounted {
 		return err

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file reads mount options as mount(8) does, which keeps many of them from the kernel.
+// This file interprets mount options as mount(8) does. Many of them are never passed to the kernel.
 
 // flags are the attributes of a mount that options turn on and off.
 type flags struct{ set, clear int }
@@ -59,10 +59,10 @@ var (
 		"iversion", "noiversion",
 	}
 
-	// unsupported look like comments, but change which files are shown, or whose they are.
+	// unsupported look like options that can be ignored, but they change which files are visible or who owns them.
 	unsupported = []string{"X-mount.subdir", "X-mount.idmap", "X-mount.owner", "X-mount.group", "X-mount.mode"}
 
-	// trueOfAnyBind need nothing done to a directory that has been bound.
+	// trueOfAnyBind are options that already hold for any bind mount, so they need no action.
 	trueOfAnyBind = []string{"bind", "rbind", "async", "nomand"}
 
 	labelOptions = []string{"context", "fscontext", "defcontext", "rootcontext", "seclabel"}
@@ -71,7 +71,7 @@ var (
 // HasNoEffect reports whether an option is accepted, although what it asks for is not done.
 func HasNoEffect(option string) bool { return slices.Contains(withoutEffect, option) }
 
-func passedOver(option string) bool {
+func ignored(option string) bool {
 	return slices.Contains(fstabOnly, option) || HasNoEffect(option) ||
 		slices.ContainsFunc(fstabOnlyPrefixes, func(prefix string) bool { return strings.HasPrefix(option, prefix) })
 }
@@ -86,7 +86,7 @@ func splitOptions(options []string) (all flags, forFilesystem []string, err erro
 		switch {
 		case slices.Contains(unsupported, name):
 			return flags{}, nil, fmt.Errorf("the mount option %q is not supported; use subPath or fsGroup", option)
-		case option == "ro", option == "rw", !isFlag && !passedOver(option):
+		case option == "ro", option == "rw", !isFlag && !ignored(option):
 			forFilesystem = append(forFilesystem, option)
 		}
 	}
@@ -115,8 +115,8 @@ func AppliesToDirectory(option string) bool {
 	return err == nil
 }
 
-// needlessLabel reports whether an option is for SELinux, and the kernel runs without it.
-// It asks the kernel, since a container may not see the host's /sys/fs/selinux.
+// needlessLabel reports whether an option sets an SELinux label although the kernel runs without SELinux. It asks the
+// kernel, since a container may not see the host's /sys/fs/selinux.
 func needlessLabel(option string) bool {
 	if name, _, _ := strings.Cut(option, "="); !slices.Contains(labelOptions, name) {
 		return false

@@ -8,13 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Table is all mounts at one moment.
+// A Table is a snapshot of a namespace's mounts.
 type Table []*mountinfo.Info
 
 // ReadTable reads the whole mount table.
 func ReadTable() (Table, error) { return mountinfo.GetMounts(nil) }
 
-// A Place is a file as its filesystem knows it, whichever mount leads there.
+// A Place locates a file by its filesystem and its path within that filesystem. Two paths that reach the same file
+// through different mounts have the same place.
 type Place struct {
 	Path   string
 	device [2]int
@@ -29,7 +30,7 @@ func Within(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
-// Same reports whether two places are one.
+// Same reports whether two places are the same file.
 func (p Place) Same(q Place) bool {
 	return p.Path == q.Path || p.device == q.device && p.inside == q.inside
 }
@@ -39,7 +40,7 @@ func (p Place) Within(q Place) bool {
 	return Within(p.Path, q.Path) || q.holds(p)
 }
 
-// holds goes by the filesystem alone, so the two may be of different namespaces.
+// holds reports whether q is p, or below it. It ignores Path, so the two may come from different mount namespaces.
 func (p Place) holds(q Place) bool { return p.device == q.device && Within(q.inside, p.inside) }
 
 // shownBy reports whether a mount shows the place, or something in it.
@@ -47,20 +48,14 @@ func (p Place) shownBy(m *mountinfo.Info) bool {
 	return p.holds(Place{device: [2]int{m.Major, m.Minor}, inside: m.Root})
 }
 
-// Place finds a path that is free of symlinks.
+// Place returns the place of a path, which must be free of symlinks.
 func (t Table) Place(path string) Place {
 	p, longest := Place{Path: path}, -1
 	for _, m := range t {
 		if Within(path, m.Mountpoint) && len(m.Mountpoint) >= longest {
-			p.device, p.inside, longest = [2]int{
-				m.Major,
-				m.Minor,
-			}, filepath.Join(
-				m.Root,
-				strings.TrimPrefix(path, m.Mountpoint),
-			), len(
-				m.Mountpoint,
-			)
+			p.device = [2]int{m.Major, m.Minor}
+			p.inside = filepath.Join(m.Root, strings.TrimPrefix(path, m.Mountpoint))
+			longest = len(m.Mountpoint)
 		}
 	}
 	return p
@@ -72,7 +67,7 @@ func ShowsDeleted(path string) bool {
 	if unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR || st.Nlink > 0 {
 		return false
 	}
-	// Some FUSE filesystems give no directory a link, so the mount table has the last word.
+	// Some FUSE filesystems report a link count of 0 for every directory, so confirm with the mount table.
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
 	return err == nil && len(mounts) == 1 && strings.HasSuffix(mounts[0].Root, "//deleted")
 }

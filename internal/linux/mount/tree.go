@@ -6,32 +6,27 @@ import (
 	"io/fs"
 	"strings"
 
-	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-var asking singleflight.Group
-
-// A Tree is a mount that is attached nowhere yet. Closing it, or the death of
-// the process, undoes it unless it was attached.
+// A Tree is a detached mount, which is not yet visible at any path. Unless it is attached, it is unmounted when it is
+// closed or when the process dies.
 type Tree struct{ fd int }
 
 // Clone copies the mounts at and below path, taken relative to dirfd. An empty
 // path means dirfd itself.
 func Clone(dirfd int, path string) (*Tree, error) {
-	fd, err := unix.OpenTree(
-		dirfd,
-		path,
-		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT,
-	)
+	const flags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC |
+		unix.AT_RECURSIVE | unix.AT_EMPTY_PATH | unix.AT_NO_AUTOMOUNT
+	fd, err := unix.OpenTree(dirfd, path, flags)
 	if err != nil {
 		return nil, &fs.PathError{Op: "bind", Path: path, Err: err}
 	}
 	tree := &Tree{fd}
-	// As a peer of its source, the copy would pass its own unmounts back to the
-	// mounts below the source.
+	// Make the copy a slave. As a peer of its source, it would propagate its own unmounts back to the mounts below the
+	// source.
 	if err := tree.set(unix.MountAttr{Propagation: unix.MS_SLAVE}); err != nil {
 		tree.Close()
 		return nil, err
@@ -64,17 +59,13 @@ func New(fsType, source string, options []string) (*Tree, error) {
 			err = unix.FsconfigSetFlag(config, key)
 		}
 		if err != nil {
-			// Not wrapped, so that nobody takes its errno for damage.
-			return nil, fmt.Errorf(
-				"%s does not take the mount option %q: %s",
-				fsType,
-				option,
-				err.Error()+kernelWords(config),
-			)
+			// The errno is not wrapped, because callers would take EINVAL for a damaged filesystem.
+			reason := err.Error() + kernelMessage(config)
+			return nil, fmt.Errorf("%s does not take the mount option %q: %s", fsType, option, reason)
 		}
 	}
 	if err := unix.FsconfigCreate(config); err != nil {
-		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, kernelWords(config))
+		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, kernelMessage(config))
 	}
 	fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attrs.set)
 	if err != nil {
@@ -83,8 +74,7 @@ func New(fsType, source string, options []string) (*Tree, error) {
 	return &Tree{fd}, nil
 }
 
-// SetFlags applies options to an existing mount. Only those that belong to a
-// mount, not to its filesystem, can be.
+// SetFlags applies options to an existing mount. It accepts only per-mount options, not those of the filesystem.
 func SetFlags(path string, options []string) error {
 	attr, err := directoryFlags(options)
 	if err != nil {
@@ -96,14 +86,14 @@ func SetFlags(path string, options []string) error {
 	return nil
 }
 
-// kernelWords returns the filesystem's own explanation of a failure, if any.
-func kernelWords(config int) string {
+// kernelMessage returns the filesystem's own explanation of a failure, if any.
+func kernelMessage(config int) string {
 	buf := make([]byte, 512)
 	n, err := unix.Read(config, buf)
 	if err != nil || n < 3 {
 		return ""
 	}
-	return " (" + strings.TrimSpace(string(buf[2:n])) + ")" // after the severity letter
+	return " (" + strings.TrimSpace(string(buf[2:n])) + ")" // The first two bytes give the severity.
 }
 
 // Path names the tree's root for as long as the tree is open.

@@ -14,8 +14,8 @@ import (
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-// Unmount removes every mount at and below path, and is content with none. It
-// is never lazy: a mount that a process still uses stays, and that is an error.
+// Unmount removes every mount at and below path, and succeeds if there is none. It never unmounts lazily: a mount that
+// a process still uses stays, and that is an error.
 func Unmount(path string) error {
 	for {
 		if mounted, err := Is(path); err != nil || !mounted {
@@ -47,10 +47,10 @@ func unmountBusy(path string) error {
 	}
 	for _, point := range below {
 		if point != path {
-			_ = UnmountTop(point) // one that stays keeps path busy, which is reported
+			_ = UnmountTop(point) // A mount that stays keeps path busy, which is reported below.
 		}
 	}
-	// A passing statfs, or a fork in this process, holds a mount for a moment.
+	// Retry, because a concurrent statfs, or a fork in this process, keeps a mount busy for a moment.
 	for pause := time.Millisecond; ; pause *= 2 {
 		if err = UnmountTop(path); !errors.Is(err, unix.EBUSY) {
 			return err
@@ -91,7 +91,8 @@ func DropBelow(dir string) error {
 	points, err := Under(dir)
 	for _, point := range points {
 		if point != dir {
-			_ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // it may have gone with its parent
+			// This fails if the mount has already gone with its parent.
+			_ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		}
 	}
 	return err

@@ -1,4 +1,5 @@
-// Package process tells one process from any other that has, or had, its number.
+// Package process identifies a process by its PID and its start time, so that it cannot be confused with a later
+// process that reuses the PID.
 package process
 
 import (
@@ -31,7 +32,7 @@ func Find(pid int) (id ID, name string, err error) {
 	// The name is in parentheses, and may itself hold any character.
 	text := string(stat)
 	start, end := strings.Index(text, "("), strings.LastIndex(text, ")")
-	const state, startTime = 0, 19 // among the fields after the name
+	const state, startTime = 0, 19 // These index the fields after the name.
 	fields := strings.Fields(text[end+1:])
 	if start < 0 || end < start || len(fields) <= startTime {
 		return ID{}, "", fmt.Errorf("cannot understand /proc/%d/stat", pid)

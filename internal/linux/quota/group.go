@@ -18,7 +18,7 @@ func (d directory) group() (uint64, error) {
 		}
 		return uint64(id), err
 	}
-	const subvolumeInode = 256 // the number of each subvolume's top directory
+	const subvolumeInode = 256 // The root directory of every subvolume has this inode number.
 	var st unix.Stat_t
 	if err := unix.Fstat(int(d.Fd()), &st); err != nil {
 		return 0, err
@@ -39,10 +39,10 @@ func (d directory) qgroups() (string, error) {
 	return fmt.Sprintf("/sys/fs/btrfs/%x-%x-%x-%x-%x/qgroups", id[:4], id[4:6], id[6:8], id[8:10], id[10:]), err
 }
 
-// A Tally is a directory's limit, which is 0 if it has none, and the bytes that count against it.
+// A Tally is a directory's limit and usage, in bytes. A Limit of 0 means that it has none.
 type Tally struct{ Limit, Used int64 }
 
-// Measure reads the tally of a directory from Make.
+// Measure reads the limit and usage of a directory that Make created.
 func Measure(path string) (t Tally, err error) {
 	d, err := open(path)
 	if err != nil {
@@ -65,7 +65,7 @@ func (d directory) measureSubvolume(id uint64) (t Tally, err error) {
 	if err != nil {
 		return t, err
 	}
-	// What has been written and not yet committed is still a reservation.
+	// Data that is written but not yet committed appears only in rsv_data.
 	for name, sum := range map[string]*int64{"max_referenced": &t.Limit, "referenced": &t.Used, "rsv_data": &t.Used} {
 		text, err := os.ReadFile(fmt.Sprintf("%s/0_%d/%s", dir, id, name))
 		if err != nil {

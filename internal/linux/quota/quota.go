@@ -19,7 +19,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/tree"
 )
 
-// ErrNotEnforced means that a filesystem would not hold a directory to a limit.
+// ErrNotEnforced means that a filesystem does not enforce quotas on directories.
 var ErrNotEnforced = errors.New("it enforces no quota on directories; mount XFS with prjquota, make ext4 with " +
 	"`-O quota,project` and mount it with prjquota, or run `btrfs quota enable`")
 
@@ -29,7 +29,7 @@ var ErrNoGroup = errors.New("it has no quota group of its own")
 
 var native = binary.NativeEndian
 
-// A directory is an open one, and its filesystem's type.
+// A directory is an open directory, and whether it is on btrfs.
 type directory struct {
 	*os.File
 	btrfs bool
@@ -41,7 +41,7 @@ func open(path string) (directory, error) {
 		return directory{}, err
 	}
 	var st unix.Statfs_t
-	_ = unix.Fstatfs(int(f.Fd()), &st) // then the next call fails too
+	_ = unix.Fstatfs(int(f.Fd()), &st) // If this fails, the next call on f fails too.
 	return directory{f, st.Type == unix.BTRFS_SUPER_MAGIC}, nil
 }
 
@@ -63,15 +63,15 @@ func Check(path string) error {
 	}
 	const projectsEnforced = 1 << 5
 	state := make([]byte, 160)
-	state[0] = 1 // the version of fs_quota_statv
+	state[0] = 1 // This is the version of struct fs_quota_statv.
 	if d.quotactl(getState, 0, state) != nil || native.Uint16(state[2:])&projectsEnforced == 0 {
 		return ErrNotEnforced
 	}
 	return nil
 }
 
-// Make creates a directory that can be limited, or finishes one that a call began.
-// Calls on one filesystem must not race.
+// Make creates a directory that can be limited, or completes one that an interrupted call began. It must not be called
+// concurrently on the same filesystem.
 func Make(ctx context.Context, path string) error {
 	defer failpoint.Around()()
 	parent, err := open(filepath.Dir(path))
@@ -93,8 +93,8 @@ func Make(ctx context.Context, path string) error {
 	return Enrol(ctx, path)
 }
 
-// Enrol makes a directory, and all that is in it, a project, unless it is one. On btrfs it
-// fails with ErrNoGroup, since a directory cannot become a subvolume.
+// Enrol assigns a new project id to a directory and everything in it, unless the directory has one. For a plain
+// directory on btrfs it fails with ErrNoGroup, since a directory cannot become a subvolume.
 func Enrol(ctx context.Context, path string) error {
 	d, err := open(path)
 	if err != nil {
@@ -108,9 +108,9 @@ func Enrol(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	// The directory itself comes last, so that its id stands for a finished walk.
+	// The directory itself is changed last, so if it has an id, the whole walk has finished.
 	return tree.EachFile(ctx, path, func(file *os.File, isDir bool) error {
-		const inherit = 0x200
+		const inherit = 0x200 // FS_XFLAG_PROJINHERIT
 		entry := directory{File: file}
 		attributes, _, err := entry.project()
 		if err != nil {
@@ -129,14 +129,16 @@ func (d directory) unusedProject() (uint32, error) {
 		id, use := firstProject+rand.Uint32N(firstProject), make([]byte, diskQuotaSize)
 		if err := d.quotactl(getQuota, id, use); err != nil && !errors.Is(err, unix.ENOENT) {
 			return 0, err
-		} else if native.Uint64(use)|native.Uint64(use[16:])|native.Uint64(use[40:]) == 0 { // no limit, bytes or inodes
+		}
+		limit, bytes, inodes := native.Uint64(use), native.Uint64(use[16:]), native.Uint64(use[40:])
+		if limit == 0 && bytes == 0 && inodes == 0 {
 			return id, nil
 		}
 	}
 }
 
-// Limit sets how many bytes a directory from Make may take; 0 lifts the limit. That is
-// durable once its filesystem is synced.
+// Limit sets how many bytes a directory that Make created may use. A limit of 0 removes the limit. The change is
+// durable once the filesystem is synced.
 func Limit(path string, bytes int64) error {
 	defer failpoint.Around()()
 	d, err := open(path)
@@ -147,7 +149,7 @@ func Limit(path string, bytes int64) error {
 	id, err := d.group()
 	if err == nil && d.btrfs {
 		const maxReferenced = 1
-		request := make([]byte, 48) // for the directory's own subvolume
+		request := make([]byte, 48) // The qgroup id is left 0, which means the directory's own subvolume.
 		native.PutUint64(request[8:], maxReferenced)
 		native.PutUint64(request[16:], uint64(bytes))
 		if bytes == 0 {
@@ -184,19 +186,19 @@ func (d directory) project() (attributes []byte, id uint32, err error) {
 	return attributes, id, err
 }
 
-// The requests, as on amd64 and arm64.
+// The ioctl and quotactl requests, with their values on amd64 and arm64.
 const (
-	getAttributes = 0x801c581f
-	setAttributes = 0x401c5820
-	btrfsInfo     = 0x8400941f
-	btrfsCreate   = 0x5000940e
-	btrfsLimit    = 0x8030942b
-	btrfsLookup   = 0xd0009412
+	getAttributes = 0x801c581f // FS_IOC_FSGETXATTR
+	setAttributes = 0x401c5820 // FS_IOC_FSSETXATTR
+	btrfsInfo     = 0x8400941f // BTRFS_IOC_FS_INFO
+	btrfsCreate   = 0x5000940e // BTRFS_IOC_SUBVOL_CREATE
+	btrfsLimit    = 0x8030942b // BTRFS_IOC_QGROUP_LIMIT
+	btrfsLookup   = 0xd0009412 // BTRFS_IOC_INO_LOOKUP
 
-	getState      = 0x5808
-	getQuota      = 0x800007
-	setQuota      = 0x800008
-	diskQuotaSize = 72
+	getState      = 0x5808   // Q_XGETQSTATV
+	getQuota      = 0x800007 // Q_GETQUOTA
+	setQuota      = 0x800008 // Q_SETQUOTA
+	diskQuotaSize = 72       // sizeof(struct if_dqblk)
 )
 
 func (d directory) ioctl(request uintptr, arg []byte) error {
@@ -207,16 +209,10 @@ func (d directory) ioctl(request uintptr, arg []byte) error {
 }
 
 func (d directory) quotactl(command uintptr, id uint32, arg []byte) error {
-	const projects = 2
-	if _, _, errno := unix.Syscall6(
-		unix.SYS_QUOTACTL_FD,
-		d.Fd(),
-		command<<8|projects,
-		uintptr(id),
-		uintptr(unsafe.Pointer(&arg[0])),
-		0,
-		0,
-	); errno != 0 {
+	const projects = 2 // PRJQUOTA
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD,
+		d.Fd(), command<<8|projects, uintptr(id), uintptr(unsafe.Pointer(&arg[0])), 0, 0)
+	if errno != 0 {
 		return errno
 	}
 	return nil

@@ -20,7 +20,7 @@ import (
 type Spec struct {
 	Command []string
 	Mounts  []Mount
-	// Hide are directories whose mounts the command must not keep alive.
+	// Hide lists directories whose mounts are removed from the command's namespace, so that it cannot keep them busy.
 	Hide []string
 	User *syscall.Credential
 }
@@ -63,7 +63,7 @@ func Run(spec Spec) (int, error) {
 	}
 	signals := make(chan os.Signal, 16)
 	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
-		if s != unix.SIGHUP || !signal.Ignored(s) { // nohup is meant for the command too
+		if s != unix.SIGHUP || !signal.Ignored(s) { // Under nohup, the command must inherit the ignored SIGHUP.
 			signal.Notify(signals, s)
 		}
 	}
@@ -71,7 +71,7 @@ func Run(spec Spec) (int, error) {
 		signal.Stop(signals)
 		close(signals)
 	}()
-	runtime.LockOSThread() // the death signal is tied to this thread
+	runtime.LockOSThread() // Pdeathsig fires when the thread that started the command exits.
 	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("cannot make a mount namespace: %w", err)
@@ -83,7 +83,7 @@ func Run(spec Spec) (int, error) {
 			}
 		}
 	}()
-	_ = cmd.Wait() // ProcessState tells all
+	_ = cmd.Wait() // ProcessState has the outcome.
 	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		return 128 + int(status.Signal()), nil
 	}
@@ -96,19 +96,21 @@ func inForeground() bool {
 	return err == nil && group == unix.Getpgrp()
 }
 
-// Main turns a process that Run started into the command, and returns in any
-// other. A program that calls Run must call it first.
+// Main executes the command if Run started this process, and otherwise returns at once. A program that uses Run must
+// call Main before anything else.
 func Main() {
 	encoded, ok := os.LookupEnv(specVariable)
 	if !ok {
 		return
 	}
-	status, err := become(encoded)
+	status, err := execCommand(encoded)
 	fmt.Fprintln(os.Stderr, "berth:", err)
 	os.Exit(status)
 }
 
-func become(encoded string) (int, error) {
+// execCommand sets up the mounts and the user, and replaces this process with the command. It returns only on failure,
+// with the exit status to use.
+func execCommand(encoded string) (int, error) {
 	var spec Spec
 	if err := json.Unmarshal([]byte(encoded), &spec); err != nil {
 		return statusSetup, err
@@ -116,7 +118,7 @@ func become(encoded string) (int, error) {
 	if err := os.Unsetenv(specVariable); err != nil {
 		return statusSetup, err
 	}
-	if err := arrange(spec); err != nil {
+	if err := setUpMounts(spec); err != nil {
 		return statusSetup, err
 	}
 	runtime.LockOSThread()
@@ -131,11 +133,8 @@ func become(encoded string) (int, error) {
 	}
 	path, err := exec.LookPath(os.Args[1])
 	if err == nil {
-		err = &fs.PathError{
-			Op:   "exec",
-			Path: path,
-			Err:  syscall.Exec(path, os.Args[1:], os.Environ()),
-		} //nolint:gosec // running it is the point
+		err = syscall.Exec(path, os.Args[1:], os.Environ()) //nolint:gosec // running it is the point
+		err = &fs.PathError{Op: "exec", Path: path, Err: err}
 	}
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return statusNotFound, err

@@ -16,23 +16,25 @@ import (
 	"github.com/berth-storage/berth/internal/linux/mount"
 )
 
-// A view is the child's mount namespace while it is being arranged.
+// A view is the child's mount namespace while it is being set up.
+//
+// A mount point that is missing must not be created on the host. Its parent is instead covered with a shadow: a tmpfs
+// that has a bind mount of each of the parent's entries, and in which the mount point can be created.
 type view struct {
-	// writable has, for each directory that something was mounted on, whether
-	// mount points may be created in it.
+	// writable says, for each directory that something was mounted on, whether mount points may be created in it.
 	writable map[string]bool
-	// shadows are the directories that have been covered. They are known by their paths,
-	// since covering an outer one replaces the mounts inside it with copies.
+	// shadows are the directories that have been covered. They are tracked by path, because covering an outer one
+	// replaces the mounts inside it with copies.
 	shadows []string
 }
 
-func arrange(spec Spec) error {
-	// Nothing done here reaches the host. What the host unmounts goes here too, or
-	// the copy would keep its disk busy for as long as the command runs.
+func setUpMounts(spec Spec) error {
+	// With slave propagation, nothing done here reaches the host, but the host's unmounts reach this namespace.
+	// Otherwise the copy of a mount would keep its disk busy for as long as the command runs.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("separate the mount namespace from the host's: %w", err)
 	}
-	workDir, _ := os.Getwd() // a deleted one is kept as it is
+	workDir, _ := os.Getwd() // If the working directory was deleted, the command keeps it as it is.
 	slices.SortStableFunc(spec.Mounts, func(a, b Mount) int { return cmp.Compare(len(a.Path), len(b.Path)) })
 	trees := make([]*mount.Tree, len(spec.Mounts))
 	for i, m := range spec.Mounts {
@@ -61,15 +63,16 @@ func arrange(spec Spec) error {
 			return fmt.Errorf("make the copy of %s read-only: %w", shadow, err)
 		}
 	}
-	if os.Chdir(workDir) != nil { // a volume covers it
+	if os.Chdir(workDir) != nil { // A volume now covers the working directory.
 		return unix.Fchdir(here)
 	}
 	return nil
 }
 
+// clone returns a detached copy of the mount's source, with the mount's options applied.
 func (m Mount) clone(user *syscall.Credential) (tree *mount.Tree, err error) {
-	if device, notDevice := block.Number(m.Source); notDevice == nil && user != nil && !m.Foreign {
-		tree, err = ownNode(m.Source, device, user)
+	if device, errDevice := block.Number(m.Source); errDevice == nil && user != nil && !m.Foreign {
+		tree, err = nodeOwnedBy(m.Source, device, user)
 	} else if sub := filepath.Clean(m.SubPath); sub == "." {
 		tree, err = mount.Clone(unix.AT_FDCWD, m.Source)
 	} else if tree, err = cloneBelow(m.Source, sub); err != nil {
@@ -87,14 +90,14 @@ func (m Mount) clone(user *syscall.Credential) (tree *mount.Tree, err error) {
 	return tree, err
 }
 
-// ownNode makes a node of a device that belongs to the user, since the host's is root's.
-func ownNode(source string, device uint64, user *syscall.Credential) (*mount.Tree, error) {
-	// Only what is attached can be cloned, so it covers the source for a moment.
+// nodeOwnedBy returns a mount of a new device node that belongs to the user, since the host's node belongs to root.
+func nodeOwnedBy(source string, device uint64, user *syscall.Credential) (*mount.Tree, error) {
+	// Only an attached mount can be cloned, so the tmpfs with the new node briefly covers the source's directory.
 	dir := filepath.Dir(source)
 	if err := unix.Mount("berth", dir, "tmpfs", 0, "mode=700"); err != nil {
 		return nil, err
 	}
-	defer func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }() // it has just been mounted
+	defer func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }() // It was just mounted, so this does not fail.
 	if err := unix.Mknod(source, unix.S_IFBLK|0o600, int(device)); err != nil {
 		return nil, err
 	}
@@ -127,11 +130,8 @@ func cloneBelow(dir, sub string) (*mount.Tree, error) {
 		return nil, err
 	}
 	defer base.Close()
-	fd, err := unix.Openat2(
-		int(base.Fd()),
-		sub,
-		&unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS},
-	)
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(int(base.Fd()), sub, &how)
 	if errors.Is(err, unix.EXDEV) {
 		return nil, errors.New("a symlink on the way leads out of the volume")
 	} else if err != nil {
@@ -203,23 +203,23 @@ func (v *view) mayCreateIn(dir string) bool {
 	}
 }
 
-// shadow covers dir with a tmpfs that shows all of dir's entries.
+// shadow covers the directory at path with a tmpfs that shows all of the directory's entries.
 func (v *view) shadow(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	var st unix.Stat_t
 	entries, err := dir.ReadDir(-1)
-	if err := cmp.Or(err, unix.Fstat(int(dir.Fd()), &st)); err != nil {
+	if err != nil {
 		return err
 	}
-	cover, err := mount.New(
-		"tmpfs",
-		"berth",
-		[]string{fmt.Sprintf("mode=%o", st.Mode&0o7777), fmt.Sprint("uid=", st.Uid), fmt.Sprint("gid=", st.Gid)},
-	)
+	var st unix.Stat_t
+	if err := unix.Fstat(int(dir.Fd()), &st); err != nil {
+		return err
+	}
+	options := []string{fmt.Sprintf("mode=%o", st.Mode&0o7777), fmt.Sprint("uid=", st.Uid), fmt.Sprint("gid=", st.Gid)}
+	cover, err := mount.New("tmpfs", "berth", options)
 	if err != nil {
 		return err
 	}
@@ -230,16 +230,12 @@ func (v *view) shadow(path string) error {
 	}
 	// The open directory still leads to what is covered.
 	for _, entry := range entries {
-		if err := copyEntry(
-			dir,
-			entry,
-			filepath.Join(cover.Path(), entry.Name()),
-		); err != nil &&
-			!errors.Is(err, fs.ErrNotExist) {
+		err := copyEntry(dir, entry, filepath.Join(cover.Path(), entry.Name()))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	if path == "/" { // a process keeps its root, whatever is mounted on it
+	if path == "/" { // Mounting over / does not change a process's root directory.
 		return unix.Chroot(cover.Path())
 	}
 	return nil
@@ -254,7 +250,8 @@ func copyEntry(dir *os.File, entry fs.DirEntry, to string) error {
 		}
 		return os.Symlink(string(buf[:n]), to)
 	}
-	if entry.Name() == "ptmx" && dir.Name() == "/dev" { // it finds pts only by its own place
+	// The kernel looks for pts beside the ptmx node, so a bind mount of that node would not work.
+	if entry.Name() == "ptmx" && dir.Name() == "/dev" {
 		if err := unix.Mknod(to, unix.S_IFCHR, int(unix.Mkdev(5, 2))); err != nil {
 			return err
 		}
@@ -263,9 +260,9 @@ func copyEntry(dir *os.File, entry fs.DirEntry, to string) error {
 	return moveLayers(dir, entry, to)
 }
 
-// moveLayers shows an entry of dir at to. If the entry is a mount point, its mounts
-// are taken off and stacked again on a copy of what they covered. The kernel passes
-// an unmount on only to mounts that sit on a copy of the same mount point.
+// moveLayers bind-mounts an entry of dir at the path to. If the entry is a mount point, its mounts are taken off and
+// stacked again on a copy of what they covered. That is needed because the kernel propagates an unmount only to mounts
+// that sit on a copy of the same mount point.
 func moveLayers(dir *os.File, entry fs.DirEntry, to string) error {
 	top, err := mount.Clone(int(dir.Fd()), entry.Name())
 	if err != nil {
@@ -285,11 +282,11 @@ func moveLayers(dir *os.File, entry fs.DirEntry, to string) error {
 
 // uncover takes this namespace's topmost mount off an entry of dir, and reports whether it did.
 func uncover(dir *os.File, name string) bool {
-	if filepath.Join(dir.Name(), name) == "/proc" { // the paths used here lead through it
+	if filepath.Join(dir.Name(), name) == "/proc" { // The paths that this file uses lead through /proc.
 		return false
 	}
 	path := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)
-	// That fails for what is no mount point, and for a mount that a user namespace has locked.
+	// This fails if the entry is not a mount point, or if a user namespace has locked the mount.
 	return unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil
 }
 

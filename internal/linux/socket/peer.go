@@ -8,24 +8,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ServeEach is for a server that takes a listener and hides its connections, but
-// must know who calls. Until the listener is closed, it calls serve with a listener
-// of each single connection, and the id of the process at its other end. That id is
-// 0 if the process is not visible from this PID namespace.
+// ServeEach lets a server that accepts only a net.Listener learn which process is calling. For each connection it calls
+// serve with a listener that yields just that connection, and with the peer's PID. The PID is 0 if the peer is not
+// visible from this PID namespace. ServeEach returns when the listener is closed.
 func ServeEach(listener net.Listener, serve func(connection net.Listener, pid int)) {
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil { // such as a lack of file descriptors, which passes
+		} else if err != nil { // Errors such as running out of file descriptors are temporary.
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		go serve(&single{conn: conn}, peer(conn))
+		go serve(&singleListener{conn: conn}, peerPID(conn))
 	}
 }
 
-func peer(conn net.Conn) (pid int) {
+func peerPID(conn net.Conn) (pid int) {
 	local, ok := conn.(*net.UnixConn)
 	if !ok {
 		return 0
@@ -42,13 +41,13 @@ func peer(conn net.Conn) (pid int) {
 	return pid
 }
 
-// single is a listener that accepts one connection. Closing it leaves that open.
-type single struct {
+// singleListener yields one connection. Closing the listener leaves the connection open.
+type singleListener struct {
 	conn     net.Conn
 	accepted bool
 }
 
-func (s *single) Accept() (net.Conn, error) {
+func (s *singleListener) Accept() (net.Conn, error) {
 	if s.accepted {
 		return nil, net.ErrClosed
 	}
@@ -56,5 +55,5 @@ func (s *single) Accept() (net.Conn, error) {
 	return s.conn, nil
 }
 
-func (s *single) Addr() net.Addr { return s.conn.LocalAddr() }
-func (s *single) Close() error   { return nil }
+func (s *singleListener) Addr() net.Addr { return s.conn.LocalAddr() }
+func (s *singleListener) Close() error   { return nil }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Listen replaces a socket that a dead process left, and nothing else.
+// Listen listens on a Unix socket at path. It replaces a socket that a dead process left there, but no other file.
 func Listen(ctx context.Context, path string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
@@ -23,7 +23,7 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 			_ = conn.Close()
 			return nil, fmt.Errorf("another process is listening on %s", path)
 		}
-		_ = os.Remove(path) // else listening fails, and says why
+		_ = os.Remove(path) // If this fails, Listen fails below and reports why.
 	}
 	// The file takes its mode from the socket, so it is private from the start.
 	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {

@@ -1,10 +1,10 @@
-// Package thread lends out threads that may be moved into other namespaces.
+// Package thread runs a function on a throwaway OS thread, which the function may move into other namespaces.
 package thread
 
 import "runtime"
 
-// The main thread cannot end, and /proc/self shows its namespaces, so it is kept
-// for the main goroutine.
+// The main thread cannot exit, and /proc/self shows its namespaces, so Disposable must never run on it. Locking it to
+// the main goroutine ensures that.
 func init() { runtime.LockOSThread() }
 
 // Disposable runs f on a thread that ends with it, so that nothing else ever runs
@@ -12,7 +12,7 @@ func init() { runtime.LockOSThread() }
 func Disposable(f func() error) error {
 	done := make(chan error)
 	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with this goroutine
+		runtime.LockOSThread() // It is never unlocked, so the thread ends with this goroutine.
 		done <- f()
 	}()
 	return <-done

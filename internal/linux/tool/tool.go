@@ -44,7 +44,7 @@ func Find(name string) (string, error) {
 // program ends with the context or with Berth, so that it cannot outlive the
 // lock under which it was started.
 func Run(ctx context.Context, name string, args ...string) (string, error) {
-	// The death signal is tied to the thread that starts the program.
+	// Pdeathsig fires when the thread that started the program exits.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	return run(ctx, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, name, args)
@@ -62,7 +62,7 @@ func run(ctx context.Context, attr *syscall.SysProcAttr, name string, args []str
 	if err != nil {
 		return "", err
 	}
-	// A file, unlike a pipe, can still be written to when Berth is gone.
+	// Output goes to a file, because writing to a pipe would fail once Berth has exited.
 	log, err := memoryFile(name)
 	if err != nil {
 		return "", err

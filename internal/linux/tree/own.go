@@ -16,37 +16,34 @@ import (
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-// Share gives a group the tree at root, as Kubernetes does for fsGroup. With
-// trustRoot, it does nothing if root itself is already right.
-func Share(ctx context.Context, root string, gid uint32, trustRoot bool) error {
+// Share makes the tree at root belong to a group and writable by it, as Kubernetes does for fsGroup. With
+// onRootMismatch, it does nothing if root itself already has the right group and mode.
+func Share(ctx context.Context, root string, gid uint32, onRootMismatch bool) error {
 	defer failpoint.Around()()
-	right := func(st *unix.Stat_t) bool { return st.Gid == gid && st.Mode == sharedMode(st.Mode) }
+	alreadyShared := func(st *unix.Stat_t) bool { return st.Gid == gid && st.Mode == sharedMode(st.Mode) }
 	var st unix.Stat_t
-	if trustRoot && unix.Stat(root, &st) == nil && right(&st) {
+	if onRootMismatch && unix.Stat(root, &st) == nil && alreadyShared(&st) {
 		return nil
 	}
 	return walk(ctx, root, func(fd int, st *unix.Stat_t) error {
-		if right(st) {
+		if alreadyShared(st) {
 			return nil
 		}
-		if err := unix.Fchownat(
-			fd,
-			"",
-			-1,
-			int(gid),
-			unix.AT_EMPTY_PATH,
-		); err != nil ||
-			st.Mode&unix.S_IFMT == unix.S_IFLNK {
+		if err := unix.Fchownat(fd, "", -1, int(gid), unix.AT_EMPTY_PATH); err != nil {
 			return err
 		}
-		if st.Mode == sharedMode(st.Mode) && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 { // which chown clears
+		if st.Mode&unix.S_IFMT == unix.S_IFLNK {
+			return nil
+		}
+		// Chown clears the setuid and setgid bits, so a file that had them needs its mode set again.
+		if st.Mode == sharedMode(st.Mode) && st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 {
 			return nil
 		}
 		mode := sharedMode(st.Mode) &^ unix.S_IFMT
 		if err := unix.Fchmodat(fd, "", mode, unix.AT_EMPTY_PATH); err == nil {
 			return nil
 		}
-		return unix.Chmod(procPath(fd), mode) // before Linux 6.6
+		return unix.Chmod(procPath(fd), mode) // Before Linux 6.6, fchmodat does not take AT_EMPTY_PATH.
 	})
 }
 
@@ -86,11 +83,11 @@ func EachFile(ctx context.Context, root string, f func(file *os.File, isDir bool
 	})
 }
 
-// A change is made to one file, which is open as a path handle.
+// A change is applied to one file, which is open with O_PATH.
 type change func(fd int, st *unix.Stat_t) error
 
-// walk changes every file below root, in parallel, and root last, so that a
-// changed root stands for a finished walk.
+// walk applies a change to every file below root, in parallel, and to root last. So if root has been changed, the whole
+// walk has finished.
 func walk(ctx context.Context, root string, apply change) error {
 	dir, err := os.Open(root)
 	if err != nil {
@@ -100,7 +97,9 @@ func walk(ctx context.Context, root string, apply change) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	w := walker{group, apply}
-	if err := cmp.Or(w.contents(ctx, dir), group.Wait()); err != nil {
+	errWalk := w.contents(ctx, dir)
+	errWorkers := group.Wait() // The workers must finish even if the walk failed.
+	if err := cmp.Or(errWalk, errWorkers); err != nil {
 		return err
 	}
 	return w.entry(context.WithoutCancel(ctx), dir, ".", false)
@@ -113,7 +112,7 @@ type walker struct {
 
 func (w walker) contents(ctx context.Context, dir *os.File) error {
 	return eachBatch(dir, func(names []string) error {
-		own, err := openBelow(dir, ".", unix.O_PATH) // the batch may outlive dir
+		own, err := openBelow(dir, ".", unix.O_PATH) // The batch needs its own handle, since it may outlive dir.
 		if err != nil {
 			return err
 		}
@@ -137,7 +136,7 @@ func (w walker) entry(ctx context.Context, dir *os.File, name string, descend bo
 	// Most entries are files, for which an os.File would cost as much as the change.
 	fd, err := openFD(dir, name, unix.O_PATH)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EXDEV) {
-		return nil // deleted meanwhile, or another mount
+		return nil // The entry was deleted meanwhile, or is a mount point.
 	} else if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 )
 
-// Remove deletes path and all below it. A missing path is no error; a mount is.
+// Remove deletes path and everything below it. It succeeds if path is missing, and fails if it meets a mount point.
 func Remove(ctx context.Context, path string) error {
 	defer failpoint.Around()()
 	parent, err := os.Open(filepath.Dir(path))
@@ -61,7 +61,7 @@ func (r remover) contents(ctx context.Context, dir *os.File) error {
 }
 
 func (r remover) entry(ctx context.Context, dir *os.File, name string) error {
-	err := r.prepare(dir, name)
+	err := r.callBefore(dir, name)
 	if err == nil {
 		err = unix.Unlinkat(int(dir.Fd()), name, 0)
 	}
@@ -83,22 +83,17 @@ func (r remover) entry(ctx context.Context, dir *os.File, name string) error {
 	case errors.Is(err, unix.EXDEV), errors.Is(err, unix.EBUSY):
 		return fmt.Errorf("%s is a mount point, and nothing under a mount is deleted; unmount it first", path)
 	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf(
-			"remove %s: %w; if it is in a btrfs snapshot, run `btrfs subvolume delete` on that",
-			path,
-			unix.EROFS,
-		)
+		return fmt.Errorf("remove %s: %w; if it is in a btrfs snapshot, run `btrfs subvolume delete` on that",
+			path, unix.EROFS)
 	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf(
-			"remove %s: %w; if it or its directory is immutable, run `chattr -i` on that",
-			path,
-			unix.EPERM,
-		)
+		return fmt.Errorf("remove %s: %w; if it or its directory is immutable, run `chattr -i` on that",
+			path, unix.EPERM)
 	}
 	return fmt.Errorf("remove %s: %w", path, err)
 }
 
-func (r remover) prepare(dir *os.File, name string) error {
+// callBefore calls r.before for an entry that is the last link to a regular file.
+func (r remover) callBefore(dir *os.File, name string) error {
 	if r.before == nil {
 		return nil
 	}
@@ -108,9 +103,13 @@ func (r remover) prepare(dir *os.File, name string) error {
 	}
 	defer handle.Close()
 	var st unix.Stat_t
-	// A file's other links may be outside the tree. If not, the last one comes here too.
-	if err := unix.Fstat(int(handle.Fd()), &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG || st.Nlink > 1 {
+	if err := unix.Fstat(int(handle.Fd()), &st); err != nil {
 		return err
+	}
+	// Skip a file with other hard links, which may be outside the tree. If they are all inside, the last one to be
+	// deleted gets past this check.
+	if isLastLinkToFile := st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink <= 1; !isLastLinkToFile {
+		return nil
 	}
 	file, err := os.OpenFile(procPath(int(handle.Fd())), os.O_WRONLY, 0)
 	if err != nil {
@@ -120,5 +119,5 @@ func (r remover) prepare(dir *os.File, name string) error {
 	return r.before(file)
 }
 
-// procPath names exactly the file that a path handle refers to.
+// procPath returns a path that leads to exactly the file that an O_PATH descriptor refers to.
 func procPath(fd int) string { return fmt.Sprintf("/proc/self/fd/%d", fd) }

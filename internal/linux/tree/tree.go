@@ -33,7 +33,7 @@ func openFD(dir *os.File, name string, flags uint64) (int, error) {
 	return fd, nil
 }
 
-// eachBatch hands over a directory's names a few at a time.
+// eachBatch calls f with the names in a directory, a few hundred at a time.
 func eachBatch(dir *os.File, f func(names []string) error) error {
 	for {
 		names, err := dir.Readdirnames(512)

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// planted returns a tree with many files, and three ways out of it.
+// planted returns a tree with many files, and with a symlink and two bind mounts that lead outside it.
 func planted(t *testing.T) (root, outside string) {
 	dir := testenv.Dir(t)
 	root, outside = dir+"/root", dir+"/outside"

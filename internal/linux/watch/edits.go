@@ -29,7 +29,8 @@ func Edits(ctx context.Context, path string) (<-chan struct{}, error) {
 		for _, name := range linkChain(path) {
 			dirs = append(dirs, filepath.Dir(name))
 		}
-		return append(dirs, path) // a file that is mounted here has its directory elsewhere
+		// Watch the file too, since writes to a bind-mounted file are not reported in this directory.
+		return append(dirs, path)
 	}
 	matters := func(e fsnotify.Event) bool {
 		leadsThere := func(name string) bool { return strings.HasPrefix(name+"/", filepath.Clean(e.Name)+"/") }
@@ -47,7 +48,7 @@ func Edits(ctx context.Context, path string) (<-chan struct{}, error) {
 				return
 			case <-quiet.C:
 			}
-			if BeingWritten(path) { // fsnotify has no event for a close
+			if BeingWritten(path) { // Fsnotify has no event for the closing of a file.
 				quiet.Reset(quietTime)
 				continue
 			}
@@ -62,7 +63,7 @@ func Edits(ctx context.Context, path string) (<-chan struct{}, error) {
 
 // linkChain returns a path and, if it is a symlink, each path that it leads through.
 func linkChain(path string) []string {
-	const mostLinks = 40 // as in the kernel
+	const mostLinks = 40 // The kernel has the same limit.
 	chain := []string{path}
 	for range mostLinks {
 		target, err := os.Readlink(path)
@@ -87,11 +88,8 @@ func BeingWritten(path string) bool {
 	defer file.Close()
 	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
-		_, _ = unix.FcntlInt(
-			file.Fd(),
-			unix.F_SETLEASE,
-			unix.F_UNLCK,
-		) // closing would too, unless a fork holds the file
+		// Unlock explicitly, because closing is not enough while a forked child still has the descriptor.
+		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
 	}
 	return errors.Is(err, unix.EAGAIN)
 }

@@ -1,4 +1,4 @@
-// Package watch tells of changes to files, without polling.
+// Package watch reports changes to files and directories. It uses inotify, and does not poll.
 package watch
 
 import (
@@ -9,10 +9,9 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// Paths calls changed after each event that matters, in or of any of the paths,
-// until the context ends. One that is missing is watched for from the nearest
-// directory above. The returned function looks for the paths anew, as is needed
-// after a mount has covered one.
+// Paths watches files and directories until the context ends, and calls changed after each event that matters. For a
+// missing path it watches the nearest existing ancestor. The returned function sets up the watches again, which is
+// needed after a mount has covered one of the paths.
 func Paths(
 	ctx context.Context,
 	paths func() []string,
@@ -52,11 +51,7 @@ func Paths(
 
 // File is Paths for one file.
 func File(ctx context.Context, path string, changed func()) error {
-	_, err := Paths(
-		ctx,
-		func() []string { return []string{path} },
-		func(e fsnotify.Event) bool { return e.Name == path },
-		changed,
-	)
+	paths := func() []string { return []string{path} }
+	_, err := Paths(ctx, paths, func(e fsnotify.Event) bool { return e.Name == path }, changed)
 	return err
 }
