@@ -13,7 +13,7 @@ import (
 // Info describes one driver.
 type Info struct {
 	Name    string `json:"name"`
-	Path    string `json:"path,omitempty"` // empty for a built-in one
+	Path    string `json:"path,omitempty"` // It is empty for a built-in driver.
 	Problem string `json:"problem,omitempty"`
 	// Pooled is set if its volumes are in this node's pools.
 	Pooled bool `json:"pooled,omitempty"`
@@ -53,8 +53,8 @@ func (r *Registry) List(ctx context.Context) []Info {
 	return append(infos, found...)
 }
 
-func (r *Registry) builtInInfo(name, own string) Info {
-	isBounded := own == volume.Bounded
+func (r *Registry) builtInInfo(name, canonical string) Info {
+	isBounded := canonical == volume.Bounded
 	info := Info{
 		Name:   name,
 		Pooled: isBounded,
@@ -66,10 +66,10 @@ func (r *Registry) builtInInfo(name, own string) Info {
 			Why:             "built in",
 		},
 	}
-	if name != own {
-		info.Why = "another name for " + own
+	if name != canonical {
+		info.Why = "another name for " + canonical
 	}
-	if err := r.Available(own); err != nil {
+	if err := r.Available(canonical); err != nil {
 		info.Problem = err.Error()
 	}
 	return info

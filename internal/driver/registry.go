@@ -1,5 +1,6 @@
-// Package driver finds the driver that a name stands for. Its subpackages are
-// the drivers.
+// Package driver is the registry of a node's volume drivers. It resolves a driver's name to a built-in driver or to a
+// FlexVolume executable, so that the packages above it never import a particular driver. Its subpackages are the
+// drivers.
 package driver
 
 import (
@@ -17,7 +18,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Aliases maps the other names of built-in drivers to their own.
+// Aliases maps each alias of a built-in driver to its canonical name.
 var Aliases = map[string]string{volume.BoundedAlias: volume.Bounded, volume.NFSAlias: volume.NFS}
 
 // A Registry holds a node's drivers.
@@ -42,10 +43,10 @@ func NewRegistry(cfg *config.Config) *Registry {
 	}
 }
 
-// Resolve returns the own name of the driver that answers to name.
+// Resolve returns a driver's canonical name. An installed Flex driver takes precedence over an alias of that name.
 func (r *Registry) Resolve(name string) string {
-	if own, ok := Aliases[name]; ok && !r.flex.Has(name) {
-		return own
+	if canonical, ok := Aliases[name]; ok && !r.flex.Has(name) {
+		return canonical
 	}
 	return name
 }
@@ -54,12 +55,8 @@ func (r *Registry) Resolve(name string) string {
 func (r *Registry) Plan(ctx context.Context, spec volume.Spec) (volume.Plan, error) {
 	name := r.Resolve(spec.Driver)
 	if name == volume.Quota {
-		return volume.Plan{}, volume.Errorf(
-			volume.ErrInvalid,
-			"ask for %s with the driver %s and the option layout: quota",
-			name,
-			volume.Bounded,
-		)
+		return volume.Plan{}, volume.Errorf(volume.ErrInvalid,
+			"ask for %s with the driver %s and the option layout: quota", name, volume.Bounded)
 	} else if name == volume.Bounded && pool.LayoutOf(spec) == pool.LayoutQuota {
 		name = volume.Quota
 	}
@@ -120,7 +117,8 @@ func (r *Registry) Available(name string) error {
 	return nil
 }
 
-// AllowFormat lets one device that is not provably blank be formatted once. The refusal to do so gave the token.
+// AllowFormat lets a device that is not provably blank be formatted once. The token comes from the error that refused
+// to format it.
 func AllowFormat(cfg *config.Config, token string) error {
 	return device.NewFormatter(cfg.Root).Grant(token)
 }

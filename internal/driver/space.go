@@ -13,7 +13,8 @@ import (
 
 // This file answers questions about volumes in pools, so that callers need not know which driver keeps them.
 
-// Largest returns the most, in whole MiB, that a volume of this kind may ask for in a pool that has so much free.
+// Largest returns the size of the largest volume of this kind that fits in free bytes of a pool. The result is in
+// bytes, and is a whole number of MiB.
 func Largest(free int64, kind volume.Spec) int64 {
 	return volume.MiB * int64(sort.Search(int(free/volume.MiB), func(below int) bool {
 		return spaceNeeded(kind, int64(below+1)*volume.MiB) > free

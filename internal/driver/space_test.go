@@ -8,7 +8,8 @@ import (
 
 func TestLargestFitsAndNoMoreDoes(t *testing.T) {
 	const mib = volume.MiB
-	for _, kind := range []volume.Spec{{}, {FSType: "xfs"}, {FSType: "btrfs"}, {Options: map[string]string{"layout": "quota"}}} {
+	kinds := []volume.Spec{{}, {FSType: "xfs"}, {FSType: "btrfs"}, {Options: map[string]string{"layout": "quota"}}}
+	for _, kind := range kinds {
 		for _, free := range []int64{0, 5 * mib, 124 * mib, 500 * mib, 5300 * mib, 70 * volume.GiB} {
 			got := Largest(free, kind)
 			fits, oneMoreFits := got == 0 || spaceNeeded(kind, got) <= free, spaceNeeded(kind, got+mib) <= free

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,11 +17,13 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A Formatter mounts devices that Berth did not make, and is the only place
-// where such a device is ever formatted.
-type Formatter struct{ grants string }
+// A Formatter mounts devices that Berth did not create. It is the only code that ever formats such a device.
+type Formatter struct {
+	// grants is a directory with one empty file for each token that the operator has passed to Grant.
+	grants string
+}
 
-// NewFormatter returns the Formatter of a root.
+// NewFormatter returns a Formatter that keeps its grants in Berth's root directory.
 func NewFormatter(root string) Formatter { return Formatter{filepath.Join(root, "format-once")} }
 
 // Mount mounts the volume's device at dir, formatting it first if that is safe.
@@ -33,13 +36,12 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 		return err
 	}
 	has, want := filesystem.Type(found.Type), filesystem.Type(v.FSType)
-	if use.AmongWriters && has != "gfs2" && has != "ocfs2" {
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"two nodes that mount one device destroy its filesystem, unless that is GFS2 or OCFS2; use ReadWriteOnce",
-		)
+	isClusterFilesystem := has == "gfs2" || has == "ocfs2"
+	if use.AmongWriters && !isClusterFilesystem {
+		return volume.Errorf(volume.ErrInvalid,
+			"two nodes that mount one device destroy its filesystem, unless that is GFS2 or OCFS2; use ReadWriteOnce")
 	}
-	if !found.Filesystem || want != "" && want != has && (!want.Ext() || !has.Ext()) {
+	if !mountableAs(found, want) {
 		has = cmp.Or(want, filesystem.Ext4)
 		if err := f.format(ctx, v, has, found); err != nil {
 			return err
@@ -63,17 +65,23 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 	return Place(ctx, tree, dir)
 }
 
+// mountableAs reports whether a device holds a filesystem that satisfies the wanted type. An empty type accepts any
+// filesystem, and ext2, ext3 and ext4 count as one type.
+func mountableAs(found block.Signature, want filesystem.Type) bool {
+	has := filesystem.Type(found.Type)
+	return found.Filesystem && (want == "" || want == has || want.Ext() && has.Ext())
+}
+
+// format makes a filesystem on the volume's device. It refuses unless the device is on record as new, is provably
+// blank, or has a grant from the operator.
 func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesystem.Type, found block.Signature) error {
 	edges, err := block.Edges(v.Device)
 	if err != nil {
 		return err
 	}
 	if v.Convention == volume.Legacy {
-		return fmt.Errorf(
-			"%s has no %s filesystem, and a legacy driver's device is never formatted for it",
-			v.Device,
-			fsType,
-		)
+		return fmt.Errorf("%s has no %s filesystem, and a legacy driver's device is never formatted for it",
+			v.Device, fsType)
 	}
 	if v.ReadOnly || v.StagedReadOnly {
 		return fmt.Errorf("%s has no %s filesystem, and a read-only volume is never formatted", v.Device, fsType)
@@ -81,30 +89,31 @@ func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesyst
 	if err := block.ProveFree(v.Device); err != nil {
 		return err
 	}
+	reason := "the device is blank"
 	if doubt := doubtAbout(v, fsType, found, edges); doubt != "" {
-		// The token fits this volume with these contents, and nothing else.
+		// The token is valid only for this volume with these contents. Removing its file uses the grant up.
 		token := volume.Digest(tokenLength, v.Driver, v.Name, v.DriveID, fmt.Sprint(v.Options), string(edges))
-		if os.Remove(filepath.Join(f.grants, token)) != nil {
-			return fmt.Errorf(
-				"%s %s. It was not formatted, and nothing was changed. To erase it, run `berth volume format-once %s` and try again",
-				v.Device,
-				doubt,
-				token,
-			)
+		if granted := os.Remove(filepath.Join(f.grants, token)) == nil; !granted {
+			return fmt.Errorf("%s %s. It was not formatted, and nothing was changed. "+
+				"To erase it, run `berth volume format-once %s` and try again", v.Device, doubt, token)
 		}
 		if err := durable.Sync(f.grants); err != nil {
 			return err
 		}
+		reason = "the operator allowed it with format-once"
+	} else if v.Content == volume.ContentNew {
+		reason = "the device is on record as new"
 	}
 	v.Content = volume.ContentNew
 	if err := v.Journal.Save(v.Facts); err != nil {
 		return err
 	}
+	slog.Info("formatting a device", "volume", v.ID, "device", v.Device, "fsType", fsType, "reason", reason)
 	v.Journal.Note("Formatting", fmt.Sprintf("making a new %s filesystem on %s", fsType, v.Device))
 	return filesystem.Format(ctx, fsType, v.Device)
 }
 
-// doubtAbout says why a device may hold data, or returns "" if it cannot.
+// doubtAbout explains why a device may hold data. It returns "" if the device is safe to format.
 func doubtAbout(v *volume.Volume, fsType filesystem.Type, found block.Signature, edges []byte) string {
 	switch {
 	case found.Type != "":
@@ -123,14 +132,11 @@ const tokenLength = 12
 
 var tokenPattern = regexp.MustCompile(`^[0-9a-f]{` + strconv.Itoa(tokenLength) + `}$`)
 
-// Grant allows the one formatting whose refusal named the token.
+// Grant allows a device to be formatted once. The token comes from the error that refused to format it.
 func (f Formatter) Grant(token string) error {
 	if !tokenPattern.MatchString(token) {
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"%q is not a token; copy it from the message that refused to format the device",
-			token,
-		)
+		return volume.Errorf(volume.ErrInvalid,
+			"%q is not a token; copy it from the message that refused to format the device", token)
 	}
 	if err := os.MkdirAll(f.grants, 0o700); err != nil {
 		return err

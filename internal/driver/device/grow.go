@@ -35,7 +35,7 @@ func Grow(v *volume.Volume, target string, size int64) error {
 		return err
 	}
 	if v.Block {
-		return refreshView(v)
+		return refreshReadOnlyLoop(v)
 	}
 	err := filesystem.Grow(target, v.Device)
 	if errors.Is(err, filesystem.ErrNeedsUnmount) {

@@ -1,5 +1,5 @@
-// Package device is what drivers of block devices share: mounting one, deciding
-// whether it may be formatted, handing it over raw, and growing its filesystem.
+// Package device holds the code that the drivers of block devices share. It mounts a device, decides whether it may be
+// formatted, publishes it as a raw block volume and grows its filesystem.
 package device
 
 import (
@@ -13,8 +13,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Open mounts the filesystem on the volume's device, attached nowhere yet.
-// The volume's own mount options come after the given ones, and win.
+// Open mounts the filesystem on the volume's device as a detached mount, which Place can then attach. The volume's own
+// mount options come after the given ones, so they take precedence.
 func Open(v *volume.Volume, fsType filesystem.Type, use volume.Use, options ...string) (*mount.Tree, error) {
 	options = slices.Concat(options, v.MountOptions)
 	if v.ReadOnly || v.StagedReadOnly {
@@ -27,7 +27,7 @@ func Open(v *volume.Volume, fsType filesystem.Type, use volume.Use, options ...s
 	return mount.New(string(fsType), v.Device, options)
 }
 
-// Place attaches a tree at dir, which it creates, and closes the tree.
+// Place creates dir and attaches a detached mount there, unless the context has ended. It always closes the tree.
 func Place(ctx context.Context, tree *mount.Tree, dir string) error {
 	defer tree.Close()
 	if err := context.Cause(ctx); err != nil {
@@ -39,11 +39,14 @@ func Place(ctx context.Context, tree *mount.Tree, dir string) error {
 	return tree.Attach(dir)
 }
 
-// ExplainMountFailure adds the cause, or what to do, to the error of a mount of device.
-// Path is what a repair tool would be given.
+// ExplainMountFailure adds the likely cause and a remedy to the error from mounting device. Path is the argument that a
+// repair tool needs: the device itself, or its image file.
 func ExplainMountFailure(ctx context.Context, err error, fsType filesystem.Type, device, path string) error {
-	if twin := mountedTwin(ctx, fsType, device); twin != "" {
-		tool := map[filesystem.Type]string{filesystem.XFS: "xfs_admin -U generate", filesystem.Btrfs: "btrfstune -m"}[fsType]
+	if twin := mountedWithSameUUID(ctx, fsType, device); twin != "" {
+		tool := "xfs_admin -U generate"
+		if fsType == filesystem.Btrfs {
+			tool = "btrfstune -m"
+		}
 		return fmt.Errorf("%w; it has the same filesystem UUID as %s, which is mounted; unmount that, "+
 			"or if this is a copy and not a second path to the same drive, "+
 			"give it a UUID of its own with `%s %s`", err, twin, tool, path)
@@ -54,8 +57,9 @@ func ExplainMountFailure(ctx context.Context, err error, fsType filesystem.Type,
 	return fmt.Errorf("%w; nothing was changed: %s", err, filesystem.RepairHint(fsType, path))
 }
 
-// mountedTwin returns a mounted device with the same UUID, which XFS and btrfs may refuse, or "".
-func mountedTwin(ctx context.Context, fsType filesystem.Type, device string) string {
+// mountedWithSameUUID returns another mounted device whose filesystem has the same UUID, or "" if there is none. XFS
+// and btrfs may refuse to mount such a duplicate.
+func mountedWithSameUUID(ctx context.Context, fsType filesystem.Type, device string) string {
 	if fsType != filesystem.XFS && fsType != filesystem.Btrfs {
 		return ""
 	}
@@ -77,23 +81,23 @@ func mountedTwin(ctx context.Context, fsType filesystem.Type, device string) str
 	return ""
 }
 
-// Bound gives a driver the Publish and Unpublish of a volume that is staged.
-type Bound struct{}
+// BindPublisher implements Publish and Unpublish with a bind mount of the stage path. Drivers embed it.
+type BindPublisher struct{}
 
-// Publish shows the staged volume at the target.
-func (Bound) Publish(_ context.Context, v *volume.Volume, use volume.Use) error {
+// Publish bind-mounts the staged volume at the target.
+func (BindPublisher) Publish(_ context.Context, v *volume.Volume, use volume.Use) error {
 	if mounted, err := mount.Is(v.StagePath); err != nil {
 		return err
 	} else if !mounted {
 		return fmt.Errorf("nothing is mounted at %s", v.StagePath)
 	}
 	if v.Block && !use.Writable() {
-		return publishView(v, use.Target)
+		return publishReadOnlyLoop(v, use.Target)
 	}
 	return mount.Ensure(v.StagePath, use.Target, !use.Writable())
 }
 
 // Unpublish undoes Publish.
-func (Bound) Unpublish(_ context.Context, _ *volume.Volume, use volume.Use) error {
+func (BindPublisher) Unpublish(_ context.Context, _ *volume.Volume, use volume.Use) error {
 	return mount.Unmount(use.Target)
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// StageRaw shows the volume's device node at its stage path.
+// StageRaw bind-mounts the volume's device node at its stage path. It first records the device as used, because a pod
+// may write anything to it.
 func StageRaw(v *volume.Volume) error {
 	v.Content = volume.ContentUsed
 	if err := v.Journal.Save(v.Facts); err != nil {
@@ -19,18 +20,18 @@ func StageRaw(v *volume.Volume) error {
 	return mount.Ensure(v.Device, v.StagePath, false)
 }
 
-// publishView hands over a device that cannot be written to. A read-only mount
-// of a device node would not do, so the view is a read-only loop device on top.
-func publishView(v *volume.Volume, target string) error {
-	view, err := loop.Open(v.StagePath, "", loop.Options{ReadOnly: true})
+// publishReadOnlyLoop publishes a raw volume through a read-only loop device on top of the real device. A read-only
+// bind mount would not be enough, because it does not stop writes to a device node.
+func publishReadOnlyLoop(v *volume.Volume, target string) error {
+	readOnly, err := loop.Open(v.StagePath, "", loop.Options{ReadOnly: true})
 	if err != nil {
 		return err
 	}
-	defer view.Close()
-	return mount.Ensure(view.Path(), target, true)
+	defer readOnly.Close()
+	return mount.Ensure(readOnly.Path(), target, true)
 }
 
-// Unstage removes the stage path of a volume, raw or not.
+// Unstage unmounts and removes the stage path. For a raw volume it first releases the read-only loop device, if any.
 func Unstage(_ context.Context, v *volume.Volume) error {
 	if v.Block && block.Is(v.StagePath) {
 		if err := loop.Release(v.StagePath, ""); err != nil {
@@ -40,14 +41,14 @@ func Unstage(_ context.Context, v *volume.Volume) error {
 	return mount.Remove(v.StagePath)
 }
 
-// refreshView lets a read-only view see that its device has grown.
-func refreshView(v *volume.Volume) error {
-	view, err := loop.Find(v.StagePath, "")
+// refreshReadOnlyLoop resizes a raw volume's read-only loop device, if any, after the device beneath has grown.
+func refreshReadOnlyLoop(v *volume.Volume) error {
+	readOnly, err := loop.Find(v.StagePath, "")
 	if errors.Is(err, loop.ErrNotAttached) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer view.Close()
-	return view.Refresh()
+	defer readOnly.Close()
+	return readOnly.Refresh()
 }

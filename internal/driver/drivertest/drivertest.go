@@ -1,5 +1,5 @@
-// Package drivertest is the contract of volume.Driver as a test suite, on real
-// mounts. A driver's test calls Run.
+// Package drivertest is the conformance suite for volume.Driver. It checks the contract on real mounts, and each
+// driver's test calls Run.
 package drivertest
 
 import (
@@ -23,16 +23,16 @@ import (
 // A Subject is a driver under test.
 type Subject struct {
 	Driver volume.Driver
-	// Spec returns a new volume's spec, with whatever it refers to in place. The
-	// suite fills in its ID and name.
+	// Spec returns the spec of a new volume, after creating whatever the spec refers to. The suite fills in the ID and
+	// the name.
 	Spec func(t *testing.T, name string) volume.Spec
 	// PerPod is set if pods do not see one another's data.
 	PerPod bool
-	// MountsNothing is set if the engine has to make it read-only.
+	// MountsNothing is set if Publish makes no mount, so that the engine has to enforce a read-only use.
 	MountsNothing bool
 }
 
-// Config returns the settings of a node of the test's own.
+// Config returns a node configuration in a temporary directory. The test needs the named tools.
 func Config(t testing.TB, tools ...string) *config.Config {
 	t.Helper()
 	dir := testenv.Dir(t, tools...)
@@ -48,7 +48,7 @@ func Config(t testing.TB, tools ...string) *config.Config {
 	return cfg
 }
 
-// Run holds a driver to the contract. Setup is called for each check.
+// Run checks a driver against the contract. It calls setup once for each check.
 func Run(t *testing.T, setup func(*testing.T, *config.Config) Subject) {
 	for name, check := range map[string]func(*testing.T, *suite){
 		"RepeatedCalls": repeatedCalls, "UndoWithoutDo": undoWithoutDo, "DataSurvives": dataSurvives,
@@ -78,7 +78,7 @@ func (s *suite) volume(t *testing.T, name string) *Life {
 	return NewLife(t, s.cfg, s.Driver, spec)
 }
 
-// A Life calls one volume's driver directly, in the engine's order.
+// A Life takes one volume through its life cycle by calling its driver directly, in the engine's order.
 type Life struct {
 	*volume.Volume
 	Plan  volume.Plan
@@ -111,6 +111,7 @@ func (*Life) Called(volume.Call) {}
 // Note implements volume.Journal.
 func (l *Life) Note(_, message string) { l.Notes = append(l.Notes, message) }
 
+// step makes a driver call l.Times times if the plan includes it. D is the interface that has the call.
 func step[D any](l *Life, name string, planned bool, f func(context.Context, D) error) {
 	l.t.Helper()
 	for i := 0; planned && i < l.Times; i++ {
@@ -125,60 +126,42 @@ func step[D any](l *Life, name string, planned bool, f func(context.Context, D) 
 // Up provisions, attaches and stages.
 func (l *Life) Up() {
 	l.t.Helper()
-	step(
-		l,
-		"provision",
-		l.Plan.Provision,
-		func(ctx context.Context, d volume.Provisioner) error { return d.Provision(ctx, l.Volume) },
-	)
-	step(
-		l,
-		"attach",
-		l.Plan.Attach,
-		func(ctx context.Context, d volume.Attacher) error { return d.Attach(ctx, l.Volume, volume.Use{}) },
-	)
-	step(
-		l,
-		"stage",
-		l.Plan.Stage,
-		func(ctx context.Context, d volume.Stager) error { return d.Stage(ctx, l.Volume, volume.Use{}) },
-	)
+	step(l, "provision", l.Plan.Provision, func(ctx context.Context, d volume.Provisioner) error {
+		return d.Provision(ctx, l.Volume)
+	})
+	step(l, "attach", l.Plan.Attach, func(ctx context.Context, d volume.Attacher) error {
+		return d.Attach(ctx, l.Volume, volume.Use{})
+	})
+	step(l, "stage", l.Plan.Stage, func(ctx context.Context, d volume.Stager) error {
+		return d.Stage(ctx, l.Volume, volume.Use{})
+	})
 }
 
 // Down unstages and detaches.
 func (l *Life) Down() {
 	l.t.Helper()
-	step(
-		l,
-		"unstage",
-		l.Plan.Stage,
-		func(ctx context.Context, d volume.Stager) error { return d.Unstage(ctx, l.Volume) },
-	)
-	step(
-		l,
-		"detach",
-		l.Plan.Attach,
-		func(ctx context.Context, d volume.Attacher) error { return d.Detach(ctx, l.Volume) },
-	)
+	step(l, "unstage", l.Plan.Stage, func(ctx context.Context, d volume.Stager) error {
+		return d.Unstage(ctx, l.Volume)
+	})
+	step(l, "detach", l.Plan.Attach, func(ctx context.Context, d volume.Attacher) error {
+		return d.Detach(ctx, l.Volume)
+	})
 }
 
-// End is Down, and deletes.
+// End unstages, detaches and deletes the volume.
 func (l *Life) End() {
 	l.t.Helper()
 	l.Down()
-	step(
-		l,
-		"delete",
-		l.Plan.Provision,
-		func(ctx context.Context, d volume.Provisioner) error { return d.Delete(ctx, l.Volume) },
-	)
+	step(l, "delete", l.Plan.Provision, func(ctx context.Context, d volume.Provisioner) error {
+		return d.Delete(ctx, l.Volume)
+	})
 }
 
 func (l *Life) use(pod string) volume.Use {
 	return volume.Use{Target: filepath.Join(l.dir, pod), Pod: volume.Pod{Namespace: "default", Name: pod, UID: pod}}
 }
 
-// Publish makes the volume appear for a pod, and returns where.
+// Publish publishes the volume for a pod, and returns the target path.
 func (l *Life) Publish(pod string, readOnly bool) string {
 	l.t.Helper()
 	use := l.use(pod)
@@ -190,18 +173,15 @@ func (l *Life) Publish(pod string, readOnly bool) string {
 // Unpublish undoes Publish.
 func (l *Life) Unpublish(pod string) {
 	l.t.Helper()
-	step(
-		l,
-		"unpublish",
-		true,
-		func(ctx context.Context, d volume.Driver) error { return d.Unpublish(ctx, l.Volume, l.use(pod)) },
-	)
+	step(l, "unpublish", true, func(ctx context.Context, d volume.Driver) error {
+		return d.Unpublish(ctx, l.Volume, l.use(pod))
+	})
 	if err := tree.Remove(context.Background(), l.use(pod).Target); err != nil {
 		l.t.Error(err)
 	}
 }
 
-// write stores a text in a volume, be it a directory or a device.
+// write stores text in the volume that is published at target, which is a directory or a raw device.
 func (l *Life) write(target, text string) error {
 	if !l.Block {
 		target += "/file"
@@ -214,7 +194,7 @@ func (l *Life) write(target, text string) error {
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
-func (l *Life) store(target, text string) {
+func (l *Life) mustWrite(target, text string) {
 	l.t.Helper()
 	if err := l.write(target, text); err != nil {
 		l.t.Error(err)
@@ -236,7 +216,7 @@ func repeatedCalls(t *testing.T, s *suite) {
 	l.Times = 3
 	l.Up()
 	target := l.Publish("a", false)
-	l.store(target, "kept")
+	l.mustWrite(target, "kept")
 	l.Up()
 	l.Publish("a", false)
 	l.expect(target, "kept")
@@ -253,7 +233,7 @@ func undoWithoutDo(t *testing.T, s *suite) {
 	l.End()
 	l.Up()
 	l.Unpublish("a")
-	l.store(l.Publish("a", false), "still works")
+	l.mustWrite(l.Publish("a", false), "still works")
 	l.Unpublish("a")
 	l.End()
 }
@@ -261,7 +241,7 @@ func undoWithoutDo(t *testing.T, s *suite) {
 func dataSurvives(t *testing.T, s *suite) {
 	l := s.volume(t, "survives")
 	l.Up()
-	l.store(l.Publish("a", false), "kept")
+	l.mustWrite(l.Publish("a", false), "kept")
 	l.Unpublish("a")
 	l.Down()
 	l.Up()
@@ -278,7 +258,7 @@ func readOnly(t *testing.T, s *suite) {
 	l := s.volume(t, "readonly")
 	l.Up()
 	writer, reader := l.Publish("writer", false), l.Publish("reader", true)
-	l.store(writer, "from the writer")
+	l.mustWrite(writer, "from the writer")
 	if l.write(reader, "from the reader") == nil && !s.MountsNothing {
 		t.Error("a read-only use can write")
 	}
@@ -296,7 +276,7 @@ func twoPods(t *testing.T, s *suite) {
 	l.Up()
 	l.Publish("a", false)
 	b := l.Publish("b", false)
-	l.store(b, "of b")
+	l.mustWrite(b, "of b")
 	l.Unpublish("a")
 	l.expect(b, "of b")
 	l.Unpublish("b")
@@ -310,7 +290,7 @@ func concurrent(t *testing.T, s *suite) {
 		wg.Go(func() {
 			l.Up()
 			target := l.Publish("a", false)
-			l.store(target, l.Name)
+			l.mustWrite(target, l.Name)
 			l.expect(target, l.Name)
 			l.Unpublish("a")
 			l.End()

@@ -24,20 +24,21 @@ func (d *Driver) Attach(ctx context.Context, v *volume.Volume, use volume.Use) e
 	if v.Convention == volume.Legacy {
 		r = d.call(ctx, v, use.Secrets, "attach", opts.withSecrets(use.Secrets).String())
 	} else {
-		// Stock makes this call and discards the answer. A driver may count on it.
+		// Kubernetes makes this call and discards the answer. A driver may rely on being called, so Berth does the
+		// same.
 		d.call(ctx, v, nil, "getvolumename", opts.String())
 		r = d.call(ctx, v, nil, "attach", opts.String(), d.dir.NodeName)
 	}
 	switch {
 	case r.Status == Success:
-		remember(v, r.Reply.Device)
+		recordDevice(v, r.Reply.Device)
 	case r.Status == NotSupported:
 		v.Device, v.DriveID, v.Alias = "", "", ""
 	case r.Status == UnknownVerb && d.Attaches != AttachYes:
 		v.Device, v.DriveID, v.Alias = "", "", ""
 		v.NothingAttached, v.Convention = true, cmp.Or(d.Convention, volume.Modern)
 	default:
-		return d.guessed(v, r.Err())
+		return d.withConventionHint(v, r.Err())
 	}
 	return nil
 }
@@ -50,12 +51,15 @@ func provenConvention(v *volume.Volume) volume.Convention {
 	return v.Convention
 }
 
-// perNode reports whether the device calls, which legacy drivers lack, apply.
-func perNode(v *volume.Volume) bool { return v.Convention != volume.Legacy && !v.NothingAttached }
+// hasDeviceCalls reports whether isattached, waitforattach and mountdevice apply to the volume. They do not if its
+// driver is a legacy one or attached nothing.
+func hasDeviceCalls(v *volume.Volume) bool {
+	return v.Convention != volume.Legacy && !v.NothingAttached
+}
 
 // Attached implements volume.Attacher.
 func (d *Driver) Attached(ctx context.Context, v *volume.Volume) (bool, error) {
-	if !perNode(v) {
+	if !hasDeviceCalls(v) {
 		return true, nil
 	}
 	r := d.call(ctx, v, nil, "isattached", optionsOf(v, v.StagedReadOnly).String(), d.dir.NodeName)
@@ -67,7 +71,7 @@ func (d *Driver) Attached(ctx context.Context, v *volume.Volume) (bool, error) {
 
 // Stage implements volume.Stager.
 func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error {
-	if mounted, err := mount.Is(v.StagePath); err != nil || mounted || !perNode(v) {
+	if mounted, err := mount.Is(v.StagePath); err != nil || mounted || !hasDeviceCalls(v) {
 		return err
 	}
 	if !d.mayBeStub() {
@@ -82,11 +86,12 @@ func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) er
 	return postpone(v)
 }
 
-// stage has the device mounted at the stage path, and waits up to patience for it to appear.
-func (d *Driver) stage(ctx context.Context, v *volume.Volume, use volume.Use, patience time.Duration) error {
+// stage mounts the device at the stage path, through the driver if it supports mountdevice. It waits up to
+// deviceTimeout for the device to appear.
+func (d *Driver) stage(ctx context.Context, v *volume.Volume, use volume.Use, deviceTimeout time.Duration) error {
 	opts := optionsOf(v, v.StagedReadOnly).String()
 	if r := d.call(ctx, v, nil, "waitforattach", v.Device, opts); r.Status == Success {
-		remember(v, r.Reply.Device)
+		recordDevice(v, r.Reply.Device)
 	} else if !r.Skipped() {
 		return r.Err()
 	}
@@ -104,14 +109,14 @@ func (d *Driver) stage(ctx context.Context, v *volume.Volume, use volume.Use, pa
 	absent := !block.Is(v.Device)
 	r := d.call(ctx, v, nil, "mountdevice", v.StagePath, v.Device, opts)
 	if r.Skipped() && (v.Device != "" || r.inferred) {
-		if err := awaitDevice(ctx, v.Device, patience); err != nil {
+		if err := awaitDevice(ctx, v.Device, deviceTimeout); err != nil {
 			return fmt.Errorf("driver %s: %w", d.Name, err)
 		}
-		if r.inferred && absent { // it may have failed for want of the device
+		if r.inferred && absent { // The call may have failed only because the device was missing.
 			r = d.call(ctx, v, nil, "mountdevice", v.StagePath, v.Device, opts)
 		}
 	}
-	noteDrive(v)
+	recordDriveID(v)
 	switch {
 	case r.Status != Success && !r.Skipped():
 		return r.Err()
@@ -121,7 +126,7 @@ func (d *Driver) stage(ctx context.Context, v *volume.Volume, use volume.Use, pa
 	return d.mountDevice(ctx, v, v.StagePath, use)
 }
 
-// mountDevice mounts the device in the driver's place, and may format it.
+// mountDevice mounts the device for a driver that leaves this to its caller. It may format the device.
 func (d *Driver) mountDevice(ctx context.Context, v *volume.Volume, dir string, use volume.Use) error {
 	if err := checkDrive(v); err != nil {
 		return err
@@ -129,15 +134,15 @@ func (d *Driver) mountDevice(ctx context.Context, v *volume.Volume, dir string, 
 	return d.dir.Formatter.Mount(ctx, v, dir, use)
 }
 
-// errNoDevice means that what the driver named is not a block device, or not yet.
+// errNoDevice means that the path that the driver returned is not a block device, or is not one yet.
 var errNoDevice = errors.New("no device")
 
 // awaitDevice gives a device that was just attached time to appear.
-func awaitDevice(ctx context.Context, path string, patience time.Duration) error {
+func awaitDevice(ctx context.Context, path string, deviceTimeout time.Duration) error {
 	if !strings.HasPrefix(path, "/") {
 		return volume.Errorf(errNoDevice, "%q is not a device's path, so the driver must implement mountdevice", path)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, deviceTimeout)
 	defer cancel()
 	for {
 		if _, err := block.Number(path); err == nil {
@@ -159,7 +164,7 @@ func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	if mounted || filled(v.StagePath) {
+	if mounted || hasEntries(v.StagePath) {
 		if err := d.unmount(ctx, v, "unmountdevice", v.StagePath); err != nil {
 			return err
 		}
@@ -167,8 +172,8 @@ func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
 	return mount.Remove(v.StagePath)
 }
 
-// filled reports whether a directory, which is no mount, has anything in it.
-func filled(dir string) bool {
+// hasEntries reports whether a directory can be read and is not empty.
+func hasEntries(dir string) bool {
 	entries, _ := os.ReadDir(dir)
 	return len(entries) > 0
 }
@@ -178,7 +183,7 @@ func (d *Driver) Detach(ctx context.Context, v *volume.Volume) error {
 	if v.NothingAttached {
 		return nil
 	}
-	d.settle(v)
+	d.pinConvention(v)
 	args := []string{"detach", nameOf(v), d.dir.NodeName}
 	if v.Convention == volume.Legacy {
 		args = []string{"detach", v.Device}
@@ -186,15 +191,19 @@ func (d *Driver) Detach(ctx context.Context, v *volume.Volume) error {
 			return nil
 		}
 	}
-	if stillOurs(v) {
+	switch {
+	case isRecordedDrive(v):
 		if err := block.ProveFree(v.Device); err != nil {
 			return err
 		}
-	} else if v.Convention == volume.Legacy && v.DriveID != "" {
-		return nil // gone, or another drive has the name, which detach would take away
-	} else if moved, found := movedDrive(v); found {
-		if err := block.ProveFree(moved); err != nil {
-			return err
+	case v.Convention == volume.Legacy && v.DriveID != "":
+		// The drive has gone from its path. A legacy detach takes only the path, so it could detach another drive.
+		return nil
+	default:
+		if moved, found := movedDrive(v); found {
+			if err := block.ProveFree(moved); err != nil {
+				return err
+			}
 		}
 	}
 	if err := d.detach(ctx, v, args...); err != nil {
@@ -206,50 +215,50 @@ func (d *Driver) Detach(ctx context.Context, v *volume.Volume) error {
 
 // DetachFrom implements volume.Fencer.
 func (d *Driver) DetachFrom(ctx context.Context, v *volume.Volume, node string) error {
-	d.settle(v)
+	d.pinConvention(v)
 	if v.Convention == volume.Legacy {
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"driver %s has the legacy convention, whose detach cannot name a node",
-			d.Name,
-		)
+		return volume.Errorf(volume.ErrInvalid,
+			"driver %s has the legacy convention, whose detach cannot name a node", d.Name)
 	}
 	return d.detach(ctx, v, "detach", nameOf(v), node)
 }
 
 func (d *Driver) detach(ctx context.Context, v *volume.Volume, args ...string) error {
 	r := d.call(ctx, v, nil, args...)
-	// From a driver that attaches, a silent non-zero exit is a crash.
+	// If the driver declares that it attaches, a silent non-zero exit is a crash and not an unknown verb.
 	crashed := r.Status == UnknownVerb && r.Code != 0 && r.Output == "" && d.Attaches == AttachYes
-	if r.Status != Success && (!r.Skipped() || d.RemoteDetach) || crashed {
+	// A driver that promises remoteDetach must really detach, so it may not skip the call.
+	done := r.Status == Success || r.Skipped() && !d.RemoteDetach
+	if crashed || !done {
 		return r.Err()
 	}
 	return nil
 }
 
-// remember notes which drive the driver's device path stands for just now.
-func remember(v *volume.Volume, device text) {
+// recordDevice records the device path that the driver returned, and the identity of the drive now at that path.
+func recordDevice(v *volume.Volume, device text) {
 	v.Device, v.DriveID = string(device), ""
-	noteDrive(v)
+	recordDriveID(v)
 }
 
-// noteDrive records the identity of a device that was not there when the driver named it.
-func noteDrive(v *volume.Volume) {
+// recordDriveID records the drive's identity if the device exists and none is on record yet. The device may appear some
+// time after the driver has returned its path.
+func recordDriveID(v *volume.Volume) {
 	if number, err := block.Number(v.Device); err == nil && v.DriveID == "" {
 		v.DriveID = string(block.Identify(number))
 	}
 }
 
-// checkDrive fails if the remembered path has come to lead to another drive.
+// checkDrive fails if the recorded device path now leads to another drive.
 func checkDrive(v *volume.Volume) error {
-	if block.Is(v.Device) && !stillOurs(v) {
+	if block.Is(v.Device) && !isRecordedDrive(v) {
 		return fmt.Errorf("%s is no longer the drive that was attached (%s), and was left alone; "+
 			"restart all of the volume's pods to attach it again", v.Device, v.DriveID)
 	}
 	return nil
 }
 
-// movedDrive finds the volume's drive under another name than the remembered one.
+// movedDrive finds the current path of the volume's drive, which may differ from the recorded one.
 func movedDrive(v *volume.Volume) (path string, found bool) {
 	if v.DriveID == "" {
 		return "", false
@@ -258,6 +267,6 @@ func movedDrive(v *volume.Volume) (path string, found bool) {
 	return path, err == nil
 }
 
-// stillOurs reports whether the remembered path still leads to the volume. After
-// a reboot it may be another drive's.
-func stillOurs(v *volume.Volume) bool { return block.Leads(v.Device, block.ID(v.DriveID)) }
+// isRecordedDrive reports whether the recorded device path still leads to the volume's drive. After a reboot the kernel
+// may have given that path to another drive.
+func isRecordedDrive(v *volume.Volume) bool { return block.Leads(v.Device, block.ID(v.DriveID)) }

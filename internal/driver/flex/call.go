@@ -20,12 +20,14 @@ type Result struct {
 	Status Status
 	Reply  Reply
 	Code   int
-	// Clean is whether a stock kubelet could read the output: one JSON value on
-	// the two streams together, with fields of the right types.
+	// Clean is set if an unmodified kubelet could parse the output. That needs exactly one JSON value on stdout and
+	// stderr together, with fields of the right types.
 	Clean bool
-	cause error // why the call was cut short
+	// cause says why the driver could not start, or was stopped.
+	cause error
+	// again repeats the call with its original arguments, which still contain the secrets.
 	again func(context.Context) Result
-	// inferred is set if the verb counts as unknown because a control call failed alike.
+	// inferred is set if the verb counts as unknown because a control call failed in the same way. See refusal.go.
 	inferred bool
 }
 
@@ -35,7 +37,7 @@ func (r Result) Repeat(ctx context.Context) Result { return r.again(ctx) }
 // Verb returns the call's first argument.
 func (r Result) Verb() string { return r.Args[0] }
 
-// Err explains a result that is no success.
+// Err describes an unsuccessful result. It never returns nil, so the caller must check Status first.
 func (r Result) Err() error {
 	var what string
 	switch {
@@ -68,7 +70,7 @@ func (d *Driver) timeout() time.Duration {
 // StepTimeout implements volume.Pacer. A step is up to two calls and a fallback.
 func (d *Driver) StepTimeout() time.Duration { return 3 * d.timeout() }
 
-// invoke runs the executable once, and reads what it meant.
+// invoke runs the executable once and interprets its output.
 func (d *Driver) invoke(
 	ctx context.Context,
 	convention volume.Convention,
@@ -98,11 +100,8 @@ func (d *Driver) invoke(
 		if d.settings.Timeout != 0 {
 			limit = "`timeout` in " + settingsPath(d.Path)
 		}
-		r.Status, r.cause = TimedOut, fmt.Errorf(
-			"did not finish within %s and was stopped (see %s)",
-			d.timeout(),
-			limit,
-		)
+		r.Status = TimedOut
+		r.cause = fmt.Errorf("did not finish within %s and was stopped (see %s)", d.timeout(), limit)
 		if errors.Is(ctx.Err(), context.Canceled) {
 			r.cause = errors.New("was interrupted")
 		}
@@ -118,21 +117,33 @@ func (d *Driver) invoke(
 	return r
 }
 
+// interpret decides the status of a call from its reply, if it gave one, its whole output and its exit code.
 func interpret(reply Reply, replied bool, output []byte, code int, convention volume.Convention) Status {
 	status, _ := reply.verdict()
 	switch {
 	case code < 0:
 		return NoReply
-	case !replied && (len(output) == 0 || usagePattern.Match(output)) && !bytes.Contains(output, []byte(`"status"`)):
+	case !replied && isSilenceOrUsage(output):
 		return UnknownVerb
 	case !replied:
 		return NoReply
 	case status == Success && code != 0 && convention != volume.Legacy:
 		return Failure
-	case status == Failure && usagePattern.MatchString(string(reply.Message)) && len(reply.Message) < 60 && !strings.Contains(string(reply.Message), ": "):
-		return UnknownVerb // such as "Unknown command", but not a tool's complaint passed on
+	case status == Failure && isUnknownVerbMessage(string(reply.Message)):
+		return UnknownVerb
 	}
 	return status
+}
+
+// isSilenceOrUsage reports whether output is empty or usage text, and holds no malformed attempt at a reply.
+func isSilenceOrUsage(output []byte) bool {
+	return (len(output) == 0 || usagePattern.Match(output)) && !bytes.Contains(output, []byte(`"status"`))
+}
+
+// isUnknownVerbMessage reports whether a failure's message is the driver's own, such as "Unknown command". A long
+// message, or one with a prefix such as "iscsiadm: ", is more likely the error of a tool that the driver ran.
+func isUnknownVerbMessage(message string) bool {
+	return usagePattern.MatchString(message) && len(message) < 60 && !strings.Contains(message, ": ")
 }
 
 func readableByKubelet(output []byte) bool {

@@ -9,14 +9,14 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Attaches is what is known of whether a driver attaches.
+// Attaches says whether a driver has an attach step, as far as Berth knows.
 type Attaches string
 
 // The states of Attaches.
 const (
 	AttachYes   Attaches = "yes"
 	AttachNo    Attaches = "no"
-	AttachMaybe Attaches = "ask" // its answer to attach will tell
+	AttachMaybe Attaches = "ask" // The driver's answer to attach will tell.
 )
 
 // Traits are what Berth has concluded about a driver.
@@ -30,10 +30,11 @@ type Traits struct {
 	RequiresFSResize bool              `json:"requiresFSResize"`
 	Provisions       bool              `json:"provision"`
 	RemoteDetach     bool              `json:"remoteDetach"`
-	// Why gives the grounds for Attach and Convention.
+	// Why explains how Attaches and Convention were determined.
 	Why string `json:"why"`
 }
 
+// init reads the driver's settings, calls its init verb and works out its Traits.
 func (d *Driver) init(ctx context.Context) (err error) {
 	if d.settings, err = readSettings(d.Path); err != nil {
 		return fmt.Errorf("driver %s: %w", d.Name, err)
@@ -48,23 +49,20 @@ func (d *Driver) init(ctx context.Context) (err error) {
 	for name, value := range r.Reply.Capabilities {
 		declared[strings.ToLower(name)] = bool(value)
 	}
-	can := func(name string, unset bool) bool {
+	can := func(name string, byDefault bool) bool {
 		value, ok := declared[strings.ToLower(name)]
-		return value || !ok && unset
+		return value || !ok && byDefault
 	}
 	d.Traits = Traits{
-		Attaches:        AttachMaybe,
-		SELinuxRelabel:  can("selinuxRelabel", true),
-		SupportsMetrics: can("supportsMetrics", false),
-		FSGroup: can(
-			"fsGroup",
-			true,
-		),
+		Attaches:         AttachMaybe,
+		SELinuxRelabel:   can("selinuxRelabel", true),
+		SupportsMetrics:  can("supportsMetrics", false),
+		FSGroup:          can("fsGroup", true),
 		RequiresFSResize: can("requiresFSResize", true),
 		Provisions:       can("provision", false),
 	}
 	d.RemoteDetach = d.settings.RemoteDetach
-	d.sure = d.settings.Convention != "" || r.Reply.Capabilities != nil
+	d.conventionCertain = d.settings.Convention != "" || r.Reply.Capabilities != nil
 	switch {
 	case d.settings.Convention != "":
 		d.Convention, d.Why = d.settings.Convention, "berth.yaml sets the convention"
@@ -93,8 +91,8 @@ var (
 	parameter  = regexp.MustCompile(`<[^<>]+>|\[[^\[\]]+\]|[A-Z][A-Z_]+`)
 )
 
-// probe tells the convention from two calls that change nothing, and that only
-// modern drivers know.
+// probe detects the convention with two calls that change nothing and that only modern drivers know. It also returns
+// the reason for its conclusion.
 func (d *Driver) probe(ctx context.Context) (volume.Convention, string, error) {
 	var usage string
 	for _, args := range [][]string{{"getvolumename", "{}"}, {"isattached", "{}", d.dir.NodeName}} {
@@ -104,8 +102,9 @@ func (d *Driver) probe(ctx context.Context) (volume.Convention, string, error) {
 		}
 		known := r.Status == Success || r.Status == NotSupported
 		if r.Status == Failure {
-			// It may miss its options, or refuse the verb. Only the first sets it apart from a made-up verb.
-			control := d.control(ctx, volume.Modern, nil, args)
+			// The driver either knows the verb and lacks options, or does not know the verb. Only in the first case
+			// does its answer differ from its answer to a made-up verb.
+			control := d.callControl(ctx, volume.Modern, nil, args)
 			if control.cause != nil {
 				return "", "", control.Err()
 			}
@@ -125,5 +124,6 @@ func (d *Driver) probe(ctx context.Context) (volume.Convention, string, error) {
 			return volume.Legacy, "no capabilities, and its usage text gives mount three arguments", nil
 		}
 	}
-	return "", "no capabilities, and it knows neither getvolumename nor isattached: legacy if it knows attach, else modern", nil
+	return "", "no capabilities, and it knows neither getvolumename nor isattached: " +
+		"legacy if it knows attach, else modern", nil
 }

@@ -1,6 +1,6 @@
-// Package flex runs FlexVolume drivers: executables that take a verb and its
-// arguments, and answer in JSON. It speaks both generations of the protocol, and
-// reads drivers' answers as they are meant.
+// Package flex runs FlexVolume drivers, which are executables that take a verb and its arguments and answer in JSON. It
+// supports both calling conventions: the legacy one of Kubernetes 1.5 and earlier, and the modern one. It parses
+// answers leniently, because real drivers mix log lines with their replies and refuse unknown verbs in their own words.
 package flex
 
 import (
@@ -27,14 +27,14 @@ import (
 // ShimMark is in the first lines of each driver that `berth flex install` writes.
 const ShimMark = "# Berth's FlexVolume shim."
 
-// A Dir is a plugin directory. It notices drivers that come, change and go.
+// A Dir is a plugin directory. It notices when drivers are added, changed or removed.
 type Dir struct {
 	Path      string
 	NodeName  string
 	Timeout   time.Duration
 	Formatter device.Formatter
-	Launch    Launcher     // optional
-	Observe   func(Result) // optional; sees every call
+	Launch    Launcher     // If set, Launch starts the drivers' processes.
+	Observe   func(Result) // If set, Observe receives the result of every call.
 
 	mu     sync.Mutex
 	loaded map[string]*slot
@@ -43,8 +43,8 @@ type Dir struct {
 // A slot holds one driver, so that a slow init delays only that driver's volumes.
 type slot struct {
 	sync.Mutex
-	stamp  string
-	driver *Driver
+	fingerprint string
+	driver      *Driver
 }
 
 func (d *Dir) launcher() Launcher {
@@ -76,7 +76,7 @@ func IsShim(path string) bool {
 	return bytes.Contains(start[:n], []byte("\n"+ShimMark))
 }
 
-// Has reports whether somebody else's driver of that name is installed.
+// Has reports whether a driver of that name is installed. Berth's own shims do not count.
 func (d *Dir) Has(name string) bool {
 	path, err := Executable(d.Path, name)
 	if err == nil {
@@ -85,9 +85,9 @@ func (d *Dir) Has(name string) bool {
 	return err == nil && !IsShim(path)
 }
 
-// Names lists the drivers, working or not, but for Berth's shims.
+// Names lists the installed drivers, including broken ones, but not Berth's shims.
 func (d *Dir) Names() []string {
-	entries, _ := os.ReadDir(d.Path) // a missing directory has no drivers
+	entries, _ := os.ReadDir(d.Path) // A missing directory has no drivers.
 	var names []string
 	for _, entry := range entries {
 		name := strings.ReplaceAll(entry.Name(), "~", "/")
@@ -107,27 +107,19 @@ func (d *Dir) Load(ctx context.Context, name string) (*Driver, error) {
 	}
 	if !d.Has(name) {
 		hint := ""
-		if near, ok := volume.Nearest(
-			name,
-			append(d.Names(), volume.Bounded, volume.NFS, volume.BoundedAlias, volume.NFSAlias),
-		); ok &&
-			near != name {
+		known := append(d.Names(), volume.Bounded, volume.NFS, volume.BoundedAlias, volume.NFSAlias)
+		if near, ok := volume.Nearest(name, known); ok && near != name {
 			hint = fmt.Sprintf("; did you mean %q?", near)
 		}
-		return nil, volume.Errorf(
-			volume.ErrNotFound,
-			"driver %s is not installed: put its executable at %s (see --plugin-dir)%s",
-			name,
-			path,
-			hint,
-		)
+		return nil, volume.Errorf(volume.ErrNotFound,
+			"driver %s is not installed: put its executable at %s (see --plugin-dir)%s", name, path, hint)
 	}
 	return d.LoadFile(ctx, name, path)
 }
 
 // LoadFile is Load for an executable that may be anywhere.
 func (d *Dir) LoadFile(ctx context.Context, name, path string) (*Driver, error) {
-	if err := trustworthy(path); err != nil {
+	if err := checkPermissions(path); err != nil {
 		return nil, fmt.Errorf("driver %s: %w", name, err)
 	}
 	d.mu.Lock()
@@ -142,45 +134,46 @@ func (d *Dir) LoadFile(ctx context.Context, name, path string) (*Driver, error) 
 
 	s.Lock()
 	defer s.Unlock()
-	if stamp := stampOf(path); stamp != s.stamp {
+	if fingerprint := fingerprintOf(path); fingerprint != s.fingerprint {
 		driver := &Driver{Name: name, Path: path, dir: d}
 		if err := driver.init(ctx); err != nil {
 			return nil, err
 		}
-		s.stamp, s.driver = stamp, driver
+		s.fingerprint, s.driver = fingerprint, driver
 	}
 	return s.driver, nil
 }
 
-// stampOf changes whenever a driver or its settings do.
-func stampOf(path string) (stamp string) {
+// fingerprintOf returns a value that changes whenever a driver's executable or its settings file does.
+func fingerprintOf(path string) (fingerprint string) {
 	for _, file := range []string{path, settingsPath(path)} {
 		var st unix.Stat_t
 		_ = unix.Stat(file, &st)
-		stamp += fmt.Sprint(st.Ino, st.Size, st.Ctim)
+		fingerprint += fmt.Sprint(st.Ino, st.Size, st.Ctim)
 	}
-	return stamp
+	return fingerprint
 }
 
-// trustworthy refuses an executable that anyone but the operator could change.
-func trustworthy(path string) error {
-	operator := func(id uint32, variable string) bool { return strconv.Itoa(int(id)) == os.Getenv(variable) }
+// checkPermissions refuses an executable that anyone but root or the operator could change, since it runs as root.
+// The operator is the current user, or the one who ran sudo.
+func checkPermissions(path string) error {
+	isSudoer := func(id uint32, variable string) bool { return strconv.Itoa(int(id)) == os.Getenv(variable) }
 	for _, file := range []string{path, filepath.Dir(path)} {
 		var st unix.Stat_t
 		if err := unix.Stat(file, &st); err != nil {
 			return &fs.PathError{Op: "stat", Path: file, Err: err}
 		}
 		sticky := st.Mode&unix.S_IFMT == unix.S_IFDIR && st.Mode&unix.S_ISVTX != 0
+		executable := st.Mode&unix.S_IFMT == unix.S_IFREG && st.Mode&0o111 != 0
+		trustedOwner := st.Uid == 0 || int(st.Uid) == os.Geteuid() || isSudoer(st.Uid, "SUDO_UID")
+		writableByOthers := st.Mode&0o002 != 0 || st.Mode&0o020 != 0 && !isSudoer(st.Gid, "SUDO_GID")
 		switch {
-		case file == path && (st.Mode&unix.S_IFMT != unix.S_IFREG || st.Mode&0o111 == 0):
+		case file == path && !executable:
 			return errors.New(path + " is not an executable file; run `chmod +x` on it")
-		case st.Uid != 0 && int(st.Uid) != os.Geteuid() && !operator(st.Uid, "SUDO_UID"):
-			return fmt.Errorf(
-				"%s belongs to user %d, who could change what runs as root; run `chown root` on it",
-				file,
-				st.Uid,
-			)
-		case !sticky && (st.Mode&0o002 != 0 || st.Mode&0o020 != 0 && !operator(st.Gid, "SUDO_GID")):
+		case !trustedOwner:
+			return fmt.Errorf("%s belongs to user %d, who could change what runs as root; run `chown root` on it",
+				file, st.Uid)
+		case writableByOthers && !sticky:
 			return fmt.Errorf("others can write to %s, and so change what runs as root; run `chmod go-w` on it", file)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// The keys that the caller adds to a driver's options.
+// The keys that Berth, like kubelet, adds to a driver's options.
 const (
 	KeyFSType         = "kubernetes.io/fsType"
 	KeyReadWrite      = "kubernetes.io/readwrite"
@@ -30,7 +30,7 @@ const maxOptions = 64 << 10
 
 type options map[string]string
 
-// Reserved reports whether only the caller may set an option.
+// Reserved reports whether an option's name belongs to Kubernetes, so that no manifest or driver may set it.
 func Reserved(key string) bool {
 	domain, _, _ := strings.Cut(strings.ToLower(key), "/")
 	return strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io")
@@ -72,6 +72,6 @@ func (o options) withPod(use volume.Use) options {
 }
 
 func (o options) String() string {
-	data, _ := json.Marshal(map[string]string(o)) // strings always encode
+	data, _ := json.Marshal(map[string]string(o)) // Strings always encode.
 	return string(data)
 }

@@ -20,7 +20,7 @@ import (
 // An exit is how a driver's process ended.
 type exit struct {
 	stdout, stderr []byte
-	code           int // -1 if a signal ended it
+	code           int // It is -1 if a signal ended the process.
 	stopped        bool
 }
 
@@ -28,8 +28,8 @@ type exit struct {
 // on a locked thread, which lives until the program has been waited for.
 type Launcher func(*exec.Cmd) error
 
-// execute runs a driver until it exits, whatever it leaves running. If the
-// context ends first, so does the driver's whole process group.
+// execute runs a driver and returns when it exits, even if it leaves a daemon running. If the context ends first, the
+// driver's whole process group is killed.
 func execute(ctx context.Context, launch Launcher, path string, args []string) (exit, error) {
 	defer failpoint.Around()()
 	cmd := exec.CommandContext(ctx, path, args...)
@@ -51,9 +51,9 @@ func execute(ctx context.Context, launch Launcher, path string, args []string) (
 	}
 	cmd.Stdout, cmd.Stderr = stdout.write, stderr.write
 
-	runtime.LockOSThread() // the death signal is tied to this thread
+	runtime.LockOSThread() // Pdeathsig fires when the thread that started the driver exits.
 	if err = launch(cmd); err == nil {
-		_ = cmd.Wait() // ProcessState tells all
+		_ = cmd.Wait() // ProcessState has the outcome.
 		e.code = cmd.ProcessState.ExitCode()
 	}
 	runtime.UnlockOSThread()
@@ -61,14 +61,14 @@ func execute(ctx context.Context, launch Launcher, path string, args []string) (
 	return e, err
 }
 
-// keep is how much is kept of a stream's start, and again of its end.
-const keep = 64 << 10
+// captureLimit is how many bytes are kept from the start of a stream, and again from its end.
+const captureLimit = 64 << 10
 
 // A capture reads one stream into bounded memory.
 type capture struct {
 	read, write *os.File
 	head, tail  []byte
-	cut         bool
+	truncated   bool
 	done        chan error
 }
 
@@ -86,10 +86,10 @@ func newCapture() (*capture, error) {
 }
 
 func (c *capture) Write(data []byte) (int, error) {
-	n := min(len(data), keep-len(c.head))
+	n := min(len(data), captureLimit-len(c.head))
 	c.head, c.tail = append(c.head, data[:n]...), append(c.tail, data[n:]...)
-	if len(c.tail) > 2*keep {
-		c.tail, c.cut = c.tail[:copy(c.tail, c.tail[len(c.tail)-keep:])], true
+	if len(c.tail) > 2*captureLimit {
+		c.tail, c.truncated = c.tail[:copy(c.tail, c.tail[len(c.tail)-captureLimit:])], true
 	}
 	return len(data), nil
 }
@@ -100,8 +100,8 @@ func (c *capture) finish(launch Launcher) []byte {
 	_ = c.write.Close()
 	_ = c.read.SetReadDeadline(time.Now())
 	if err := <-c.done; err != nil && !c.drain() {
-		// A daemon still has the other end. It would die of SIGPIPE without a
-		// reader, and must outlive Berth, so it gets one of its own.
+		// A daemon that the driver started still has the write end. It must outlive Berth, and would die of SIGPIPE
+		// without a reader, so a cat process takes over the read end.
 		cat := exec.Command("cat") //nolint:noctx // it ends when the daemon does
 		cat.Stdin, cat.Dir, cat.SysProcAttr = c.read, "/", &syscall.SysProcAttr{Setsid: true}
 		_ = unix.SetNonblock(int(c.read.Fd()), false)
@@ -109,16 +109,16 @@ func (c *capture) finish(launch Launcher) []byte {
 			go func() { _ = cat.Wait() }()
 		}
 	}
-	if !c.cut {
+	if !c.truncated {
 		return append(c.head, c.tail...)
 	}
-	// Whole words only, so that no half of a secret escapes redaction.
+	// Cut at word boundaries, because the redactor would not recognise half of a secret.
 	head := c.head[:bytes.LastIndexAny(c.head, " \n")+1]
 	tail := c.tail[max(0, bytes.IndexAny(c.tail, " \n{")):]
 	return slices.Concat(head, []byte("\n[...]\n"), tail)
 }
 
-// drain takes what is in the pipe now, and reports whether its writers are gone.
+// drain reads what is in the pipe now, and reports whether all writers have closed it.
 func (c *capture) drain() (ended bool) {
 	conn, err := c.read.SyscallConn()
 	if err != nil {
@@ -126,7 +126,7 @@ func (c *capture) drain() (ended bool) {
 	}
 	_ = conn.Control(func(fd uintptr) {
 		buf := make([]byte, 32<<10)
-		for range 64 { // more than a pipe holds, but a daemon may write for ever
+		for range 64 { // This reads more than a pipe holds, but stops even if a daemon keeps writing.
 			n, err := unix.Read(int(fd), buf)
 			if errors.Is(err, unix.EINTR) {
 				continue

@@ -48,16 +48,8 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 
 // GrowDevice implements volume.Grower.
 func (d *Driver) GrowDevice(ctx context.Context, v *volume.Volume, size int64) error {
-	r := d.call(
-		ctx,
-		v,
-		nil,
-		"expandvolume",
-		optionsOf(v, false).String(),
-		v.StagePath,
-		decimal(size),
-		decimal(v.Capacity),
-	)
+	opts := optionsOf(v, false).String()
+	r := d.call(ctx, v, nil, "expandvolume", opts, v.StagePath, decimal(size), decimal(v.Capacity))
 	if r.Status != Success && !r.Skipped() {
 		return r.Err()
 	}
@@ -72,17 +64,8 @@ func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target st
 	}
 	hasDevice, answered := block.Is(v.Device), !v.GrowthSkipped
 	if d.RequiresFSResize {
-		r := d.call(
-			ctx,
-			v,
-			nil,
-			"expandfs",
-			optionsOf(v, false).String(),
-			v.Device,
-			target,
-			decimal(size),
-			decimal(v.Capacity),
-		)
+		opts := optionsOf(v, false).String()
+		r := d.call(ctx, v, nil, "expandfs", opts, v.Device, target, decimal(size), decimal(v.Capacity))
 		if r.Skipped() && hasDevice {
 			return d.growOnDevice(v, target, size)
 		} else if r.Status != Success && !r.Skipped() {
@@ -91,9 +74,9 @@ func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target st
 		answered = answered || r.Status == Success
 	}
 	if !hasDevice && !answered {
-		return d.largeEnough(target, size)
+		return d.checkMountedSize(target, size)
 	} else if !hasDevice {
-		return nil // there is only the driver's word
+		return nil // There is no device to measure, so the driver's answer has to be trusted.
 	}
 	if err := device.Measure(v.Device, size); err != nil || !mountedFrom(v.Device, target) {
 		return err
@@ -104,8 +87,8 @@ func (d *Driver) GrowFilesystem(ctx context.Context, v *volume.Volume, target st
 	return nil
 }
 
-// growOnDevice grows the filesystem at target in the driver's place. The device sets
-// its new size, so it must be the one that the filesystem is on.
+// growOnDevice grows the filesystem at target for a driver that lacks expandfs. The new size is taken from the volume's
+// device, so the filesystem must be directly on that device.
 func (d *Driver) growOnDevice(v *volume.Volume, target string, size int64) error {
 	if !mountedFrom(v.Device, target) {
 		return fmt.Errorf("what is mounted does not lie directly on %s, and driver %s does not support expandfs; "+
@@ -114,10 +97,12 @@ func (d *Driver) growOnDevice(v *volume.Volume, target string, size int64) error
 	return device.Grow(v, target, size)
 }
 
-// largeEnough measures a volume whose driver has nothing to say about growth.
-func (d *Driver) largeEnough(target string, size int64) error {
+// checkMountedSize fails if the filesystem at target is smaller than size. It is for a driver that supports neither
+// expandvolume nor expandfs.
+func (d *Driver) checkMountedSize(target string, size int64) error {
 	st, err := mount.Statfs(target, d.timeout())
-	if has := int64(st.Blocks) * st.Bsize; err == nil && has > 0 && has < size { // some FUSE filesystems say 0
+	// Some FUSE filesystems report a size of 0.
+	if has := int64(st.Blocks) * st.Bsize; err == nil && has > 0 && has < size {
 		return volume.Errorf(volume.ErrDeviceTooSmall, "it measures %s, and driver %s supports neither "+
 			"expandvolume nor expandfs; enlarge it by other means, or lower the request",
 			volume.FormatSize(has), d.Name)
@@ -136,7 +121,7 @@ func mountedFrom(device, dir string) bool {
 
 // GrowUnmounted implements volume.Grower.
 func (d *Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
-	if err := checkDrive(v); err != nil { // unmountdevice has run since it was last checked
+	if err := checkDrive(v); err != nil { // The driver's unmountdevice has run since the last check.
 		return err
 	}
 	return device.GrowUnmounted(ctx, v)

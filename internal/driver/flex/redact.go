@@ -18,8 +18,8 @@ const hidden = "[secret]"
 
 var secretOption = regexp.MustCompile(`(kubernetes\.io\\*/secret\\*/[^"\\]*\\*"\s*:\s*\\*")[^"\\]*`)
 
-// maxEscaped is the length of the longest secret that is looked for in every way of
-// escaping it. Passwords are shorter; keys and certificates are printed by the line.
+// maxEscaped is the length of the longest secret that is searched for in all its escaped forms. Passwords are shorter
+// than this, and keys and certificates are printed line by line, so each line is matched separately.
 const maxEscaped = 256
 
 // redactor returns a function that removes secrets from text, plain or encoded.
@@ -27,12 +27,8 @@ func redactor(secrets volume.Secrets) func(string) string {
 	var forms []string
 	for _, value := range secrets {
 		quoted, _ := json.Marshal(string(value))
-		forms = append(
-			forms,
-			base64.StdEncoding.EncodeToString(value),
-			strings.TrimSpace(string(value)),
-			string(quoted[1:len(quoted)-1]),
-		)
+		encoded := base64.StdEncoding.EncodeToString(value)
+		forms = append(forms, encoded, strings.TrimSpace(string(value)), string(quoted[1:len(quoted)-1]))
 		for line := range strings.Lines(string(value)) {
 			line = strings.TrimSpace(line)
 			if len(line) >= 8 {
@@ -61,7 +57,7 @@ func redactor(secrets volume.Secrets) func(string) string {
 	}
 }
 
-// anyEscaping returns a pattern for text as URLs, shells, JSON and Python write it.
+// anyEscaping returns a pattern that matches text, plain or escaped for a URL, a shell, JSON or Python.
 func anyEscaping(text string) string {
 	var pattern strings.Builder
 	for _, r := range text {

@@ -8,15 +8,15 @@ import (
 	"strings"
 )
 
-// A Status is what a call came to.
+// A Status is the outcome of a call.
 type Status string
 
-// The statuses. A driver says the first three; the rest is Berth's reading.
+// The statuses. A driver reports the first three, and Berth infers the others.
 const (
 	Success      Status = "Success"
 	NotSupported Status = "Not supported"
 	Failure      Status = "Failure"
-	UnknownVerb  Status = "unknown verb" // usage text, or silence
+	UnknownVerb  Status = "unknown verb" // The driver printed usage text, or nothing.
 	NoReply      Status = "no reply"
 	TimedOut     Status = "timed out"
 )
@@ -55,7 +55,7 @@ func (f *boolean) UnmarshalJSON(data []byte) error {
 
 var separators = strings.NewReplacer(" ", "", "_", "", "-", "")
 
-// verdict reads the status, and reports whether it is one that drivers use.
+// verdict normalises the reply's status, and reports whether it was recognised. An unrecognised one is a Failure.
 func (r Reply) verdict() (Status, bool) {
 	switch separators.Replace(strings.ToLower(strings.TrimSpace(r.Status))) {
 	case "success":
@@ -71,11 +71,11 @@ func (r Reply) verdict() (Status, bool) {
 // maxTries bounds the work that output full of braces can cause.
 const maxTries = 2000
 
-// findReply picks the reply out of a driver's streams, stdout first.
+// findReply picks the reply out of a driver's output streams. An earlier stream wins a tie, so stdout goes first.
 //
-// A reply with a real status beats a JSON log line, and one that starts its line
-// beats one quoted within a line. Among equals a failure wins, since a script
-// that reports one and forgets to exit has still failed; then the last does.
+// An object with a recognised status beats a JSON log line, and one that starts its line beats one quoted within a
+// line. Among equals a failure wins, since a script that reports one and forgets to exit has still failed. After that,
+// the last object in the stream wins.
 func findReply(streams ...[]byte) (best Reply, found bool) {
 	bestRank := -1
 	for _, stream := range streams {
@@ -110,6 +110,7 @@ func findReply(streams ...[]byte) (best Reply, found bool) {
 
 var objectStart = regexp.MustCompile(`\{\s*"`)
 
+// rankOf scores a candidate by the rules of findReply. Before is the output that precedes it.
 func rankOf(reply Reply, before []byte) int {
 	status, known := reply.verdict()
 	if !known {
@@ -128,5 +129,6 @@ func rankOf(reply Reply, before []byte) int {
 
 // usagePattern matches what scripts print for a verb that they do not know.
 var usagePattern = regexp.MustCompile(`(?im)^\W*usage\b|\binvalid usage\b|\busage:|` +
-	`\b(unknown|unsupported|invalid|unrecogni[sz]ed|no such|unhandled) (sub-?)?(command|verb|action|operation|op|call|method)\b|` +
+	`\b(unknown|unsupported|invalid|unrecogni[sz]ed|no such|unhandled) ` +
+	`(sub-?)?(command|verb|action|operation|op|call|method)\b|` +
 	`\binvalid choice\b|\bnot implemented\b`)

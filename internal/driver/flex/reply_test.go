@@ -57,15 +57,13 @@ func TestReplyIsFoundAmongNoise(t *testing.T) {
 	}
 	noise := rapid.SliceOf(rapid.OneOf(
 		rapid.StringMatching(`[a-z{}\[\]":, \\]{0,30}x`),
-		rapid.SampledFrom(
-			[]string{
-				`{"level":"debug","status":"busy"}`,
-				`sent {"status":"Success"}`,
-				`got {"status":"Failure"}`,
-				`{"open":"`,
-				"\xff\x00",
-			},
-		),
+		rapid.SampledFrom([]string{
+			`{"level":"debug","status":"busy"}`,
+			`sent {"status":"Success"}`,
+			`got {"status":"Failure"}`,
+			`{"open":"`,
+			"\xff\x00",
+		}),
 	))
 	rapid.Check(t, func(t *rapid.T) {
 		want := Reply{
@@ -73,15 +71,10 @@ func TestReplyIsFoundAmongNoise(t *testing.T) {
 			Message: text(rapid.String().Draw(t, "message")),
 		}
 		encoded, _ := json.MarshalIndent(want, "", rapid.SampledFrom([]string{"", "  "}).Draw(t, "indent"))
+		drawNoise := func(label string) string { return strings.Join(noise.Draw(t, label), "\n") }
 		streams := [][]byte{
-			fmt.Appendf(
-				nil,
-				"%s\n%s\n%s",
-				strings.Join(noise.Draw(t, "before"), "\n"),
-				encoded,
-				strings.Join(noise.Draw(t, "after"), "\n"),
-			),
-			[]byte(strings.Join(noise.Draw(t, "other"), "\n")),
+			fmt.Appendf(nil, "%s\n%s\n%s", drawNoise("before"), encoded, drawNoise("after")),
+			[]byte(drawNoise("other")),
 		}
 		if rapid.Bool().Draw(t, "on stderr") {
 			streams[0], streams[1] = streams[1], streams[0]

@@ -18,7 +18,7 @@ import (
 type settings struct {
 	Convention volume.Convention `json:"convention"`
 	Timeout    duration          `json:"timeout"`
-	// RemoteDetach promises that detach, run on any node, cuts off the one it names.
+	// RemoteDetach promises that the driver's detach, run on any node, disconnects the node that the call names.
 	RemoteDetach bool `json:"remoteDetach"`
 }
 
@@ -47,13 +47,8 @@ func readSettings(executable string) (settings, error) {
 		return s, fmt.Errorf("%s: %w", path, err)
 	}
 	if s.Convention != "" && s.Convention != volume.Modern && s.Convention != volume.Legacy {
-		return s, fmt.Errorf(
-			"%s: convention must be %s or %s, not %q",
-			path,
-			volume.Modern,
-			volume.Legacy,
-			s.Convention,
-		)
+		return s, fmt.Errorf("%s: convention must be %s or %s, not %q",
+			path, volume.Modern, volume.Legacy, s.Convention)
 	}
 	return s, nil
 }

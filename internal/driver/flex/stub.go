@@ -13,14 +13,14 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file handles a device that a driver names and that is not there. Either it is
-// late, or the driver's attach is a stub and its mount does all the work. Only that
-// mount can tell, so staging is postponed until the volume is published.
+// This file handles a driver whose attach returns a device that does not exist. Either the device is late, or attach is
+// a stub and the driver's mount does all the work. Only calling mount can tell which, so staging is postponed until the
+// volume is published.
 
 // stubGrace is how long a device may take to appear before the driver's mount is tried without it.
 const stubGrace = 2 * time.Second
 
-// The reasons of the notes about that.
+// The reasons of the notes about a missing device.
 const (
 	ReasonNoDevice      = "NoDevice"
 	ReasonAwaitedDevice = "WaitingForDevice"
@@ -32,9 +32,9 @@ func (d *Driver) mayBeStub() bool {
 	return d.Attaches == AttachMaybe && !lacksMount
 }
 
-// postpone leaves an empty file at the stage path. It tells Publish, in any process, that
-// nothing is staged. And unlike an empty directory, a driver cannot bind it into a pod,
-// whose data would then go to the root disk.
+// postpone leaves an empty file at the stage path, which tells Publish, in any process, that nothing is staged. A
+// driver could bind an empty directory into a pod, whose data would then go to the root disk. It cannot do that with a
+// file.
 func postpone(v *volume.Volume) error {
 	if err := mount.Remove(v.StagePath); err != nil {
 		return err
@@ -61,18 +61,18 @@ func (d *Driver) publishPostponed(ctx context.Context, v *volume.Volume, use vol
 		}
 	}
 	if err := d.stage(ctx, v, use, d.timeout()); err != nil {
-		if mounted, unknown := mount.Is(v.StagePath); mounted || unknown != nil {
-			return err // what a failed mountdevice left is for unmountdevice
+		if mounted, errStat := mount.Is(v.StagePath); mounted || errStat != nil {
+			return err // The driver's unmountdevice must clean up what its failed mountdevice left.
 		}
 		return errors.Join(err, postpone(v))
 	}
 	return d.mountModern(ctx, v, use)
 }
 
-// mountWithoutDevice returns a failure if the driver mounted nothing, and has then undone
-// the attempt. An error means that it could not find that out, or could not undo it.
+// mountWithoutDevice calls the driver's mount although the device is missing. If the driver mounted nothing, it undoes
+// the attempt and returns the reason as failure. It returns err if it could not check or undo the attempt.
 func (d *Driver) mountWithoutDevice(ctx context.Context, v *volume.Volume, use volume.Use) (failure, err error) {
-	hadFiles := filled(use.Target)
+	hadFiles := hasEntries(use.Target)
 	r, err := d.callMount(ctx, v, use)
 	if err != nil {
 		return nil, err
@@ -84,15 +84,16 @@ func (d *Driver) mountWithoutDevice(ctx context.Context, v *volume.Volume, use v
 	case r.Status == NotSupported:
 		return r.Err(), nil
 	case r.Status != Success:
-		failure = d.guessed(v, r.Err())
+		failure = d.withConventionHint(v, r.Err())
 	case !mounted:
 		failure = fmt.Errorf("driver %s: mount said Success and mounted nothing", d.Name)
 	default:
-		noteDrive(v) // the driver may have waited for it
+		recordDriveID(v) // The driver may have waited for the device itself.
 		return nil, nil
 	}
 	if err := d.Unpublish(ctx, v, use); err != nil || hadFiles {
 		return failure, err
 	}
-	return failure, tree.Remove(ctx, use.Target) // no pod has had it, so only the driver wrote there
+	// The target was empty and no pod has used it, so anything in it now was written by the driver.
+	return failure, tree.Remove(ctx, use.Target)
 }

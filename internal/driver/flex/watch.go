@@ -10,17 +10,23 @@ import (
 	"github.com/berth-storage/berth/internal/linux/watch"
 )
 
-// Watch calls changed when a driver or its settings have come, changed or gone.
+// Watch calls changed when a driver or its settings file is added, changed or removed.
 func (d *Dir) Watch(ctx context.Context, changed func()) error {
-	_, err := watch.Paths(ctx, func() []string {
-		dirs, _ := filepath.Glob(filepath.Join(d.Path, "*")) // the pattern is valid
+	paths := func() []string {
+		dirs, _ := filepath.Glob(filepath.Join(d.Path, "*")) // The pattern is valid.
 		return append([]string{d.Path}, dirs...)
-	}, func(e fsnotify.Event) bool {
-		// A driver may write its logs beside itself, and those do not count.
-		dir, name := filepath.Dir(e.Name), filepath.Base(e.Name)
-		return dir == d.Path || strings.HasPrefix(d.Path+"/", e.Name+"/") ||
-			filepath.Dir(dir) == d.Path &&
-				(e.Name == settingsPath(e.Name) || name == filepath.Base(dir) || strings.HasSuffix(dir, "~"+name))
-	}, changed)
+	}
+	_, err := watch.Paths(ctx, paths, d.affectsDrivers, changed)
 	return err
+}
+
+// affectsDrivers filters out events on other files, such as the logs that a driver writes beside its executable.
+func (d *Dir) affectsDrivers(e fsnotify.Event) bool {
+	dir, name := filepath.Dir(e.Name), filepath.Base(e.Name)
+	isDriverDir := dir == d.Path
+	isPluginDirOrAncestor := strings.HasPrefix(d.Path+"/", e.Name+"/")
+	inDriverDir := filepath.Dir(dir) == d.Path
+	isSettings := e.Name == settingsPath(e.Name)
+	isExecutable := name == filepath.Base(dir) || strings.HasSuffix(dir, "~"+name)
+	return isDriverDir || isPluginDirOrAncestor || inDriverDir && (isSettings || isExecutable)
 }

@@ -49,14 +49,8 @@ func (d *Driver) GrowFilesystem(_ context.Context, v *volume.Volume, target stri
 	}
 	v.Capacity = r.Capacity
 	if r.Capacity > size && r.Capacity == grownCapacity(r.FSType, size) {
-		v.Journal.Note(
-			"RoundedUp",
-			fmt.Sprintf(
-				"it has grown to %s, the least that %s allows",
-				volume.FormatSize(r.Capacity),
-				cmp.Or(string(r.FSType), "a block device"),
-			),
-		)
+		v.Journal.Note("RoundedUp", fmt.Sprintf("it has grown to %s, the least that %s allows",
+			volume.FormatSize(r.Capacity), cmp.Or(string(r.FSType), "a block device")))
 	}
 	return nil
 }
@@ -67,8 +61,8 @@ func (d *Driver) GrowUnmounted(ctx context.Context, v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	// Given the file itself, resize2fs would punch holes in it, and nothing
-	// would keep a mount out if Berth died meanwhile.
+	// Resize through a loop device. Given the file itself, resize2fs would punch holes in it, and nothing would stop
+	// the image from being mounted in mid-resize if Berth died.
 	dev, err := loop.Open(e.Image(), v.Device, loopOptions(r))
 	if err != nil {
 		return err

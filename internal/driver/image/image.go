@@ -43,7 +43,7 @@ func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) 
 	}, err
 }
 
-// find returns the place and the record of a volume that must be complete.
+// find returns the pool entry and the record of a volume. It fails unless the volume is fully provisioned.
 func (d *Driver) find(v *volume.Volume) (pool.Entry, pool.Record, error) {
 	e, r, err := d.Find(v, pool.LayoutImage)
 	if err == nil && v.Block != (r.FSType == raw) {
@@ -81,7 +81,7 @@ func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) er
 
 func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, use volume.Use) error {
 	if !r.Thin {
-		_ = e.ReserveAgain() // Inspect reports the holes that are left
+		_ = e.ReserveAgain() // Inspect reports any holes that remain.
 	}
 	dev, err := loop.Open(e.Image(), v.Device, loopOptions(r))
 	if err != nil {
@@ -94,8 +94,8 @@ func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, u
 	}
 	options := mountOptions(r.FSType)
 	if r.FSType == filesystem.XFS {
-		// A copy has its original's UUID. XFS refuses that lest one disk be mounted by two
-		// paths, which cannot happen to an image.
+		// A copied image has the UUID of its original. XFS refuses duplicate UUIDs so that one disk is not mounted
+		// through two paths, which cannot happen to an image.
 		options = append(options, "nouuid")
 	}
 	tree, err := device.Open(v, r.FSType, use, options...)
@@ -107,25 +107,29 @@ func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, u
 
 // Unstage implements volume.Stager.
 func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
-	// Only while the volume is mounted is the device on record surely its own.
+	// The recorded loop device certainly belongs to this volume only while it is mounted, so look before unmounting.
 	staged, _ := mount.Is(v.StagePath)
 	backing, _ := loop.Backing(v.Device)
 	if err := pooled.Unstage(ctx, v); err != nil {
 		return err
 	}
 	e, err := d.Locate(v)
+	wasStagedRaw := staged && v.Block && filepath.Base(backing) == filepath.Base(e.Image())
 	switch {
-	case staged && v.Block && filepath.Base(backing) == filepath.Base(e.Image()):
-		err = loop.ReleaseLost(backing, v.Device) // wherever its image is by now
+	case wasStagedRaw:
+		// Use the path that the kernel reports, since the image may have been moved or deleted.
+		err = loop.ReleaseLost(backing, v.Device)
 	case err == nil && isFile(e.Image()):
 		err = loop.Release(e.Image(), v.Device)
 		if _, replaced := loop.Backing(v.Device); err == nil && replaced {
 			err = loop.ReleaseLost(e.Image(), v.Device)
 		}
-	case e.Pool.Path != "": // the image is gone, or its pool has failed and needs the device freed
+	case e.Pool.Path != "":
+		// The image is gone, or its pool has failed and needs the device to be freed.
 		err = loop.ReleaseLost(e.Image(), v.Device)
 	case !v.Block:
-		return nil // the device frees itself, and Delete looks again
+		// The pool is unknown. Autoclear frees the device, and Delete checks again.
+		return nil
 	}
 	if err == nil {
 		v.Device = ""

@@ -74,11 +74,8 @@ func TestLimit(t *testing.T) {
 				if entries, err := os.ReadDir(l.StagePath); err != nil || len(entries) > 0 {
 					t.Errorf("a new volume holds %v (%v)", entries, err)
 				}
-				if rounded := strings.Contains(
-					fmt.Sprint(l.Notes),
-					"rounded up",
-				); rounded != (l.Capacity > size) ||
-					l.Capacity != capacityFor(fsType, size) {
+				noted := strings.Contains(fmt.Sprint(l.Notes), "rounded up")
+				if noted != (l.Capacity > size) || l.Capacity != capacityFor(fsType, size) {
 					t.Errorf("capacity %d for %d, with the notes %q", l.Capacity, size, l.Notes)
 				}
 				checkLimit(t, l.Capacity, testenv.Fill(t, l.StagePath))
@@ -87,10 +84,14 @@ func TestLimit(t *testing.T) {
 	}
 }
 
-// Writing these would take too long, so the filesystem's own count stands in.
+// Filling volumes this large would take too long, so the test relies on the free space that statfs reports.
 func TestLimitOfLargeAndGrownVolumes(t *testing.T) {
 	for _, fsType := range filesystems {
-		for _, sizes := range [][2]int64{{5 * volume.GiB, 0}, {5*volume.GiB + 1, 0}, {20 * volume.GiB, 0}, {100 * volume.GiB, 0}, {2048 * volume.GiB, 0}, {16 * mib, 400 * mib}, {volume.GiB, 50 * volume.GiB}} {
+		// Each pair is the initial size and the size to grow to, or 0.
+		for _, sizes := range [][2]int64{
+			{5 * volume.GiB, 0}, {5*volume.GiB + 1, 0}, {20 * volume.GiB, 0}, {100 * volume.GiB, 0},
+			{2048 * volume.GiB, 0}, {16 * mib, 400 * mib}, {volume.GiB, 50 * volume.GiB},
+		} {
 			t.Run(fmt.Sprint(fsType, sizes), func(t *testing.T) {
 				cfg := drivertest.Config(t, "mkfs."+string(fsType))
 				d, spec := New(cfg), specOf(fsType, sizes[0])
@@ -170,11 +171,8 @@ func TestPoolThatCannotGuaranteeSpaceNeedsThin(t *testing.T) {
 	testenv.Must(t, unix.Mount("ramfs", dir, "ramfs", 0, ""))
 	defer unix.Unmount(dir, 0) //nolint:errcheck // a leftover fails the test
 	d, spec := New(cfg), specOf(raw, mib)
-	if err := d.Provision(
-		t.Context(),
-		drivertest.NewLife(t, cfg, d, spec).Volume,
-	); !errors.Is(err, volume.ErrRefused) ||
-		!strings.Contains(err.Error(), `thin: "true"`) {
+	err := d.Provision(t.Context(), drivertest.NewLife(t, cfg, d, spec).Volume)
+	if !errors.Is(err, volume.ErrRefused) || !strings.Contains(err.Error(), `thin: "true"`) {
 		t.Errorf("reserved: %v", err)
 	}
 	spec.Options = map[string]string{"thin": "true"}
@@ -211,7 +209,8 @@ func TestDirectIO(t *testing.T) {
 }
 
 func TestOptions(t *testing.T) {
-	for text, want := range map[string]int64{"4096": 4 * volume.GiB, "4Gi": 4 * volume.GiB, "0.5": mib / 2, "4GB": 4e9} {
+	sizes := map[string]int64{"4096": 4 * volume.GiB, "4Gi": 4 * volume.GiB, "0.5": mib / 2, "4GB": 4e9}
+	for text, want := range sizes {
 		if o, err := pooled.Parse(volume.Spec{Options: map[string]string{"size": text}}); err != nil || o.Size != want {
 			t.Errorf("size %q is %d (%v), want %d", text, o.Size, err, want)
 		}
@@ -219,13 +218,18 @@ func TestOptions(t *testing.T) {
 	if o, _ := pooled.Parse(volume.Spec{}); o.Size != 2048*mib || o.Thin || o.FSType != filesystem.Ext4 {
 		t.Errorf("the defaults are %+v", o)
 	}
-	for _, bad := range [][3]string{
-		{"size", "0", "more than 0"}, {"size", "-1", "not a size"}, {"size", "500m", "500Mi"}, {"size", "9999999999999999", "largest"},
-		{"cleanUpDelay", "1", `"cleanupDelay"`}, {"cleanupDelay", "-5", "length of time"}, {"thin", "maybe", "neither true"},
+	for _, bad := range []struct{ key, value, want string }{
+		{"size", "0", "more than 0"},
+		{"size", "-1", "not a size"},
+		{"size", "500m", "500Mi"},
+		{"size", "9999999999999999", "largest"},
+		{"cleanUpDelay", "1", `"cleanupDelay"`},
+		{"cleanupDelay", "-5", "length of time"},
+		{"thin", "maybe", "neither true"},
 	} {
-		_, err := pooled.Parse(volume.Spec{Options: map[string]string{bad[0]: bad[1]}, Pod: &volume.Pod{}})
-		if !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), bad[2]) {
-			t.Errorf("%s=%s gives %v, want %q", bad[0], bad[1], err, bad[2])
+		_, err := pooled.Parse(volume.Spec{Options: map[string]string{bad.key: bad.value}, Pod: &volume.Pod{}})
+		if !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), bad.want) {
+			t.Errorf("%s=%s gives %v, want %q", bad.key, bad.value, err, bad.want)
 		}
 	}
 }

@@ -30,21 +30,18 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 	inspectImage(e, v, r, staged, health)
 }
 
-// inspectDevice reports whether a mounted volume has lost its image or its pool.
+// inspectDevice adds a fault to health, and returns true, if a mounted volume has lost its image or its pool.
 func inspectDevice(e pool.Entry, v *volume.Volume, health *volume.Health) (broken bool) {
 	backing, deleted := loop.Backing(v.Device)
-	if filepath.Base(backing) != filepath.Base(e.Image()) { // it has just been unmounted
+	if filepath.Base(backing) != filepath.Base(e.Image()) { // The volume has just been unmounted.
 		return false
 	}
 	errPool := e.Pool.Check()
 	if errPool == nil {
 		errPool = e.Pool.Working()
 	}
-	save := fmt.Sprintf(
-		"stop its writers, flush it with `sync -f %s`, copy %s to a new file, and give that the image's name",
-		v.StagePath,
-		v.Device,
-	)
+	save := fmt.Sprintf("stop its writers, flush it with `sync -f %s`, copy %s to a new file, "+
+		"and give that the image's name", v.StagePath, v.Device)
 	const lastCopy = "%s was deleted while the volume was mounted, so its data lasts only until it is unmounted; " +
 		"to save it, %s"
 	switch inPlace := e.Pool.Path != "" && isFile(e.Image()); {
@@ -59,13 +56,15 @@ func inspectDevice(e pool.Entry, v *volume.Volume, health *volume.Health) (broke
 			"has the new file, and what is only in the old one is lost; to keep that, %s", e.Image(), save)
 	case inPlace && loop.HoldsAnother(v.Device, e.Image()):
 		health.Add(volume.FaultImageReplaced, "it is mounted from %s, and %s is another file, which does not get what "+
-			"is written; stop its pods and, to keep what they wrote, copy the first over the second", backing, e.Image())
+			"is written; stop its pods and, to keep what they wrote, copy the first over the second",
+			backing, e.Image())
 	default:
 		return false
 	}
 	return true
 }
 
+// inspectImage checks that the image is large enough for the volume's capacity, and that its space is reserved.
 func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, health *volume.Health) {
 	image, err := os.Open(e.Image())
 	if err != nil {
@@ -85,8 +84,9 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 		}
 	}
 	if size < imageSize(r.FSType, v.Capacity) {
-		first, _ := pooled.Parse(r.Spec) // it was valid when the volume was made
-		if cutShort := size < imageSize(r.FSType, min(capacityFor(r.FSType, first.Size), v.Capacity)); cutShort {
+		original, _ := pooled.Parse(r.Spec) // The spec was valid when the volume was made.
+		smallestEver := imageSize(r.FSType, min(capacityFor(r.FSType, original.Size), v.Capacity))
+		if size < smallestEver {
 			health.Add(volume.FaultMissing, "%s is shorter than it has ever been, as after an interrupted copy; "+
 				"restore it", e.Image())
 			return

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 
 	"golang.org/x/sys/unix"
 
@@ -40,7 +41,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		v.Capacity = r.Capacity
 		return err
 	}
-	if v.Pod != nil { // it is about to be mounted
+	if v.Pod != nil { // A pod's own volume is mounted right after it is provisioned.
 		d.Prepare(v.Spec)
 	}
 	r := pool.Record{
@@ -51,10 +52,10 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	}
 	if err := d.create(ctx, e, r); err != nil {
 		if !pool.Exists(e.Image()) {
-			_ = discardDraft(e) // Delete does it too, but the space is wanted back now
+			_ = discardDraft(e) // Delete does this too, but the space should be freed now.
 			_ = pool.Remove(e.RecordPath())
 			if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-				// The image fitted, and what goes with it did not.
+				// The image itself fitted, but its record or the filesystem's metadata did not.
 				return volume.Errorf(volume.ErrNoSpace, "pool %s is too full for this volume: %w; free some space, "+
 					"or ask for less", e.Pool.Name, err)
 			}
@@ -66,6 +67,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	return nil
 }
 
+// create builds the image under a draft name and renames it last, so that an image that exists is always complete.
 func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record) error {
 	if err := discardDraft(e); err != nil {
 		return err
@@ -78,15 +80,20 @@ func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record) error 
 			return err
 		}
 	}
+	// Flush the image and write the record in parallel, since both wait for the disk.
 	synced := make(chan error)
 	go func() { synced <- durable.Sync(e.Draft()) }()
-	if err := cmp.Or(e.WriteRecord(r), <-synced); err != nil {
+	errRecord := e.WriteRecord(r)
+	errSync := <-synced
+	if err := cmp.Or(errRecord, errSync); err != nil {
 		return err
 	}
 	return durable.Rename(e.Draft(), e.Image())
 }
 
+// format makes the draft's filesystem, with an empty root directory that anybody may write to.
 func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error {
+	slog.Info("formatting an image", "volume", e.ID, "fsType", r.FSType, "reason", "the image was just created")
 	if stamped, err := d.formatFromTemplate(e, r); stamped || err != nil {
 		return err
 	}
@@ -104,11 +111,12 @@ func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error 
 		tree.Close()
 	}
 	dev.Close()
-	if err := cmp.Or(err, loop.Release(path, dev.Path())); err != nil {
+	errRelease := loop.Release(path, dev.Path())
+	if err := cmp.Or(err, errRelease); err != nil {
 		return err
 	}
 	if r.FSType == filesystem.Ext4 {
-		d.keepTemplate(e, r)
+		d.saveTemplate(e, r)
 	}
 	if r.Thin {
 		return nil

@@ -9,16 +9,15 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// The promise: a volume of capacity N stores N bytes, and fewer than
-// 1.1 N + 16 MiB. Each filesystem is made with fixed settings, so that its
-// overhead follows from its size, and its image is that much larger than N.
+// A volume of capacity N must store at least N bytes, and fewer than 1.1 N + 16 MiB. Each filesystem is made with fixed
+// settings, so that its overhead can be computed from its size. The image is larger than N by that overhead.
 
 const (
 	mib = volume.MiB
 
 	sectorSize = 4096
-	// Up to here btrfs shares its space between data and metadata. Beyond, it
-	// sets metadata apart in chunks that would be too large a part of less.
+	// Up to this capacity btrfs is made in mixed mode, where data and metadata share space. Otherwise it sets aside
+	// chunks for metadata, which would take too large a part of a small volume.
 	btrfsMixedLimit = 5 * volume.GiB
 )
 
@@ -38,8 +37,8 @@ func capacityFor(t filesystem.Type, request int64) int64 {
 	}
 }
 
-// grownCapacity is capacityFor a volume that exists. The kernel resizes btrfs to
-// no less than 256 MiB.
+// grownCapacity is like capacityFor, but for growing an existing volume. The kernel does not resize btrfs to less than
+// 256 MiB.
 func grownCapacity(t filesystem.Type, request int64) int64 {
 	if t == filesystem.Btrfs {
 		return max(request, 240*mib)
@@ -53,13 +52,13 @@ func imageSize(t filesystem.Type, capacity int64) int64 {
 	switch {
 	case t == raw:
 		return capacity
-	case t == filesystem.XFS: // the log, and the space that XFS keeps back
+	case t == filesystem.XFS: // This covers the log and the space that XFS reserves.
 		overhead = 100*mib + capacity/33
 	case t == filesystem.Btrfs && capacity <= btrfsMixedLimit:
 		overhead = 11*mib + capacity/50
 	case t == filesystem.Btrfs:
 		overhead = 280*mib + capacity/50
-	default: // inode tables, the journal, the kernel's reserve, and a last group too short to use
+	default: // This covers ext4's inode tables, journal and reserve, and a last block group too short to use.
 		overhead = capacity/56 + journalSize(capacity) + max(min(capacity/45, 16*mib), capacity/200) + 5*mib
 	}
 	return volume.RoundUp(capacity+overhead, mib)

@@ -12,13 +12,14 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// The root keeps a template for each of a few sizes of ext4. They are only a
-// cache: one that is missing or damaged is made again.
-const keptTemplates = 16
+// maxTemplates is how many ext4 templates are kept in the root directory, one for each size. They are only a cache, so
+// one that is missing or damaged is made again.
+const maxTemplates = 16
 
 func (d *Driver) templatePath(r pool.Record) string {
 	recipe := append(mkfsArgs(r.FSType, r.Capacity), strconv.FormatInt(imageSize(r.FSType, r.Capacity), 10))
-	recipe = append(recipe, filesystem.LeftOut(r.FSType)...) // the template may be from a boot of a newer kernel
+	// The template may have been made under a newer kernel.
+	recipe = append(recipe, filesystem.LeftOut(r.FSType)...)
 	return filepath.Join(d.Config.Root, "templates", string(r.FSType)+"-"+volume.Digest(24, recipe...))
 }
 
@@ -35,8 +36,9 @@ func (d *Driver) formatFromTemplate(e pool.Entry, r pool.Record) (stamped bool, 
 	return true, errors.Join(filesystem.Template(template).Stamp(draft), draft.Close())
 }
 
-// keepTemplate keeps the template of a draft, which nobody has had yet.
-func (d *Driver) keepTemplate(e pool.Entry, r pool.Record) {
+// saveTemplate caches a template of a freshly formatted draft, which cannot hold any user's data yet. It ignores
+// failures, since the cache is optional.
+func (d *Driver) saveTemplate(e pool.Entry, r pool.Record) {
 	draft, err := os.Open(e.Draft())
 	if err != nil {
 		return
@@ -46,8 +48,9 @@ func (d *Driver) keepTemplate(e pool.Entry, r pool.Record) {
 	if template == nil || os.MkdirAll(filepath.Dir(path), 0o700) != nil {
 		return
 	}
-	if others, _ := os.ReadDir(filepath.Dir(path)); len(others) >= keptTemplates {
+	if others, _ := os.ReadDir(filepath.Dir(path)); len(others) >= maxTemplates {
 		_ = os.Remove(filepath.Join(filepath.Dir(path), others[rand.IntN(len(others))].Name()))
 	}
-	_ = os.WriteFile(path, template, 0o600) // a reader that sees half of it finds it invalid
+	// A half-written template fails its checksum, so this need not be atomic.
+	_ = os.WriteFile(path, template, 0o600)
 }

@@ -36,16 +36,8 @@ func TestAVolumeFromATemplateIsItsOwn(t *testing.T) {
 		testenv.Must(t, err)
 		var ids []string
 		for _, superblock := range []string{"0", "32768"} {
-			about, err := tool.Run(
-				t.Context(),
-				"dumpe2fs",
-				"-h",
-				"-o",
-				"superblock="+superblock,
-				"-o",
-				"blocksize=4096",
-				image,
-			)
+			args := []string{"-h", "-o", "superblock=" + superblock, "-o", "blocksize=4096", image}
+			about, err := tool.Run(t.Context(), "dumpe2fs", args...)
 			testenv.Must(t, err)
 			ids = append(ids, regexp.MustCompile(`UUID: +\S+`).FindString(about))
 		}

@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"strconv"
@@ -12,31 +11,24 @@ import (
 )
 
 // EmptyDir is the driver of emptyDir volumes that are in memory or have no limit.
-type EmptyDir struct{ device.Bound }
+type EmptyDir struct{ device.BindPublisher }
 
 func inMemory(spec volume.Spec) bool { return spec.Options["medium"] == "Memory" }
 
 // Plan implements volume.Driver.
 func (EmptyDir) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	if medium := spec.Options["medium"]; medium != "" && !inMemory(spec) {
-		return volume.Plan{}, volume.Errorf(
-			volume.ErrInvalid,
-			"medium %q is not supported; %s",
-			medium,
-			volume.Suggest(medium, []string{"Memory"}),
-		)
+		advice := volume.Suggest(medium, []string{"Memory"})
+		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "medium %q is not supported; %s", medium, advice)
 	}
 	if spec.Pod == nil {
 		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "an empty directory cannot be persistent")
 	}
-	return volume.Plan{
-			FSGroup: true,
-			Relabel: true,
-			Stats:   inMemory(spec),
-		}, cmp.Or(
-			volume.CheckOptions(spec.Options, "medium"),
-			noBlock(spec),
-		)
+	plan := volume.Plan{FSGroup: true, Relabel: true, Stats: inMemory(spec)}
+	if err := volume.CheckOptions(spec.Options, "medium"); err != nil {
+		return plan, err
+	}
+	return plan, rejectBlockMode(spec)
 }
 
 // Publish implements volume.Driver.

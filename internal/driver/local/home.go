@@ -12,21 +12,21 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// checkHome ties a directory to the filesystem in which it is first found, and refuses it in
-// any other. While a disk is not mounted, its path may lead to a directory beneath the mount point.
+// checkHome records the filesystem on which a directory is first found, its home, and fails if the directory is later
+// found on another. While a disk is not mounted, the same path may lead to a directory beneath the mount point.
 func checkHome(v *volume.Volume, dir string) error {
 	mountPoint, id, err := filesystem.Holding(dir)
 	if err != nil {
 		return err
 	}
 	now := volume.Home{MountPoint: mountPoint, ID: id}
-	if usedUntied(v) {
-		if v.Home, err = olderHome(v, dir, now); err != nil || v.Home.MountPoint == "" {
+	if usedWithoutHome(v) {
+		if v.Home, err = inferHome(v, dir, now); err != nil || v.Home.MountPoint == "" {
 			return err
 		}
 	}
 	was := v.Home
-	// A PV may be applied before its disk is mounted, as long as nobody has used what is beneath.
+	// A PV may be applied before its disk is mounted, as long as no pod has used the directory beneath the mount point.
 	diskArrived := now.Covers(was) && v.Content != volume.ContentUsed
 	if was.MountPoint != "" && !was.Is(now) && !diskArrived {
 		return fmt.Errorf("%s was on the disk mounted at %s, and is now on another filesystem, mounted at %s; "+
@@ -38,12 +38,15 @@ func checkHome(v *volume.Volume, dir string) error {
 	return nil
 }
 
-// usedUntied reports whether a volume was used by a version of Berth that did not record its filesystem.
-func usedUntied(v *volume.Volume) bool { return !foundBefore(v) && v.Content == volume.ContentUsed }
+// usedWithoutHome reports whether a volume was used by a version of Berth that did not record its filesystem.
+func usedWithoutHome(v *volume.Volume) bool {
+	return !foundBefore(v) && v.Content == volume.ContentUsed
+}
 
-// olderHome finds the filesystem of such a volume, whose path now leads to the given one. Its mount is
-// the best witness. Without one, an empty directory proves nothing, and the result is empty too.
-func olderHome(v *volume.Volume, dir string, now volume.Home) (volume.Home, error) {
+// inferHome works out the home of a volume for which usedWithoutHome is true. Now is the filesystem that its path leads
+// to at present. The volume's stage mount is the best evidence. If it is not staged and the directory is empty, nothing
+// can be concluded, and the result is the zero Home.
+func inferHome(v *volume.Volume, dir string, now volume.Home) (volume.Home, error) {
 	staged, err := mount.Is(v.StagePath)
 	if err != nil || !staged && tree.IsEmpty(dir) {
 		return volume.Home{}, err

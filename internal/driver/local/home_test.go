@@ -40,11 +40,8 @@ func TestAnOlderRecordIsTiedOnlyToTheFilesystemThatHasItsData(t *testing.T) {
 	testenv.Must(t, Driver{}.Mend(t.Context(), v))
 
 	testenv.Must(t, unix.Unmount(disk, 0))
-	if _, err := (Driver{}).Storage(
-		t.Context(),
-		v,
-	); err == nil ||
-		!strings.Contains(err.Error(), "mount the right disk") {
+	_, err = Driver{}.Storage(t.Context(), v)
+	if err == nil || !strings.Contains(err.Error(), "mount the right disk") {
 		t.Errorf("without its disk, the volume gives %v", err)
 	}
 }

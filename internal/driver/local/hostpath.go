@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,9 +17,9 @@ import (
 
 // HostPath is the driver of hostPath volumes. It never changes or wipes one.
 type HostPath struct {
-	device.Bound
-	// Hide are the directories of Berth's own mounts. A copy of one, made by
-	// binding a directory above it, would keep that volume busy.
+	device.BindPublisher
+	// Hide lists the directories that hold Berth's own mounts. Binding a directory above them copies those mounts, and
+	// the copies would keep their volumes busy, so Publish unmounts the copies.
 	Hide []string
 }
 
@@ -34,21 +33,19 @@ var kinds = map[string]fs.FileMode{
 func (HostPath) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 	kind := spec.Options["type"]
 	if _, ok := kinds[kind]; !ok && kind != "" {
-		return volume.Plan{}, volume.Errorf(
-			volume.ErrInvalid,
-			"unknown type %q; %s",
-			kind,
-			volume.Suggest(kind, slices.Sorted(maps.Keys(kinds))),
-		)
+		advice := volume.Suggest(kind, slices.Sorted(maps.Keys(kinds)))
+		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "unknown type %q; %s", kind, advice)
 	}
-	return volume.Plan{}, cmp.Or(
-		volume.CheckOptions(spec.Options, "path", "type"),
-		checkPath(spec.Options["path"]),
-		noBlock(spec),
-	)
+	if err := volume.CheckOptions(spec.Options, "path", "type"); err != nil {
+		return volume.Plan{}, err
+	}
+	if err := checkPath(spec.Options["path"]); err != nil {
+		return volume.Plan{}, err
+	}
+	return volume.Plan{}, rejectBlockMode(spec)
 }
 
-func noBlock(spec volume.Spec) error {
+func rejectBlockMode(spec volume.Spec) error {
 	if spec.Block {
 		return volume.Errorf(volume.ErrInvalid, "volumeMode Block needs a local or a bounded volume")
 	}

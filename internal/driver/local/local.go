@@ -1,5 +1,5 @@
-// Package local has the drivers of what is already on the machine: a local
-// drive or directory, a host path, and an empty directory.
+// Package local has the drivers for storage that is already on the machine: local PersistentVolumes, which are drives
+// or directories, hostPath volumes and emptyDir volumes.
 package local
 
 import (
@@ -21,7 +21,7 @@ import (
 
 // Driver is the driver of local PersistentVolumes.
 type Driver struct {
-	device.Bound
+	device.BindPublisher
 	Formatter device.Formatter
 }
 
@@ -36,11 +36,14 @@ func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 		Relabel: fs,
 		Stats:   fs && wholeFilesystem(path),
 	}
-	return plan, cmp.Or(volume.CheckOptions(spec.Options, "path"), checkPath(path))
+	if err := volume.CheckOptions(spec.Options, "path"); err != nil {
+		return plan, err
+	}
+	return plan, checkPath(path)
 }
 
-// wholeFilesystem reports whether path is a device or a mount point. It does not wait
-// for one that is dead: the steps, which have deadlines, say so.
+// wholeFilesystem reports whether path is a device or a mount point. It returns false for a filesystem that does not
+// respond, and leaves it to the later steps, which have deadlines, to report that.
 func wholeFilesystem(path string) bool {
 	if mount.Answers(path) != nil {
 		return false
@@ -56,18 +59,28 @@ func checkPath(path string) error {
 	return nil
 }
 
-// A volume's DriveID starts with one of these if the volume is a mounted directory.
+// A local volume's DriveID is stored, so these forms must not change. Besides a plain block.ID, it can be:
 const (
+	// mountedPrefix, followed by the drive's id, for a directory that is a mount point.
 	mountedPrefix = "mounted "
-	unnamedDrive  = "a drive without an id"
+	// unnamedDrive, in place of the id of a drive that has none.
+	unnamedDrive = "a drive without an id"
 )
+
+// deviceID returns the id of the volume's drive, if the volume is a block device that has one on record.
+func deviceID(v *volume.Volume) (id block.ID, ok bool) {
+	if v.DriveID == "" || v.DriveID == unnamedDrive || strings.HasPrefix(v.DriveID, mountedPrefix) {
+		return "", false
+	}
+	return block.ID(v.DriveID), true
+}
 
 // Storage implements volume.Wipeable. The first call learns which drive the path
 // leads to; later ones follow that drive, or fail.
 func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 	path := v.Options["path"]
-	if v.DriveID != "" && v.DriveID != unnamedDrive && !strings.HasPrefix(v.DriveID, mountedPrefix) {
-		found, err := block.Locate(block.ID(v.DriveID), path)
+	if id, ok := deviceID(v); ok {
+		found, err := block.Locate(id, path)
 		if err == nil {
 			v.Device = found
 		}
@@ -93,7 +106,7 @@ func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 		} else if mounted {
 			id = mountedPrefix + cmp.Or(string(block.Identify(st.Dev)), unnamedDrive)
 		}
-		if v.DriveID == "" { // a mount point is known by its drive, below
+		if v.DriveID == "" { // A mount point that has a DriveID is checked against that instead, below.
 			if err := checkHome(v, path); err != nil {
 				return "", err
 			}
@@ -102,25 +115,23 @@ func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 		return "", fmt.Errorf("%s is neither a directory nor a block device", path)
 	}
 	if v.DriveID != "" && v.DriveID != id {
-		return "", fmt.Errorf(
-			"%s was on the disk with the id %s, and now has %s; mount the right disk there, "+
-				"or delete the PersistentVolume and apply it again",
-			path,
-			strings.TrimPrefix(v.DriveID, mountedPrefix),
-			cmp.Or(strings.TrimPrefix(id, mountedPrefix), "nothing mounted"),
-		)
+		was := strings.TrimPrefix(v.DriveID, mountedPrefix)
+		now := cmp.Or(strings.TrimPrefix(id, mountedPrefix), "nothing mounted")
+		return "", fmt.Errorf("%s was on the disk with the id %s, and now has %s; mount the right disk there, "+
+			"or delete the PersistentVolume and apply it again", path, was, now)
 	}
 	v.DriveID = id
 	return path, nil
 }
 
+// foundBefore reports whether an earlier call of Storage has recorded the volume's drive or filesystem.
 func foundBefore(v *volume.Volume) bool { return v.DriveID != "" || v.Home.MountPoint != "" }
 
 // Inspect implements volume.Inspector. A volume that is mounted keeps its disk, wherever its path leads by now.
 func (d Driver) Inspect(v *volume.Volume, health *volume.Health) {
 	trial := *v
-	if usedUntied(v) {
-		_, _ = d.Storage(context.Background(), &trial) // Mend reports a failure
+	if usedWithoutHome(v) {
+		_, _ = d.Storage(context.Background(), &trial) // Mend reports a failure.
 		health.Mendable = foundBefore(&trial)
 		return
 	}
@@ -132,8 +143,8 @@ func (d Driver) Inspect(v *volume.Volume, health *volume.Health) {
 	}
 }
 
-// Mend implements volume.Mender. It ties an older version's volume to its filesystem now,
-// since the next mount may come after a reboot at which the disk was left out.
+// Mend implements volume.Mender. It records the home of a volume from an older version of Berth. That cannot wait for
+// the next mount, which may follow a reboot after which the disk is not mounted.
 func (d Driver) Mend(ctx context.Context, v *volume.Volume) error {
 	_, err := d.Storage(ctx, v)
 	return err
@@ -163,8 +174,8 @@ func (d Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) err
 
 // Unstage implements volume.Stager.
 func (d Driver) Unstage(ctx context.Context, v *volume.Volume) error {
-	if usedUntied(v) {
-		_, _ = d.Storage(ctx, v) // this is the last chance to learn its filesystem from its mount
+	if usedWithoutHome(v) {
+		_, _ = d.Storage(ctx, v) // This is the last chance to learn the volume's filesystem from its mount.
 	}
 	return device.Unstage(ctx, v)
 }

@@ -41,9 +41,9 @@ func parse(spec volume.Spec) (export, error) {
 	if e.share != "" && !strings.HasPrefix(e.share, "/") {
 		e.share = "/" + e.share
 	}
-	_, notAddress := netip.ParseAddr(e.server)
+	_, errAddr := netip.ParseAddr(e.server)
 	switch {
-	case notAddress != nil && !hostPattern.MatchString(e.server):
+	case errAddr != nil && !hostPattern.MatchString(e.server):
 		return e, volume.BadOption("server", "%q is neither a host name nor an address", e.server)
 	case e.share == "" || strings.ContainsRune(e.share, 0):
 		return e, volume.BadOption("share", "must be the export's path, such as /srv/data")
@@ -85,7 +85,7 @@ func (e export) open(ctx context.Context) (*mount.Tree, error) {
 		if err == nil {
 			return share, nil
 		}
-		// The first version that the server speaks gives the telling error.
+		// Report the error from the newest version that the server supports, since it is the most informative.
 		if failure == nil || errors.Is(failure, unix.EPROTONOSUPPORT) {
 			failure = err
 		}
@@ -93,11 +93,8 @@ func (e export) open(ctx context.Context) (*mount.Tree, error) {
 			break
 		}
 	}
-	return nil, fmt.Errorf(
-		"%w; check that the server exports %s to this machine (version 3 also needs rpcbind and rpc.statd here, or the mount option nolock)",
-		failure,
-		e.share,
-	)
+	return nil, fmt.Errorf("%w; check that the server exports %s to this machine "+
+		"(version 3 also needs rpcbind and rpc.statd here, or the mount option nolock)", failure, e.share)
 }
 
 // reach finds an address at which the server listens, in the family that the options ask for.

@@ -22,7 +22,7 @@ import (
 )
 
 // Driver is the NFS driver. A dynamic volume is one subdirectory of an export.
-type Driver struct{ device.Bound }
+type Driver struct{ device.BindPublisher }
 
 // Plan implements volume.Driver.
 func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
@@ -89,8 +89,8 @@ func withSquashHint(err error) error {
 	return err
 }
 
-// noteSquashing warns if the directory that root has just made is not root's. An export
-// that anybody may write to allows that, and the trouble would come only at deletion.
+// noteSquashing warns if the directory that root has just created belongs to another user, which means root_squash. On
+// a world-writable export the creation still succeeds, so the problem would otherwise show only at deletion.
 func noteSquashing(v *volume.Volume, dir string) {
 	var st unix.Stat_t
 	if unix.Stat(dir, &st) == nil && st.Uid != 0 {
@@ -105,7 +105,7 @@ func (Driver) Delete(ctx context.Context, v *volume.Volume) error {
 	return inExport(ctx, v, func(dir string) error { return withSquashHint(tree.Remove(ctx, dir)) })
 }
 
-// inExport gives f the path of the volume's subdirectory, in a passing mount.
+// inExport mounts the export for the duration of f, and gives f the path of the volume's subdirectory.
 func inExport(ctx context.Context, v *volume.Volume, f func(dir string) error) error {
 	e, err := parse(v.Spec)
 	if err != nil {
@@ -119,7 +119,7 @@ func inExport(ctx context.Context, v *volume.Volume, f func(dir string) error) e
 	return f(filepath.Join(share.Path(), string(v.ID)))
 }
 
-// GrowDevice implements volume.Grower. A share's size is only a label.
+// GrowDevice implements volume.Grower. A share's size is not enforced, so there is nothing to do.
 func (Driver) GrowDevice(context.Context, *volume.Volume, int64) error { return nil }
 
 // GrowFilesystem implements volume.Grower.

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// This file has the decisions that mount.nfs makes from the mount options.
+// This file chooses the NFS version and the transport from the mount options, as mount.nfs would.
 
 // option returns the value of the last mount option of that name.
 func (e export) option(name string) string {
@@ -22,8 +22,8 @@ func (e export) option(name string) string {
 // versionPattern matches the spellings of a version, such as vers=3, nfsvers=4.1 and v4.1.
 var versionPattern = regexp.MustCompile(`^(?:(?:nfs)?vers=(.*)|v(\d[\d.]*))$`)
 
-// versions lists the versions to try, newest first. The last one that was asked
-// for counts, and minorversion completes it if it is 4 or missing.
+// versions lists the NFS versions to try, newest first. If the options name several, the last one counts. The option
+// minorversion applies only if that version is a bare 4, or if none is named.
 func (e export) versions() []string {
 	asked, minor := "", e.option("minorversion")
 	for _, option := range e.options {
@@ -59,7 +59,7 @@ func (e export) transport() (protocol, family string) {
 	return protocol, family
 }
 
-// kernelOptions returns the options for one attempt, with the version and the transport said once.
+// kernelOptions returns the options for one mount attempt, in which the version and the transport appear once.
 func (e export) kernelOptions(version string, addr netip.Addr) []string {
 	netID, _ := e.transport()
 	if addr.Is6() {

@@ -5,7 +5,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// ReportMissing reports that Find failed with err. Data is the path of the volume's image or directory.
+// ReportMissing adds a fault to health for a volume that Find failed on with err. Data is the path of the volume's
+// image or directory.
 func ReportMissing(e pool.Entry, v *volume.Volume, data string, err error, health *volume.Health) {
 	if OnlyRecordLost(e, v, data) {
 		health.Mendable = true

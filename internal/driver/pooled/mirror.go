@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -15,7 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Mirror shows a staged volume, read-only, to log collectors, if it asks for that.
+// Mirror bind-mounts a staged volume read-only in the directory for log collectors, if it has logCollectCopy set.
 func (b Base) Mirror(v *volume.Volume) error {
 	if o, err := Parse(v.Spec); err != nil || !o.Mirror {
 		return err
@@ -26,11 +27,11 @@ func (b Base) Mirror(v *volume.Volume) error {
 			return err
 		}
 		var suffix string
-		if len(originals) > 0 { // which have the same pods
+		if len(originals) > 0 { // This root is a copy, and its originals have pods of the same names.
 			suffix = "-" + volume.Digest(8, b.Config.Root)
 		}
 		pod := mirrorName(*v.Pod, suffix)
-		if pod != filepath.Base(pod) || v.Name != filepath.Base(v.Name) || !filepath.IsLocal(v.Name) || v.Name == "." {
+		if !validMirrorNames(pod, v.Name) {
 			return volume.Errorf(volume.ErrInvalid, "%q and %q cannot be the names of a mirror", pod, v.Name)
 		}
 		v.Mirror = filepath.Join(b.Config.CollectDir, pod, v.Name)
@@ -38,7 +39,7 @@ func (b Base) Mirror(v *volume.Volume) error {
 			return err
 		}
 	}
-	// Making the leaf too survives another of the pod's volumes removing the parent.
+	// Unstaging another of the pod's volumes may remove the parent directory meanwhile, so try twice.
 	err := os.MkdirAll(v.Mirror, 0o755)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = os.MkdirAll(v.Mirror, 0o755)
@@ -47,6 +48,11 @@ func (b Base) Mirror(v *volume.Volume) error {
 		return fmt.Errorf("mirror for log collectors (see --collect-dir): %w", err)
 	}
 	return mount.Ensure(v.StagePath, v.Mirror, true)
+}
+
+// validMirrorNames reports whether both names are single path elements, which cannot lead out of the directory.
+func validMirrorNames(pod, name string) bool {
+	return pod == filepath.Base(pod) && name == filepath.Base(name) && filepath.IsLocal(name) && name != "."
 }
 
 // mirrorName names the directory of a pod's mirrors. Where that would be too long for a
@@ -60,9 +66,10 @@ func unmirror(v *volume.Volume) error {
 	if v.Mirror == "" {
 		return nil
 	}
-	// A collector that keeps a file open must not keep the mirror in sight. The
-	// image stays until it lets go.
+	// A collector that keeps a file open must not block this, so a busy mirror is unmounted lazily. The image stays in
+	// use until the collector closes the file.
 	if err := mount.UnmountTop(v.Mirror); errors.Is(err, unix.EBUSY) {
+		slog.Info("forcing an unmount", "volume", v.ID, "path", v.Mirror, "reason", "the log mirror is busy")
 		_ = unix.Unmount(v.Mirror, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}
 	if pool.Exists(v.Mirror) {
@@ -70,7 +77,7 @@ func unmirror(v *volume.Volume) error {
 			return err
 		}
 	}
-	_ = unix.Rmdir(filepath.Dir(v.Mirror)) // stays while it has the pod's other volumes
+	_ = unix.Rmdir(filepath.Dir(v.Mirror)) // This fails while the pod has other mirrors.
 	v.Mirror = ""
 	return nil
 }

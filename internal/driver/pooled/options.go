@@ -90,7 +90,7 @@ func FSTypeOf(spec volume.Spec) filesystem.Type {
 	return cmp.Or(filesystem.Type(strings.ToLower(spec.FSType)), filesystem.Ext4)
 }
 
-// IsThin reports whether a volume's space is not to be reserved. That is the default under the driver's other name.
+// IsThin reports whether a volume's space is not to be reserved. That is the default for volume.BoundedAlias.
 func IsThin(spec volume.Spec) (bool, error) {
 	return volume.BoolOption(spec.Options, "thin", spec.Driver == volume.BoundedAlias)
 }

@@ -14,7 +14,7 @@ import (
 
 // Base is embedded in the driver of each layout.
 type Base struct {
-	device.Bound
+	device.BindPublisher
 	Config *config.Config
 }
 
@@ -27,7 +27,7 @@ func (b Base) Locate(v *volume.Volume) (pool.Entry, error) {
 	return pool.Entry{Pool: p, ID: v.ID}, p.Check()
 }
 
-// Find returns the place and the record of a volume that must be complete.
+// Find returns the pool entry and the record of a volume. It fails unless the volume is fully provisioned.
 func (b Base) Find(v *volume.Volume, layout pool.Layout) (pool.Entry, pool.Record, error) {
 	e, err := b.Locate(v)
 	if err != nil {
@@ -41,7 +41,7 @@ func (b Base) Find(v *volume.Volume, layout pool.Layout) (pool.Entry, pool.Recor
 	return e, r, err
 }
 
-// UpdateClaim keeps the claim in a record current after the volume has been given to another one.
+// UpdateClaim rewrites a volume's record if the volume has since been bound to another claim.
 func UpdateClaim(e pool.Entry, v *volume.Volume, r pool.Record) {
 	if v.Claim != "" && v.Claim != r.Spec.Claim {
 		r.Spec.Claim = v.Claim

@@ -1,5 +1,6 @@
 // Package quota is the driver of size-limited volumes with the option layout: quota. A volume is a directory in a pool,
-// which the pool's filesystem holds to a limit. It is complete once it has its record.
+// and the pool's filesystem enforces its limit. Its record is written last, so a volume that has one is fully
+// provisioned.
 package quota
 
 import (
@@ -37,10 +38,8 @@ func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) 
 	if err != nil {
 		return volume.Plan{}, err
 	} else if spec.Block || spec.FSType != "" {
-		return volume.Plan{}, volume.BadOption(
-			"layout",
-			"a quota volume is a directory of the pool's filesystem, so it takes no fsType or volumeMode Block",
-		)
+		return volume.Plan{}, volume.BadOption("layout",
+			"a quota volume is a directory of the pool's filesystem, so it takes no fsType or volumeMode Block")
 	}
 	p, err := pool.Find(d.Config, o.Pool)
 	// On btrfs, statfs gives the figures of the whole filesystem, not those of the volume.
@@ -59,7 +58,7 @@ func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) 
 	}, err
 }
 
-// find returns a complete volume, and fails if its pool would not hold it to its limit.
+// find returns a fully provisioned volume. It fails if the pool does not enforce quotas.
 func (d *Driver) find(v *volume.Volume) (pool.Entry, pool.Record, error) {
 	e, r, err := d.Find(v, pool.LayoutQuota)
 	if err != nil {
@@ -134,7 +133,7 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 			return volume.Untouched(err)
 		}
 	}
-	// On btrfs even deleting needs room. Where this fails, there was no limit to lift.
+	// Lift the limit first, because on btrfs even deleting needs space. If this fails, there was no limit to lift.
 	_ = fsquota.Limit(e.Directory(), 0)
 	if err := tree.Remove(ctx, e.Directory()); err != nil {
 		return err
@@ -152,8 +151,8 @@ func (d *Driver) Stage(_ context.Context, v *volume.Volume, _ volume.Use) error 
 		return err
 	}
 	pooled.UpdateClaim(e, v, r)
-	// Turning a pool's quotas off and on again drops its limits.
-	// A copy has no quota group. Its data stays within reach, and Inspect reports the loss.
+	// Set the limit again, because turning a pool's quotas off and on drops it. A copied directory has no quota group.
+	// It is mounted anyway, so that its data stays accessible, and Inspect reports the missing limit.
 	err = fsquota.Limit(e.Directory(), SpaceNeeded(r.Capacity))
 	if err != nil && !errors.Is(err, unix.EROFS) && !errors.Is(err, fsquota.ErrNoGroup) {
 		return err
@@ -191,7 +190,7 @@ func (d *Driver) GrowDevice(_ context.Context, v *volume.Volume, size int64) err
 	if err := applyLimit(e, r); !errors.Is(err, fsquota.ErrNoGroup) {
 		return err
 	}
-	return e.WriteRecord(r) // the limit is this one once it can be set again
+	return e.WriteRecord(r) // Mend applies the recorded limit once the directory has a quota group again.
 }
 
 // GrowFilesystem implements volume.Grower.

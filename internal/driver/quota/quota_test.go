@@ -12,23 +12,24 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// The guest runs the same on XFS and ext4.
+// The tests in test/guest run the same checks on XFS and ext4.
 func TestQuotaOnBtrfs(t *testing.T) {
 	testenv.Need(t, "mkfs.btrfs", "btrfs")
 	quotatest.Run(t, `mkfs.btrfs -q "$1"; mount "$1" "$2"; btrfs quota enable "$2"`)
 }
 
 func TestAPoolThatCannotEnforceAQuotaRefuses(t *testing.T) {
-	for _, setup := range []string{`mkfs.btrfs -q "$1"; mount "$1" "$2"`, `mkfs.xfs -q "$1"; mount "$1" "$2"`, `mount -t tmpfs tmpfs "$2"`} {
+	for _, setup := range []string{
+		`mkfs.btrfs -q "$1"; mount "$1" "$2"`,
+		`mkfs.xfs -q "$1"; mount "$1" "$2"`,
+		`mount -t tmpfs tmpfs "$2"`,
+	} {
 		cfg := drivertest.Config(t, "mkfs.btrfs", "mkfs.xfs")
 		quotatest.Pool(t, cfg, setup)
 		driver := quota.New(cfg)
 		l := drivertest.NewLife(t, cfg, driver, volume.Spec{ID: "v", Name: "v", Size: volume.MiB, Dynamic: true})
-		if err := driver.Provision(
-			t.Context(),
-			l.Volume,
-		); !errors.Is(err, fsquota.ErrNotEnforced) ||
-			!errors.Is(err, volume.ErrRefused) {
+		err := driver.Provision(t.Context(), l.Volume)
+		if !errors.Is(err, fsquota.ErrNotEnforced) || !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("%s: got %v", setup, err)
 		}
 	}

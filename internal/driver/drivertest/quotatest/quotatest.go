@@ -1,4 +1,5 @@
-// Package quotatest holds layout: quota to the contract and to its limit, on any kind of pool.
+// Package quotatest checks that the quota driver meets the driver contract and enforces its size limit. The caller
+// chooses the pool's filesystem, so that the same checks run on btrfs, XFS and ext4.
 package quotatest
 
 import (
@@ -24,14 +25,14 @@ func Pool(t testing.TB, cfg *config.Config, setup string) {
 	device := testenv.Disk(t, dir+".disk", 400*volume.MiB)
 	testenv.Must(t, os.Mkdir(dir, 0o700))
 	t.Cleanup(func() { testenv.Must(t, mount.Unmount(dir)) })
-	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", setup, "sh", device, dir).
-		CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", setup, "sh", device, dir)
+	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: %s", setup, err, out)
 	}
 	cfg.Pools[0].Path = dir
 }
 
-// Run runs the checks on one kind of Pool.
+// Run runs all checks on pools made by setup, which is a shell line as for Pool.
 func Run(t *testing.T, setup string) {
 	spec := volume.Spec{ID: "v", Name: "v", Size: 32 * volume.MiB, Dynamic: true}
 	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
@@ -53,7 +54,7 @@ func Run(t *testing.T, setup string) {
 				t.Errorf("a volume of %d bytes stored %d", size, stored)
 			}
 		}
-		l.End() // while it is full
+		l.End() // Deletion must work while the volume is full.
 		if left, _ := filepath.Glob(cfg.Pools[0].Path + "/[^.]*.*"); len(left) > 0 {
 			t.Errorf("left in the pool: %q", left)
 		}
@@ -61,8 +62,8 @@ func Run(t *testing.T, setup string) {
 	t.Run("Copy", func(t *testing.T) { checkCopy(t, setup, spec) })
 }
 
-// checkCopy replaces a volume's directory with a copy, as restoring a pool does. The copy must say
-// that it has no limit and, unless it is on btrfs, get one that counts the files that it has.
+// checkCopy replaces a volume's directory with a copy, as restoring a pool from a backup does. Inspect must report that
+// the copy has no limit. Except on btrfs, Mend must then set a limit that counts the existing files.
 func checkCopy(t *testing.T, setup string, spec volume.Spec) {
 	cfg := drivertest.Config(t)
 	Pool(t, cfg, setup)
