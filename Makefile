@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 OUTPUT := bin/berth
 ARCHES := amd64 arm64
 
-.PHONY: build demo image manifest dist lint clean
+.PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
 
 build:
@@ -23,6 +23,17 @@ image: build
 
 RENDER := { echo '\# Made from deploy/helm/berth by `make manifest`.'; \
 	helm template berth deploy/helm/berth --namespace berth-system --kube-version 1.34.0 --set createNamespace=true; }
+
+# The deep copies and the CustomResourceDefinition follow from the types of the cluster's API.
+API := internal/kube/api/v1
+DEEP_COPIES := zz_generated.deepcopy.go
+TEMPLATES := deploy/helm/berth/templates
+CRD := berth.dev_assignments.yaml
+CONTROLLER_GEN := $(GO) tool controller-gen object crd paths=./$(API)
+
+generate:
+	$(CONTROLLER_GEN) output:object:dir=$(API) output:crd:dir=$(TEMPLATES)
+	$(MAKE) manifest
 
 manifest:
 	$(RENDER) >deploy/berth.yaml
@@ -82,6 +93,9 @@ bench-cluster: image
 lint:
 	golangci-lint run
 	$(GO) vet -tags guest,e2e,failpoints ./...
+	fresh=$$(mktemp -d) && trap 'rm -rf $$fresh' EXIT && $(CONTROLLER_GEN) output:dir=$$fresh && \
+		diff -u $(API)/$(DEEP_COPIES) $$fresh/$(DEEP_COPIES) && diff -u $(TEMPLATES)/$(CRD) $$fresh/$(CRD) || \
+		{ echo 'run `make generate`'; exit 1; }
 	$(RENDER) | diff -u deploy/berth.yaml - || { echo 'run `make manifest`'; exit 1; }
 
 clean:

@@ -42,145 +42,490 @@ volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
 
 ---
-# Source: berth/templates/assignment.yaml
+# Source: berth/templates/berth.dev_assignments.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
   name: assignments.berth.dev
-  annotations: {helm.sh/resource-policy: keep}
 spec:
   group: berth.dev
+  names:
+    kind: Assignment
+    listKind: AssignmentList
+    plural: assignments
+    singular: assignment
   scope: Cluster
-  names: {kind: Assignment, listKind: AssignmentList, plural: assignments, singular: assignment}
   versions:
-  - name: v1
-    served: true
-    storage: true
-    subresources: {status: {}}
-    selectableFields: [{jsonPath: .spec.node}, {jsonPath: .spec.task}]
-    additionalPrinterColumns:
-    - {name: Node, type: string, jsonPath: .spec.node}
-    - {name: Task, type: string, jsonPath: .spec.task}
-    - {name: Volume, type: string, jsonPath: .spec.volume.name}
-    - {name: Result, type: string, jsonPath: .status.result}
-    - {name: In use, type: boolean, jsonPath: .status.inUse}
-    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-    - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .spec.task
+      name: Task
+      type: string
+    - jsonPath: .spec.volume.name
+      name: Volume
+      type: string
+    - jsonPath: .status.result
+      name: Result
+      type: string
+    - jsonPath: .status.inUse
+      name: In use
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
     schema:
       openAPIV3Schema:
-        description: One piece of work for one node's agent. Berth's controller writes the spec, and that agent the status.
-        type: object
-        required: [spec]
+        description: |-
+          An Assignment is one piece of work for one node's agent. Berth's controller writes the spec, and that agent the
+          status. It is the node's report, the record of an attachment, or a one-off task.
         properties:
-          spec:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
             type: object
-            required: [node, task]
+          spec:
+            description: Spec is what the controller asks for.
             properties:
+              attempt:
+                description: Attempt is raised to have an attachment's task done again.
+                format: int64
+                type: integer
+              bound:
+                description: Bound, in a report, names the discovered disks that may
+                  hold a claim's data.
+                items:
+                  type: string
+                type: array
+              confirmed:
+                description: Confirmed, in a report, names those of the node's unconfirmed
+                  volumes that do have a PV.
+                items:
+                  description: An ID names a volume on one node, and is safe as a
+                    file name.
+                  type: string
+                type: array
+              fenced:
+                description: Fenced is set once a revoked attachment no longer keeps
+                  other nodes from the volume.
+                type: boolean
+              from:
+                description: From is the node that a Fence detaches the volume from.
+                type: string
               node:
-                type: string
+                description: Node is the node whose agent is to do the work.
                 maxLength: 253
-                x-kubernetes-validations: [{rule: self == oldSelf, message: an assignment stays with its node}]
-              task:
                 type: string
-                enum: [Report, Provision, Grow, Delete, Wipe, Attach, Withdraw, Detach, Revoke, Disown, Fence]
-              attempt: {type: integer, description: Rises to have a task done again.}
-              from: {type: string, description: The node that a Fence detaches from.}
-              fenced: {type: boolean, description: A revoked attachment no longer keeps other nodes from the volume.}
-              bound: {type: array, items: {type: string}, description: The discovered disks that may hold a claim's data.}
-              confirmed: {type: array, items: {type: string}, description: The unconfirmed volumes that have a PV.}
-              wipeable:
-                type: object
-                description: The paths of the claimed, hand-written local PVs that may come to be wiped, by UID.
-                additionalProperties: {type: string}
+                x-kubernetes-validations:
+                - message: an assignment stays with its node
+                  rule: self == oldSelf
+              task:
+                description: Task is what the agent is to do.
+                enum:
+                - Report
+                - Provision
+                - Grow
+                - Delete
+                - Wipe
+                - Attach
+                - Withdraw
+                - Detach
+                - Revoke
+                - Disown
+                - Fence
+                type: string
               volume:
+                description: |-
+                  Volume is the volume to work on. A report has none. Its unknown fields are kept, so that an agent that is too
+                  old for them sees them and refuses the task.
+                properties:
+                  accessModes:
+                    description: AccessModes are that claim's access modes.
+                    items:
+                      type: string
+                    type: array
+                  block:
+                    description: Block is set if pods get a raw device.
+                    type: boolean
+                  claim:
+                    description: Claim is the "namespace/name" of the claim for which
+                      the volume was made.
+                    type: string
+                  class:
+                    description: Class is that claim's storage class.
+                    type: string
+                  content:
+                    description: Content is "new" or "used", if that is known. It
+                      decides whether the attached device may be formatted.
+                    type: string
+                  discovered:
+                    description: Discovered, in a Wipe, is set if the node's agent
+                      offered the disk.
+                    type: boolean
+                  drive:
+                    description: Drive, in a Wipe, is the id of the drive that a discovered
+                      disk was on when it was offered.
+                    type: string
+                  driver:
+                    description: Driver names the driver that serves the volume.
+                    type: string
+                  dynamic:
+                    description: Dynamic is set if the driver creates and deletes
+                      the storage.
+                    type: boolean
+                  fsType:
+                    description: FSType is the type of the volume's filesystem.
+                    type: string
+                  growTo:
+                    description: |-
+                      GrowTo is the size in bytes that a Grow asks for. In an attachment, it is the size to which the device has
+                      grown while the filesystem has not.
+                    format: int64
+                    type: integer
+                  id:
+                    description: ID names the volume on a node.
+                    type: string
+                  kept:
+                    additionalProperties:
+                      type: string
+                    description: VolumeContext, in a Delete, has the options that
+                      the driver returned when it created the volume.
+                    type: object
+                  listed:
+                    description: UniqueName is the attached volume's name in the Node's
+                      status, if kubelet mounts it without CSI.
+                    type: string
+                  mountOptions:
+                    description: MountOptions are the options with which the filesystem
+                      is mounted.
+                    items:
+                      type: string
+                    type: array
+                  mustExist:
+                    description: MustExist is set if the storage was made earlier,
+                      and must not be made again.
+                    type: boolean
+                  name:
+                    description: Name is the name that the driver is given.
+                    type: string
+                  neighbours:
+                    additionalProperties:
+                      type: string
+                    description: Neighbours has the paths of the node's other volumes,
+                      which a Wipe must spare.
+                    type: object
+                  of:
+                    description: PVUID is the UID of the PV that a Delete or a Wipe
+                      reclaims.
+                    type: string
+                  options:
+                    additionalProperties:
+                      type: string
+                    description: Options are the driver's options.
+                    type: object
+                  pod:
+                    description: Pod is the owner of an inline volume.
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      serviceAccount:
+                        type: string
+                      uid:
+                        type: string
+                    type: object
+                  pooled:
+                    description: Pooled, in a Provision, is set if the volume is to
+                      be in one of the node's pools.
+                    type: boolean
+                  pv:
+                    description: PV names the volume's PersistentVolume, if it has
+                      one.
+                    type: string
+                  readOnly:
+                    description: ReadOnly is set if no pod may write.
+                    type: boolean
+                  remoteDetach:
+                    description: RemoteDetach is set if the driver promises that another
+                      node can detach the volume from this one.
+                    type: boolean
+                  shared:
+                    description: Shared is set if other nodes reach the same data
+                      by the same name.
+                    type: boolean
+                  size:
+                    description: Size is the volume's size in bytes, before any growth
+                      that the task asks for.
+                    format: int64
+                    type: integer
+                  wipe:
+                    description: Wipe is the method by which the data is erased. A
+                      Provision only checks that the node knows it.
+                    type: string
+                required:
+                - driver
+                - id
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                required: [id, driver]
-                properties: {id: {type: string}, name: {type: string}, driver: {type: string}, pv: {type: string}}
-          status:
-            type: object
-            properties:
-              observedGeneration: {type: integer}
-              result: {type: string, enum: [Working, Done, Failed, NoSpace, Waiting, Deferred]}
-              message: {type: string}
-              touched: {type: boolean, description: Something may have been changed.}
-              capacity: {type: integer}
-              kept: {type: object, additionalProperties: {type: string}}
-              device: {type: string}
-              inUse: {type: boolean, description: Stored before the node attaches or mounts.}
-              used: {type: boolean, description: Stored before a pod is given the volume.}
-              # Typed throughout, so that no node can store what the controller could not read.
-              inventory:
+              wipeable:
+                additionalProperties:
+                  type: string
+                description: Wipeable, in a report, has the paths of the claimed,
+                  hand-written local PVs that may come to be wiped, by UID.
                 type: object
+            required:
+            - node
+            - task
+            type: object
+          status:
+            description: Status is what the agent answers.
+            properties:
+              capacity:
+                description: Capacity is the size in bytes after a Provision or a
+                  Grow.
+                format: int64
+                type: integer
+              device:
+                description: Device is the path of the attached device.
+                type: string
+              features:
+                description: Features, in a report, lists what the agent understands.
+                  An agent that lists none is of the first release.
+                items:
+                  description: A Feature is a set of tasks or fields that an agent
+                    understands.
+                  type: string
+                type: array
+              inUse:
+                description: InUse is set before the node attaches or mounts the volume,
+                  and cleared after it has unmounted it.
+                type: boolean
+              inventory:
+                description: Inventory, in a report, is what the node has.
                 properties:
-                  pools:
-                    type: array
-                    items:
-                      type: object
-                      properties:
-                        name: {type: string}
-                        path: {type: string}
-                        total: {type: integer}
-                        free: {type: integer}
-                        volumes: {type: integer}
-                        problem: {type: string}
-                  drivers:
-                    type: array
-                    items:
-                      type: object
-                      properties:
-                        name: {type: string}
-                        pooled: {type: boolean}
-                        attaches: {type: boolean}
-                        remoteDetach: {type: boolean}
-                        problem: {type: string}
-                  unconfirmed:
-                    type: array
-                    description: The volumes in the node's pools whose PVs may have been lost.
-                    items:
-                      type: object
-                      properties:
-                        id: {type: string}
-                        claim: {type: string}
-                  faults:
-                    type: array
-                    description: What is wrong with the persistent volumes on the node.
-                    items:
-                      type: object
-                      properties:
-                        volume: {type: string}
-                        reason: {type: string}
-                        message: {type: string}
-                  homes:
-                    type: object
-                    description: The filesystem or the drive that each wipeable PV was first found on, by UID.
-                    additionalProperties:
-                      type: object
-                      properties:
-                        mountPoint: {type: string}
-                        id: {type: string}
                   disks:
-                    type: array
                     items:
-                      type: object
+                      description: A Disk is one entry of a discovery directory.
                       properties:
-                        name: {type: string}
-                        path: {type: string}
-                        device: {type: boolean}
-                        capacity: {type: integer}
-                        drive: {type: string}
-                        unfit: {type: string}
-                        used: {type: boolean}
+                        capacity:
+                          description: Capacity is in bytes. It is 0 if nothing usable
+                            is at the path.
+                          format: int64
+                          type: integer
+                        device:
+                          description: Device is set for a block device, and not for
+                            a directory.
+                          type: boolean
+                        drive:
+                          description: Drive is the id of the drive that is mounted
+                            at a directory, if it has one.
+                          type: string
                         from:
-                          type: object
+                          description: A Discovery is a directory whose entries are
+                            offered as local PVs, with the settings of those PVs.
                           properties:
-                            path: {type: string}
-                            class: {type: string}
-                            directories: {type: boolean}
-                            volumeMode: {type: string}
-                            fsType: {type: string}
-                            wipe: {type: string}
-                            reclaimPolicy: {type: string}
+                            class:
+                              type: string
+                            directories:
+                              description: Directories is set if plain directories
+                                are offered too.
+                              type: boolean
+                            fsType:
+                              type: string
+                            path:
+                              type: string
+                            reclaimPolicy:
+                              description: ReclaimPolicy is the policy of the PVs.
+                              type: string
+                            volumeMode:
+                              description: VolumeMode is the mode in which devices
+                                are offered.
+                              type: string
+                            wipe:
+                              description: Wipe is the method by which a released
+                                disk is erased.
+                              type: string
+                          type: object
+                        name:
+                          description: Name is the name of the disk's PV.
+                          type: string
+                        path:
+                          type: string
+                        unfit:
+                          description: Unfit says why the disk is not offered. It
+                            is empty if the disk is offered.
+                          type: string
+                        used:
+                          description: Used is set if the disk is held back only because
+                            it awaits a wipe.
+                          type: boolean
+                      type: object
+                    type: array
+                  drivers:
+                    items:
+                      description: A Driver is one of a node's drivers.
+                      properties:
+                        attaches:
+                          description: Attaches is set if the driver's volumes may
+                            need attaching.
+                          type: boolean
+                        name:
+                          type: string
+                        pooled:
+                          description: Pooled is set if the driver keeps its volumes
+                            in the node's pools.
+                          type: boolean
+                        problem:
+                          description: Problem says why the driver cannot be used.
+                          type: string
+                        remoteDetach:
+                          description: RemoteDetach is set if the driver can detach
+                            a volume from another node.
+                          type: boolean
+                      type: object
+                    type: array
+                  faults:
+                    description: Faults lists what is wrong with the persistent volumes
+                      on the node.
+                    items:
+                      description: A Fault is one thing that is wrong with a persistent
+                        volume on a node.
+                      properties:
+                        message:
+                          description: Message says what is wrong, and what to do.
+                          type: string
+                        reason:
+                          description: Reason is the kind of fault.
+                          type: string
+                        volume:
+                          description: Volume names the volume on the node.
+                          type: string
+                      type: object
+                    type: array
+                  homes:
+                    additionalProperties:
+                      description: A Home is the filesystem that holds a directory,
+                        or the drive that a device is.
+                      properties:
+                        id:
+                          description: ID names the filesystem or the drive across
+                            reboots. It is empty if nothing does.
+                          type: string
+                        mountPoint:
+                          description: MountPoint is empty for a device.
+                          type: string
+                      type: object
+                    description: Homes has the filesystem or the drive that each wipeable
+                      PV was first found on, by UID.
+                    type: object
+                  pools:
+                    items:
+                      description: A Pool is one of a node's pools. Its sizes are
+                        in bytes.
+                      properties:
+                        free:
+                          format: int64
+                          type: integer
+                        name:
+                          type: string
+                        path:
+                          type: string
+                        problem:
+                          description: Problem says why the pool cannot be used.
+                          type: string
+                        total:
+                          format: int64
+                          type: integer
+                        volumes:
+                          type: integer
+                      type: object
+                    type: array
+                  unconfirmed:
+                    description: Unconfirmed lists the volumes in the node's pools
+                      whose PVs may have been lost.
+                    items:
+                      description: |-
+                        An UnconfirmedVolume is a volume in a node's pools whose PV may have been lost. Unless it has a PV, it awaits
+                        adoption, and its claim must not get an empty volume.
+                      properties:
+                        claim:
+                          description: Claim is the "namespace/name" of the claim
+                            for which the volume was made.
+                          type: string
+                        id:
+                          description: ID names the volume on the node.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              kept:
+                additionalProperties:
+                  type: string
+                description: VolumeContext has the options that the driver returned
+                  from a Provision.
+                type: object
+              message:
+                description: Message explains the result.
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the generation of the spec that
+                  the result refers to.
+                format: int64
+                type: integer
+              result:
+                description: Result says how the task stands. It is absent until the
+                  agent begins.
+                enum:
+                - Working
+                - Done
+                - Failed
+                - NoSpace
+                - Waiting
+                - Deferred
+                type: string
+              touched:
+                description: MayHaveSideEffects is set unless every try of a one-off
+                  task was refused before it changed anything.
+                type: boolean
+              used:
+                description: Used is set before a pod is given the attached volume,
+                  which must never be formatted afterwards.
+                type: boolean
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields:
+    - jsonPath: .spec.node
+    - jsonPath: .spec.task
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -380,7 +725,7 @@ spec:
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent, Ephemeral]
 ---
-# Source: berth/templates/assignment.yaml
+# Source: berth/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -398,7 +743,7 @@ spec:
     message: an agent may answer only its own node's assignments
     reason: Forbidden
 ---
-# Source: berth/templates/assignment.yaml
+# Source: berth/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:

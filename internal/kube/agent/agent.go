@@ -21,6 +21,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/csi"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
@@ -54,7 +55,7 @@ type agent struct {
 
 	client      *api.Client
 	events      record.EventRecorder
-	assignments *watchcache.Map[api.Assignment]
+	assignments *watchcache.Map[berthv1.Assignment]
 	tasks       work.Queue[string]
 	reporting   sync.Mutex // held while the list of bound disks is acted on
 	confirming  sync.Mutex // held while the marks of unconfirmed volumes are read and changed
@@ -183,13 +184,13 @@ func (a *agent) join(ctx context.Context, kubeconfig string) error {
 func (a *agent) watchAssignments(ctx context.Context, client *api.Client) {
 	a.client = client
 	a.events, a.tasks = a.client.Recorder(ctx, "berth-node", a.m.Config.NodeName), work.New[string]()
-	source := watchcache.Watch[*api.Assignment](a.client.Assignments, "spec.node="+a.m.Config.NodeName)
+	source := watchcache.Watch[*berthv1.Assignment](a.client.Assignments, "spec.node="+a.m.Config.NodeName)
 	a.assignments = watchcache.Pick(source, watchcache.Whole, nil)
-	a.assignments.OnChange(func(old, now *api.Assignment) {
+	a.assignments.OnChange(func(old, now *berthv1.Assignment) {
 		if now != nil && (old == nil || old.UID != now.UID || old.Generation != now.Generation) {
 			a.tasks.Forget(now.Name)
 			a.tasks.Add(now.Name)
-			if now.Spec.Task == api.Revoke {
+			if now.Spec.Task == berthv1.Revoke {
 				go a.halt(now.Spec.Volume.ID) // its task may be stuck on the lost disk
 			}
 		}
@@ -247,8 +248,8 @@ func (a *agent) Changed(id volume.ID) {
 	if _, faulty := a.health.faulty()[id]; faulty {
 		a.health.queue.Add(id)
 	}
-	for _, task := range []api.Task{api.Grow, api.Delete} {
-		if name := api.Name(task, id, a.m.Config.NodeName); a.assignments.Get(name) != nil {
+	for _, task := range []berthv1.Task{berthv1.Grow, berthv1.Delete} {
+		if name := api.AssignmentName(task, id, a.m.Config.NodeName); a.assignments.Get(name) != nil {
 			a.tasks.Add(name)
 		}
 	}

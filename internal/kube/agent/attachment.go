@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -18,19 +19,22 @@ const verifyEvery = time.Minute
 
 // attachment takes the step that an attachment's record asks for. The caller has
 // the lock that Use and Leave take too. The controller decides on retries.
-func (a *agent) attachment(ctx context.Context, job *api.Assignment) error {
+func (a *agent) attachment(ctx context.Context, job *berthv1.Assignment) error {
 	v := job.Spec.Volume
-	if job.Spec.Task == api.Attach {
+	if job.Spec.Task == berthv1.Attach {
 		a.tasks.AddAfter(job.Name, verifyEvery)
 	}
 	var settled bool
-	job, err := a.edit(ctx, job, func(now *api.Assignment) error {
+	job, err := a.edit(ctx, job, func(now *berthv1.Assignment) error {
+		if now.Spec.CheckUnderstood() != nil { // The change to the spec queues it again, to be refused.
+			return errOver
+		}
 		outcome := now.Outcome()
-		settled = outcome == api.Done ||
-			outcome == api.Failed && now.Spec.Task != api.Revoke && now.Spec.Task != api.Disown
+		settled = outcome == berthv1.Done ||
+			outcome == berthv1.Failed && now.Spec.Task != berthv1.Revoke && now.Spec.Task != berthv1.Disown
 		if !settled {
-			now.Status.ObservedGeneration, now.Status.Result = now.Generation, api.Working
-			now.Status.InUse = now.Status.InUse || now.Spec.Task == api.Attach
+			now.Status.ObservedGeneration, now.Status.Result = now.Generation, berthv1.Working
+			now.Status.InUse = now.Status.InUse || now.Spec.Task == berthv1.Attach
 		}
 		return nil
 	})
@@ -42,25 +46,25 @@ func (a *agent) attachment(ctx context.Context, job *api.Assignment) error {
 	var device string
 	var failure error
 	switch job.Spec.Task { //nolint:exhaustive // Withdraw needs only the answer
-	case api.Attach:
+	case berthv1.Attach:
 		content := v.Content
 		if job.Status.Used {
 			content = volume.ContentUsed
 		}
-		if device, failure = a.m.Attach(ctx, v.Spec, content); failure == nil && v.GrowTo > 0 {
+		if device, failure = a.m.Attach(ctx, api.SpecFromV1(v.VolumeSpec), content); failure == nil && v.GrowTo > 0 {
 			failure = a.m.DeviceGrown(ctx, v.ID, v.GrowTo)
 		}
-	case api.Detach:
+	case berthv1.Detach:
 		if failure = a.m.ReleaseStale(ctx, v.ID, volume.OwnerCSI); failure == nil {
-			failure = a.m.Detach(ctx, v.Spec)
+			failure = a.m.Detach(ctx, api.SpecFromV1(v.VolumeSpec))
 		}
-	case api.Revoke:
+	case berthv1.Revoke:
 		failure = a.m.Abandon(ctx, v.ID)
-	case api.Disown:
+	case berthv1.Disown:
 		failure = a.m.Disown(ctx, v.ID)
 	}
-	err = a.answer(ctx, job, failure, func(s *api.Status) { s.Device, s.InUse = device, a.mounted(v.ID) })
-	if task := job.Spec.Task; task == api.Revoke || task == api.Disown {
+	err = a.answer(ctx, job, failure, func(s *berthv1.Status) { s.Device, s.InUse = device, a.mounted(v.ID) })
+	if task := job.Spec.Task; task == berthv1.Revoke || task == berthv1.Disown {
 		return cmp.Or(err, failure)
 	}
 	return err
@@ -68,9 +72,9 @@ func (a *agent) attachment(ctx context.Context, job *api.Assignment) error {
 
 // review compares a settled record with the kernel and the driver. A reboot, for
 // one, ends a use without a word.
-func (a *agent) review(ctx context.Context, job *api.Assignment) error {
+func (a *agent) review(ctx context.Context, job *berthv1.Assignment) error {
 	id := job.Spec.Volume.ID
-	if job.Spec.Task == api.Attach && job.Outcome() == api.Done {
+	if job.Spec.Task == berthv1.Attach && job.Outcome() == berthv1.Done {
 		if attached, err := a.m.Attached(ctx, id); err != nil {
 			slog.Warn("cannot verify an attachment", "volume", id, "error", err)
 		} else if !attached {
@@ -78,7 +82,7 @@ func (a *agent) review(ctx context.Context, job *api.Assignment) error {
 				ctx,
 				job,
 				errors.New("the driver says that it is no longer attached"),
-				func(s *api.Status) { s.InUse = a.mounted(id) },
+				func(s *berthv1.Status) { s.InUse = a.mounted(id) },
 			)
 		}
 	}
@@ -95,7 +99,7 @@ func (a *agent) mounted(id volume.ID) bool {
 }
 
 // endUse clears "in use" if that is no longer true, and else looks again later.
-func (a *agent) endUse(ctx context.Context, job *api.Assignment) error {
+func (a *agent) endUse(ctx context.Context, job *berthv1.Assignment) error {
 	if !job.Status.InUse {
 		return nil
 	}
@@ -103,7 +107,7 @@ func (a *agent) endUse(ctx context.Context, job *api.Assignment) error {
 		a.tasks.AddAfter(job.Name, verifyEvery)
 		return nil
 	}
-	_, err := a.edit(ctx, job, func(now *api.Assignment) error {
+	_, err := a.edit(ctx, job, func(now *berthv1.Assignment) error {
 		now.Status.InUse = false
 		return nil
 	})
@@ -119,10 +123,8 @@ func (a *agent) halt(id volume.ID) {
 	}
 }
 
-func (a *agent) recordOf(id volume.ID) string { return api.Name(api.Attach, id, a.m.Config.NodeName) }
-
-func usable(job *api.Assignment) bool {
-	return job != nil && job.Spec.Task == api.Attach && job.Outcome() == api.Done
+func (a *agent) recordOf(id volume.ID) string {
+	return api.AssignmentName(berthv1.Attach, id, a.m.Config.NodeName)
 }
 
 // Await implements csi.Cluster. It takes nearly all of kubelet's deadline, since
@@ -133,7 +135,7 @@ func (a *agent) Await(ctx context.Context, id volume.ID) error {
 		changed := a.changed
 		a.mu.Unlock()
 		job := a.assignments.Get(a.recordOf(id))
-		if usable(job) {
+		if job.Attached() {
 			return nil
 		}
 		select {
@@ -142,7 +144,7 @@ func (a *agent) Await(ctx context.Context, id volume.ID) error {
 		case <-ctx.Done():
 		}
 		why := "the controller has not given it to this node; the pod's FailedAttachVolume event says why, and without one, see whether berth-controller runs"
-		if job != nil && job.Spec.Task == api.Attach {
+		if job != nil && job.Spec.Task == berthv1.Attach {
 			why = cmp.Or(job.Status.Message, "its driver is attaching it")
 		}
 		return volume.Errorf(volume.ErrRefused, "volume %s is not attached yet: %s", id, why)
@@ -157,36 +159,42 @@ func (a *agent) Use(ctx context.Context, from volume.Spec, up func(volume.Spec) 
 	}
 	defer held.Release()
 	// Each write fails unless the attachment stands at that very moment.
-	store := func(job *api.Assignment, change func(*api.Status)) (*api.Assignment, error) {
+	store := func(job *berthv1.Assignment, change func(*berthv1.Status)) (*berthv1.Assignment, error) {
 		err := errOver
 		if job != nil {
-			job, err = a.edit(ctx, job, func(now *api.Assignment) error {
+			job, err = a.edit(ctx, job, func(now *berthv1.Assignment) error {
 				change(&now.Status)
-				if now.Spec.Task != api.Attach {
+				if now.Spec.Task != berthv1.Attach {
 					return errOver
+				}
+				if err := now.Spec.CheckUnderstood(); err != nil {
+					return volume.Errorf(volume.ErrRefused, "volume %s cannot be used: %w", from.ID, err)
 				}
 				return nil
 			})
 		}
-		if errors.Is(err, errOver) {
+		switch {
+		case errors.Is(err, errOver):
 			return nil, volume.Errorf(volume.ErrRefused, "volume %s has just been withdrawn from this node", from.ID)
-		} else if err != nil {
+		case errors.Is(err, volume.ErrRefused):
+			return nil, err
+		case err != nil:
 			return nil, fmt.Errorf("the use of volume %s must be stored in the API server first: %w", from.ID, err)
 		}
 		return job, nil
 	}
-	job, err := store(a.assignments.Get(a.recordOf(from.ID)), func(s *api.Status) { s.InUse = true })
+	job, err := store(a.assignments.Get(a.recordOf(from.ID)), func(s *berthv1.Status) { s.InUse = true })
 	if err != nil {
 		return err
 	}
-	spec := job.Spec.Volume.Spec
+	spec := api.SpecFromV1(job.Spec.Volume.VolumeSpec)
 	spec.MountOptions = from.MountOptions
 	if err := up(spec); err != nil {
 		_ = a.endUse(ctx, job) // it is tried again
 		return err
 	}
 	if !job.Status.Used {
-		_, err = store(job, func(s *api.Status) { s.Used = true })
+		_, err = store(job, func(s *berthv1.Status) { s.Used = true })
 	}
 	return err
 }
@@ -221,7 +229,7 @@ func (a *agent) Leave(ctx context.Context, id volume.ID, down func() error) erro
 		)
 	case job == nil:
 		return down()
-	case job.Spec.Task == api.Revoke:
+	case job.Spec.Task == berthv1.Revoke:
 		return a.m.Abandon(ctx, id)
 	}
 	err = down()

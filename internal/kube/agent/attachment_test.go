@@ -8,20 +8,21 @@ import (
 	"time"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
 // attachedVolume returns the driver's volume as the controller describes it from its PV.
-func attachedVolume() *api.Volume {
+func attachedVolume() *berthv1.Volume {
 	v := arrayVolume()
 	v.Dynamic = false
 	return v
 }
 
 func (f *fixture) attach() (record string) {
-	return f.assign(api.New(api.Attach, attachedVolume(), "node1"))
+	return f.assign(api.NewAssignment(berthv1.Attach, attachedVolume(), "node1"))
 }
 
 // await waits for the attachment as kubelet's call does.
@@ -40,8 +41,8 @@ func TestAVolumeIsUsableOnlyWhileItIsAttached(t *testing.T) {
 		testenv.Must(t, f.await())
 		f.expectCall("attach", "node1")
 
-		f.editSpec(record, func(s *api.Spec) { s.Task = api.Detach })
-		kubetest.Equal(t, "in use", f.expect(record, api.Done, "").InUse, false)
+		f.editSpec(record, func(s *berthv1.Spec) { s.Task = berthv1.Detach })
+		kubetest.Equal(t, "in use", f.expect(record, berthv1.Done, "").InUse, false)
 		f.expectCall("detach", "node1")
 		if err := f.await(); !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("after the detach: got %v", err)
@@ -54,10 +55,10 @@ func TestAUseIsStoredBeforeTheMount(t *testing.T) {
 		record := f.attach()
 		testenv.Must(t, f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, func(spec volume.Spec) error {
 			kubetest.Equal(t, "the driver to mount with", spec.Driver, arrayDriver)
-			kubetest.Equal(t, "in use", f.expect(record, api.Done, "").InUse, true)
+			kubetest.Equal(t, "in use", f.expect(record, berthv1.Done, "").InUse, true)
 			return nil
 		}))
-		kubetest.Equal(t, "used", f.expect(record, api.Done, "").Used, true)
+		kubetest.Equal(t, "used", f.expect(record, berthv1.Done, "").Used, true)
 	})
 }
 
@@ -65,7 +66,7 @@ func TestAStaleCacheDoesNotGetAWithdrawnVolumeMounted(t *testing.T) {
 	withAgent(t, func(t *testing.T, f *fixture) {
 		record := f.attach()
 		f.HoldWatches("assignments")
-		f.editSpec(record, func(s *api.Spec) { s.Task = api.Withdraw })
+		f.editSpec(record, func(s *berthv1.Spec) { s.Task = berthv1.Withdraw })
 		mount := func(volume.Spec) error { return errors.New("it was mounted") }
 		if err := f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, mount); !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("got %v", err)
@@ -79,9 +80,9 @@ func TestAFailedAttachIsRepeatedOnlyWhenTheControllerAsks(t *testing.T) {
 		record := f.attach()
 		testenv.Must(t, os.Remove(f.path("offline")))
 		f.Pass(3 * verifyEvery)
-		f.expect(record, api.Failed, "the array is offline")
-		f.editSpec(record, func(s *api.Spec) { s.Attempt++ })
-		f.expect(record, api.Done, "")
+		f.expect(record, berthv1.Failed, "the array is offline")
+		f.editSpec(record, func(s *berthv1.Spec) { s.Attempt++ })
+		f.expect(record, berthv1.Done, "")
 	})
 }
 
@@ -90,6 +91,6 @@ func TestALostAttachmentIsReported(t *testing.T) {
 		record := f.attach()
 		testenv.Must(t, os.Remove(f.path("attached")))
 		f.Pass(verifyEvery)
-		f.expect(record, api.Failed, "no longer attached")
+		f.expect(record, berthv1.Failed, "no longer attached")
 	})
 }

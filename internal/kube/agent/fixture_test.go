@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
@@ -61,7 +62,7 @@ func withAgent(t *testing.T, test func(*testing.T, *fixture)) {
 		testenv.Must(t, os.MkdirAll(f.path("disks/a"), 0o755))
 		f.write("root/config.yaml", "discovery: [{path: '"+f.path("disks")+"', class: found, directories: true}]")
 		f.start()
-		report := &api.Assignment{Spec: api.Spec{Node: "node1", Task: api.Report}}
+		report := &berthv1.Assignment{Spec: berthv1.Spec{Node: "node1", Task: berthv1.Report}}
 		report.Name = api.ReportName("node1")
 		kubetest.Create(f.Cluster, f.Assignments, report)
 		test(t, f)
@@ -123,22 +124,22 @@ func (f *fixture) expectCall(verb, text string) {
 }
 
 // arrayVolume returns a volume of the driver's, as the controller describes it for a claim.
-func arrayVolume() *api.Volume {
+func arrayVolume() *berthv1.Volume {
 	spec := volume.Spec{ID: "disk", Name: "disk", Driver: arrayDriver, Size: volume.GiB, Dynamic: true}
-	return &api.Volume{Spec: spec, PV: "disk", Shared: true}
+	return &berthv1.Volume{VolumeSpec: api.SpecToV1(spec), PV: "disk", Shared: true}
 }
 
 // assign creates an assignment, lets the agent work, and returns its name.
-func (f *fixture) assign(a *api.Assignment) string {
+func (f *fixture) assign(a *berthv1.Assignment) string {
 	return kubetest.Create(f.Cluster, f.Assignments, a).Name
 }
 
-func (f *fixture) editSpec(name string, change func(*api.Spec)) {
-	kubetest.Edit(f.Cluster, f.Assignments, name, func(a *api.Assignment) { change(&a.Spec) })
+func (f *fixture) editSpec(name string, change func(*berthv1.Spec)) {
+	kubetest.Edit(f.Cluster, f.Assignments, name, func(a *berthv1.Assignment) { change(&a.Spec) })
 }
 
 // expect stops the test unless an assignment's present spec has the result, with the text in its message.
-func (f *fixture) expect(name string, result api.Result, text string) api.Status {
+func (f *fixture) expect(name string, result berthv1.Result, text string) berthv1.Status {
 	f.T.Helper()
 	a := kubetest.Get(f.Cluster, f.Assignments, name)
 	if a.Outcome() != result || !strings.Contains(a.Status.Message, text) {
@@ -147,7 +148,7 @@ func (f *fixture) expect(name string, result api.Result, text string) api.Status
 	return a.Status
 }
 
-func (f *fixture) inventory() *api.Inventory {
+func (f *fixture) inventory() *berthv1.Inventory {
 	f.T.Helper()
-	return f.expect(api.ReportName("node1"), api.Done, "").Inventory
+	return f.expect(api.ReportName("node1"), berthv1.Done, "").Inventory
 }

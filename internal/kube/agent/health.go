@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/volume"
@@ -114,11 +115,11 @@ func (a *agent) tellPod(v volume.Spec, faults []node.Fault) {
 
 // faults returns those of the persistent volumes, for the node's report. One that was
 // reported before a restart stands until its volume has been examined again.
-func (a *agent) faults(report *api.Assignment) (list []api.Fault) {
+func (a *agent) faults(report *berthv1.Assignment) (list []berthv1.Fault) {
 	a.health.resumed.Do(func() {
 		earlier := map[volume.ID][]node.Fault{}
-		for _, f := range report.Faults() {
-			earlier[f.Volume] = append(earlier[f.Volume], f.Fault)
+		for _, f := range report.Inventory().Faults {
+			earlier[f.Volume] = append(earlier[f.Volume], api.FaultFromV1(f))
 		}
 		for id, faults := range earlier {
 			a.health.put(id, finding{faults: faults})
@@ -129,7 +130,7 @@ func (a *agent) faults(report *api.Assignment) (list []api.Fault) {
 	for _, id := range slices.Sorted(maps.Keys(findings)) {
 		for _, fault := range findings[id].faults {
 			if !findings[id].inline {
-				list = append(list, api.Fault{Volume: id, Fault: fault})
+				list = append(list, api.FaultToV1(id, fault))
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
@@ -17,7 +18,7 @@ import (
 // its wipe goes to that disk and no other. The ties are kept in the node's report.
 
 // homes returns the ties for the node's next report.
-func (a *agent) homes(report *api.Assignment) (homes map[types.UID]volume.Home) {
+func (a *agent) homes(report *berthv1.Assignment) (homes map[types.UID]berthv1.Home) {
 	for uid, path := range report.Spec.Wipeable {
 		home := recordedHome(report, uid)
 		_ = a.onHost(func() error { // a path that cannot be read now keeps its tie
@@ -30,18 +31,15 @@ func (a *agent) homes(report *api.Assignment) (homes map[types.UID]volume.Home) 
 		if home == (volume.Home{}) {
 			continue
 		} else if homes == nil {
-			homes = map[types.UID]volume.Home{}
+			homes = map[types.UID]berthv1.Home{}
 		}
-		homes[uid] = home
+		homes[uid] = api.HomeToV1(home)
 	}
 	return homes
 }
 
-func recordedHome(report *api.Assignment, uid types.UID) volume.Home {
-	if report == nil || report.Status.Inventory == nil {
-		return volume.Home{}
-	}
-	return report.Status.Inventory.Homes[uid]
+func recordedHome(report *berthv1.Assignment, uid types.UID) volume.Home {
+	return api.HomeFromV1(report.Inventory().Homes[uid])
 }
 
 // homeOf returns the filesystem of a directory. Of a device it returns the drive's id, with no mount point.
@@ -82,10 +80,10 @@ func checkHome(path string, was, now volume.Home) error {
 }
 
 // checkWipeTarget does that for a wipe. Call it on the host.
-func (a *agent) checkWipeTarget(v *api.Volume, path string) error {
+func (a *agent) checkWipeTarget(v *berthv1.Volume, path string) error {
 	now, err := homeOf(path)
 	if err != nil {
 		return err
 	}
-	return checkHome(path, recordedHome(a.assignments.Get(api.ReportName(a.m.Config.NodeName)), v.Of), now)
+	return checkHome(path, recordedHome(a.assignments.Get(api.ReportName(a.m.Config.NodeName)), v.PVUID), now)
 }

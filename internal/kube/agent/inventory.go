@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -37,16 +38,16 @@ func (a *agent) watchNode(ctx context.Context) error {
 }
 
 // report tells the controller what the node has, if that has changed.
-func (a *agent) report(ctx context.Context, job *api.Assignment) error {
+func (a *agent) report(ctx context.Context, job *berthv1.Assignment) error {
 	a.tasks.AddAfter(job.Name, reportEvery)
-	inventory := &api.Inventory{}
+	inventory := &berthv1.Inventory{}
 	pools, err := a.m.Pools()
 	if err != nil {
 		return err
 	}
 	for _, p := range pools {
 		p.Free = coarse(p.Free)
-		inventory.Pools = append(inventory.Pools, api.Pool{
+		inventory.Pools = append(inventory.Pools, berthv1.Pool{
 			Name: p.Name, Path: p.Path, Total: p.Total, Free: p.Free, Volumes: len(p.Volumes), Problem: p.Problem,
 		})
 	}
@@ -54,7 +55,7 @@ func (a *agent) report(ctx context.Context, job *api.Assignment) error {
 	listing, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for _, d := range a.m.Drivers.List(listing) {
-		inventory.Drivers = append(inventory.Drivers, api.Driver{
+		inventory.Drivers = append(inventory.Drivers, berthv1.Driver{
 			Name:         d.Name,
 			Pooled:       d.Pooled,
 			Attaches:     d.MayAttach(),
@@ -62,17 +63,24 @@ func (a *agent) report(ctx context.Context, job *api.Assignment) error {
 			Problem:      d.Problem,
 		})
 	}
-	if job, inventory.Disks, err = a.survey(ctx); err != nil {
+	job, found, err := a.survey(ctx)
+	if err != nil {
 		return err
+	} else if job.Spec.CheckUnderstood() != nil { // The change to the spec queues it again, to be refused.
+		return errOver
+	}
+	for _, d := range found {
+		inventory.Disks = append(inventory.Disks, api.DiskToV1(d))
 	}
 	if inventory.Unconfirmed, err = a.unconfirmed(job); err != nil {
 		return err
 	}
 	inventory.Faults, inventory.Homes = a.faults(job), a.homes(job)
-	if job.Outcome() == api.Done && reflect.DeepEqual(job.Status.Inventory, inventory) {
+	status := berthv1.ReportStatus{Features: berthv1.AllFeatures(), Inventory: inventory}
+	if job.Outcome() == berthv1.Done && reflect.DeepEqual(job.Status.ReportStatus, status) {
 		return nil
 	}
-	return a.answer(ctx, job, nil, func(s *api.Status) { s.Inventory = inventory })
+	return a.answer(ctx, job, nil, func(s *berthv1.Status) { s.ReportStatus = status })
 }
 
 // coarse rounds down by less than 1%, so that each log line on a pool's disk is not news.
@@ -86,7 +94,7 @@ func coarse(bytes int64) int64 {
 
 // survey scans the discovery directories, and puts on record which disks are bound.
 // It returns the report that it went by.
-func (a *agent) survey(ctx context.Context) (*api.Assignment, []disks.Disk, error) {
+func (a *agent) survey(ctx context.Context) (*berthv1.Assignment, []disks.Disk, error) {
 	a.reporting.Lock()
 	defer a.reporting.Unlock()
 	job := a.assignments.Get(api.ReportName(a.m.Config.NodeName))
@@ -106,7 +114,7 @@ func (a *agent) survey(ctx context.Context) (*api.Assignment, []disks.Disk, erro
 }
 
 // wipe empties a local volume, which kubelet mounted without Berth.
-func (a *agent) wipe(ctx context.Context, v *api.Volume) error {
+func (a *agent) wipe(ctx context.Context, v *berthv1.Volume) error {
 	path := v.Options["path"]
 	if v.Discovered {
 		job, found, err := a.survey(ctx)
@@ -137,7 +145,7 @@ func (a *agent) wipe(ctx context.Context, v *api.Volume) error {
 			return fmt.Errorf(
 				"%w; once that has changed, `kubectl delete assignment %s` has it judged anew",
 				err,
-				api.Name(api.Wipe, v.ID, a.m.Config.NodeName),
+				api.AssignmentName(berthv1.Wipe, v.ID, a.m.Config.NodeName),
 			)
 		} else if err != nil {
 			return err

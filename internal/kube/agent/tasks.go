@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
@@ -27,12 +28,12 @@ var errOver = errors.New("the assignment has changed")
 // stored. The write is conditional, so what change saw was true at that moment.
 func (a *agent) edit(
 	ctx context.Context,
-	from *api.Assignment,
-	change func(*api.Assignment) error,
-) (*api.Assignment, error) {
+	from *berthv1.Assignment,
+	change func(*berthv1.Assignment) error,
+) (*berthv1.Assignment, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	for now := from.Copy(); ; {
+	for now := from.DeepCopy(); ; {
 		if err := change(now); err != nil {
 			return nil, err
 		}
@@ -69,7 +70,9 @@ func (a *agent) carryOut(ctx context.Context, name string) error {
 	switch {
 	case job == nil:
 		return nil
-	case job.Spec.Task == api.Report:
+	case job.Spec.CheckUnderstood() != nil:
+		return ignoreOver(a.refuse(ctx, job))
+	case job.Spec.Task == berthv1.Report:
 		return ignoreOver(a.report(ctx, job))
 	case job.Spec.Volume == nil:
 		return errors.New("it names no volume")
@@ -79,19 +82,22 @@ func (a *agent) carryOut(ctx context.Context, name string) error {
 		return err
 	}
 	defer held.Release()
-	if job.Spec.Task.Attachment() {
+	if job.Spec.Task.IsAttachment() {
 		return ignoreOver(a.attachment(ctx, job))
 	}
 	ctx, ended := a.whileAssigned(ctx, job.UID)
 	defer ended()
 	var touched bool
-	job, err = a.edit(ctx, job, func(now *api.Assignment) error {
-		if outcome := now.Outcome(); outcome == api.Done || outcome == api.Deferred {
+	job, err = a.edit(ctx, job, func(now *berthv1.Assignment) error {
+		if now.Finished() {
 			return errOver
 		}
-		touched, now.Status.Touched = now.Status.Touched, true
-		if now.Outcome() == api.Pending { // else the last failure stays in sight
-			now.Status.ObservedGeneration, now.Status.Result, now.Status.Message = now.Generation, api.Working, ""
+		if now.Spec.CheckUnderstood() != nil { // The change to the spec queues it again, to be refused.
+			return errOver
+		}
+		touched, now.Status.MayHaveSideEffects = now.Status.MayHaveSideEffects, true
+		if now.Outcome() == berthv1.Pending { // else the last failure stays in sight
+			now.Status.ObservedGeneration, now.Status.Result, now.Status.Message = now.Generation, berthv1.Working, ""
 		}
 		return nil
 	})
@@ -100,14 +106,27 @@ func (a *agent) carryOut(ctx context.Context, name string) error {
 	}
 	defer a.refresh()
 	answer, failure := a.perform(ctx, job)
-	answer.Touched = touched || !errors.Is(failure, volume.ErrRefused)
-	if err := a.answer(ctx, job, failure, func(s *api.Status) { *s = answer }); err != nil {
+	answer.MayHaveSideEffects = touched || !errors.Is(failure, volume.ErrRefused)
+	if err := a.answer(ctx, job, failure, func(s *berthv1.Status) { *s = answer }); err != nil {
 		return ignoreOver(err)
 	}
-	if answer.Result == api.Waiting {
+	if answer.Result == berthv1.Waiting {
 		return errors.New(answer.Message)
 	}
 	return failure
+}
+
+// refuse answers an assignment whose spec this agent does not fully understand. The rest of the status stays, since a
+// newer agent may have begun the task, and so does the result if that agent has finished it.
+func (a *agent) refuse(ctx context.Context, job *berthv1.Assignment) error {
+	if job.Spec.Task != berthv1.Report && job.Finished() {
+		return nil
+	}
+	return a.answer(ctx, job, job.Spec.CheckUnderstood(), func(s *berthv1.Status) {
+		if job.Spec.Task == berthv1.Report {
+			s.Features = berthv1.AllFeatures() // The controller then leaves out what this agent does not know.
+		}
+	})
 }
 
 // whileAssigned returns a context that ends if the assignment is deleted.
@@ -126,17 +145,17 @@ func (a *agent) whileAssigned(ctx context.Context, uid types.UID) (context.Conte
 
 // answer stores how a task ended. It outlasts an API server that is away, so that
 // hours of wiping are not repeated for want of one write.
-func (a *agent) answer(ctx context.Context, job *api.Assignment, failure error, fill func(*api.Status)) error {
+func (a *agent) answer(ctx context.Context, job *berthv1.Assignment, failure error, fill func(*berthv1.Status)) error {
 	for {
-		_, err := a.edit(ctx, job, func(now *api.Assignment) error {
+		_, err := a.edit(ctx, job, func(now *berthv1.Assignment) error {
 			s := &now.Status
 			s.Result, s.Message = "", ""
 			fill(s)
-			s.ObservedGeneration, s.Result = job.Generation, cmp.Or(s.Result, api.Done)
+			s.ObservedGeneration, s.Result = job.Generation, cmp.Or(s.Result, berthv1.Done)
 			if errors.Is(failure, volume.ErrNoSpace) {
-				s.Result, s.Message = api.NoSpace, failure.Error()
+				s.Result, s.Message = berthv1.NoSpace, failure.Error()
 			} else if failure != nil {
-				s.Result, s.Message = api.Failed, failure.Error()
+				s.Result, s.Message = berthv1.Failed, failure.Error()
 			}
 			return nil
 		})
@@ -151,30 +170,30 @@ func (a *agent) answer(ctx context.Context, job *api.Assignment, failure error, 
 	}
 }
 
-func (a *agent) perform(ctx context.Context, job *api.Assignment) (answer api.Status, err error) {
+func (a *agent) perform(ctx context.Context, job *berthv1.Assignment) (answer berthv1.Status, err error) {
 	spec, v := job.Spec, job.Spec.Volume
 	switch spec.Task {
-	case api.Provision:
+	case berthv1.Provision:
 		return a.provision(ctx, v)
-	case api.Grow:
-		return a.grow(ctx, v, job.Outcome() == api.Waiting)
-	case api.Delete:
+	case berthv1.Grow:
+		return a.grow(ctx, v, job.Outcome() == berthv1.Waiting)
+	case berthv1.Delete:
 		return answer, a.delete(ctx, v)
-	case api.Wipe:
+	case berthv1.Wipe:
 		return answer, a.wipe(ctx, v)
-	case api.Fence:
-		return answer, a.m.DetachFrom(ctx, v.Spec, spec.From)
+	case berthv1.Fence:
+		return answer, a.m.DetachFrom(ctx, api.SpecFromV1(v.VolumeSpec), spec.From)
 	default:
-		return answer, fmt.Errorf("this agent does not know the task %s; upgrade it", spec.Task)
+		return answer, fmt.Errorf("%s is not a one-off task", spec.Task)
 	}
 }
 
-func (a *agent) provision(ctx context.Context, v *api.Volume) (answer api.Status, err error) {
-	if err := a.m.CheckClass(ctx, v.Spec, v.Wipe); err != nil {
+func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (answer berthv1.Status, err error) {
+	if err := a.m.CheckClass(ctx, api.SpecFromV1(v.VolumeSpec), v.Wipe); err != nil {
 		return answer, volume.Errorf(volume.ErrRefused, "%w", err)
 	}
 	if v.Pooled {
-		if err := a.checkAdoption(v.Spec); err != nil {
+		if err := a.checkAdoption(api.SpecFromV1(v.VolumeSpec)); err != nil {
 			return answer, err
 		}
 		loop.Prepare() // its pod is about to come
@@ -182,7 +201,7 @@ func (a *agent) provision(ctx context.Context, v *api.Volume) (answer api.Status
 	a.mu.Lock()
 	a.notes[v.ID] = nil
 	a.mu.Unlock()
-	record, err := a.m.Create(ctx, v.Spec)
+	record, err := a.m.Create(ctx, api.SpecFromV1(v.VolumeSpec))
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	defer delete(a.notes, v.ID)
@@ -193,11 +212,13 @@ func (a *agent) provision(ctx context.Context, v *api.Volume) (answer api.Status
 	for _, e := range a.notes[v.ID] {
 		notes = append(notes, e.Message)
 	}
-	return api.Status{Capacity: record.Facts.Capacity, Kept: record.Facts.Kept, Message: strings.Join(notes, "; ")}, nil
+	answer.Capacity, answer.VolumeContext = record.Facts.Capacity, record.Facts.Kept
+	answer.Message = strings.Join(notes, "; ")
+	return answer, nil
 }
 
-func (a *agent) grow(ctx context.Context, v *api.Volume, deviceDone bool) (answer api.Status, err error) {
-	record, err := a.m.GrowShared(ctx, v.Spec, v.GrowTo, deviceDone)
+func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (answer berthv1.Status, err error) {
+	record, err := a.m.GrowShared(ctx, api.SpecFromV1(v.VolumeSpec), v.GrowTo, deviceDone)
 	if err != nil {
 		return answer, err
 	}
@@ -205,14 +226,14 @@ func (a *agent) grow(ctx context.Context, v *api.Volume, deviceDone bool) (answe
 	if record.Growth == nil {
 		return answer, nil
 	}
-	answer.Result, answer.Message = api.Deferred, record.Growth.Waiting
+	answer.Result, answer.Message = berthv1.Deferred, record.Growth.Waiting
 	if record.Plan.OnNode || len(record.Uses) > 0 {
-		answer.Result = api.Waiting
+		answer.Result = berthv1.Waiting
 	}
 	return answer, nil
 }
 
-func (a *agent) delete(ctx context.Context, v *api.Volume) error {
+func (a *agent) delete(ctx context.Context, v *berthv1.Volume) error {
 	if err := a.m.ReleaseStale(ctx, v.ID, volume.OwnerCSI); err != nil {
 		return err
 	}
@@ -222,5 +243,5 @@ func (a *agent) delete(ctx context.Context, v *api.Volume) error {
 			return a.onHost(func() error { return a.disks.Wipe(ctx, disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe}) })
 		}
 	}
-	return a.m.Destroy(ctx, v.Spec, v.Kept, wipe)
+	return a.m.Destroy(ctx, api.SpecFromV1(v.VolumeSpec), v.VolumeContext, wipe)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
@@ -63,14 +64,14 @@ func markClaimData(m *node.Manager) error {
 
 // strays lists the claims' volumes that are in the pools and not on record. It passes
 // over a pool or a record that cannot be read, whose claims nobody can know.
-func strays(m *node.Manager) (list []api.Unconfirmed) {
+func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume) {
 	found, err := m.Strays()
 	if err != nil {
 		slog.Debug("some volumes in the pools cannot be listed", "error", err)
 	}
 	for _, stray := range found {
 		if stray.Spec.Claim != "" {
-			list = append(list, api.Unconfirmed{ID: stray.Spec.ID, Claim: stray.Spec.Claim})
+			list = append(list, berthv1.UnconfirmedVolume{ID: stray.Spec.ID, Claim: stray.Spec.Claim})
 		}
 	}
 	return list
@@ -78,7 +79,7 @@ func strays(m *node.Manager) (list []api.Unconfirmed) {
 
 // noticeNewCluster marks the node's volumes if its report is not the one that it last
 // answered. A cluster that has lost the report may have lost the PVs too.
-func (a *agent) noticeNewCluster(report *api.Assignment) error {
+func (a *agent) noticeNewCluster(report *berthv1.Assignment) error {
 	path := filepath.Join(a.m.Config.Root, "report-uid")
 	last, err := os.ReadFile(path)
 	switch {
@@ -94,7 +95,7 @@ func (a *agent) noticeNewCluster(report *api.Assignment) error {
 }
 
 // unconfirmed takes the controller's confirmations from a report, and lists what is left.
-func (a *agent) unconfirmed(report *api.Assignment) ([]api.Unconfirmed, error) {
+func (a *agent) unconfirmed(report *berthv1.Assignment) ([]berthv1.UnconfirmedVolume, error) {
 	a.confirming.Lock()
 	defer a.confirming.Unlock()
 	if err := a.noticeNewCluster(report); err != nil {
@@ -107,7 +108,7 @@ func (a *agent) unconfirmed(report *api.Assignment) ([]api.Unconfirmed, error) {
 	}
 	for _, mark := range marks {
 		id := volume.ID(mark.Name())
-		if slices.ContainsFunc(list, func(stray api.Unconfirmed) bool { return stray.ID == id }) {
+		if slices.ContainsFunc(list, func(stray berthv1.UnconfirmedVolume) bool { return stray.ID == id }) {
 			continue // it is about to be adopted
 		}
 		v, err := a.m.Store.Volume(id)
@@ -115,7 +116,7 @@ func (a *agent) unconfirmed(report *api.Assignment) ([]api.Unconfirmed, error) {
 		case errors.Is(err, volume.ErrNotFound), slices.Contains(report.Spec.Confirmed, id):
 			err = os.Remove(filepath.Join(unconfirmedDir(a.m), mark.Name()))
 		case err == nil && holdsClaimData(v):
-			list = append(list, api.Unconfirmed{ID: id, Claim: v.Spec.Claim})
+			list = append(list, berthv1.UnconfirmedVolume{ID: id, Claim: v.Spec.Claim})
 		}
 		if err != nil {
 			return nil, err
@@ -137,7 +138,7 @@ func (a *agent) checkAdoption(spec volume.Spec) error {
 	}
 	for _, v := range list {
 		if v.Claim == spec.Claim && v.ID != spec.ID && !slices.Contains(report.Spec.Confirmed, v.ID) {
-			return v.Refusal(a.m.Config.NodeName)
+			return api.AwaitsAdoption(v, a.m.Config.NodeName)
 		}
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -38,13 +38,13 @@ func TestAVolumeIsUnconfirmedUntilItsPVIsSeen(t *testing.T) {
 	})
 	testenv.Must(t, err)
 
-	a, report := &agent{m: m}, &api.Assignment{}
+	a, report := &agent{m: m}, &berthv1.Assignment{}
 	expect := func(when string, listed bool, confirmed ...volume.ID) {
 		t.Helper()
 		report.Spec.Confirmed = confirmed
 		list, err := a.unconfirmed(report)
 		testenv.Must(t, err)
-		if listed != (len(list) > 0) || listed && list[0] != (api.Unconfirmed{ID: "v", Claim: "app/data"}) {
+		if listed != (len(list) > 0) || listed && list[0] != (berthv1.UnconfirmedVolume{ID: "v", Claim: "app/data"}) {
 			t.Errorf("%s: got %v", when, list)
 		}
 	}

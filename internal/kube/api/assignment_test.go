@@ -1,39 +1,16 @@
 package api
 
 import (
-	"encoding/json"
-	"errors"
-	"os"
-	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"k8s.io/apimachinery/pkg/util/validation"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 )
 
-// TestVersion1 holds every later build to what version 1 stored: its fields and its names.
-func TestVersion1(t *testing.T) {
-	stored, err := os.ReadFile("testdata/v1.json")
-	var a Assignment
-	var before, after map[string]any
-	if err := errors.Join(err, json.Unmarshal(stored, &a), json.Unmarshal(stored, &before)); err != nil {
-		t.Fatal(err)
+func TestAssignmentsKeepTheNamesThatTheReleaseGave(t *testing.T) {
+	if name := AssignmentName(berthv1.Attach, "disk", "node1"); name != "attach-24629803cc254deef55f543d" {
+		t.Errorf("an attachment's name is %s", name)
 	}
-	written, _ := json.Marshal(a.Copy())
-	_ = json.Unmarshal(written, &after)
-	if diff := cmp.Diff(before, after); diff != "" {
-		t.Error(diff)
-	}
-	if name := Name(Attach, a.Spec.Volume.ID, a.Spec.Node); name != a.Name {
-		t.Errorf("its name would now be %s", name)
-	}
-}
-
-func TestALongNodeNameFitsALabel(t *testing.T) {
-	long := strings.Repeat("rack.", 30)
-	a, b := TopologyValue(long+"a"), TopologyValue(long+"b")
-	if a == b || len(validation.IsValidLabelValue(a)) > 0 ||
-		len(validation.IsDNS1123Subdomain(ReportName(long+"a"))) > 0 {
-		t.Errorf("got %s and %s", a, b)
+	if name := ReportName("node1"); name != "report-node1" {
+		t.Errorf("a report's name is %s", name)
 	}
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,6 +22,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/record"
+
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 )
 
 // A Client reaches the kinds that Berth uses.
@@ -30,7 +31,7 @@ type Client struct {
 	Core        coreclient.CoreV1Interface
 	Storage     storageclient.StorageV1Interface
 	Leases      coordinationclient.LeasesGetter
-	Assignments *gentype.ClientWithList[*Assignment, *AssignmentList]
+	Assignments *gentype.ClientWithList[*berthv1.Assignment, *berthv1.AssignmentList]
 	// Namespace is that of the kubeconfig's context, or of the pod.
 	Namespace string
 	scheme    *runtime.Scheme
@@ -65,28 +66,38 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{scheme: runtime.NewScheme()}
-	c.scheme.AddKnownTypes(GroupVersion, &Assignment{}, &AssignmentList{})
-	metav1.AddToGroupVersion(c.scheme, GroupVersion)
-	own := rest.CopyConfig(config)
-	own.GroupVersion, own.APIPath, own.NegotiatedSerializer = &GroupVersion, "/apis", serializer.NewCodecFactory(c.scheme).
-		WithoutConversion()
-	ownClient, errOwn := rest.RESTClientForConfigAndClient(own, httpClient)
-	c.Assignments = gentype.NewClientWithList("assignments", ownClient, runtime.NewParameterCodec(c.scheme), "",
-		func() *Assignment { return &Assignment{} }, func() *AssignmentList { return &AssignmentList{} })
+	c := &Client{}
+	if c.scheme, err = newScheme(); err != nil {
+		return nil, err
+	}
+	if c.Core, err = coreclient.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Storage, err = storageclient.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.Leases, err = coordinationclient.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	config.GroupVersion, config.APIPath = &berthv1.GroupVersion, "/apis"
+	config.NegotiatedSerializer = serializer.NewCodecFactory(c.scheme).WithoutConversion()
+	restClient, err := rest.RESTClientForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	c.Assignments = gentype.NewClientWithList("assignments", restClient, runtime.NewParameterCodec(c.scheme), "",
+		func() *berthv1.Assignment { return &berthv1.Assignment{} },
+		func() *berthv1.AssignmentList { return &berthv1.AssignmentList{} })
+	return c, nil
+}
 
-	var errCore, errStorage, errLeases error
-	c.Core, errCore = coreclient.NewForConfigAndClient(config, httpClient)
-	c.Storage, errStorage = storageclient.NewForConfigAndClient(config, httpClient)
-	c.Leases, errLeases = coordinationclient.NewForConfigAndClient(config, httpClient)
-	return c, cmp.Or(
-		errOwn,
-		errCore,
-		errStorage,
-		errLeases,
-		corev1.AddToScheme(c.scheme),
-		storagev1.AddToScheme(c.scheme),
-	)
+// newScheme returns the kinds that the client decodes itself, and those that Berth's events are about.
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	scheme.AddKnownTypes(berthv1.GroupVersion, &berthv1.Assignment{}, &berthv1.AssignmentList{})
+	metav1.AddToGroupVersion(scheme, berthv1.GroupVersion)
+	builtIn := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme)
+	return scheme, builtIn.AddToScheme(scheme)
 }
 
 // Installed fails if the cluster cannot be reached, or does not know assignments.
@@ -139,21 +150,38 @@ func Patch[T Object](
 	change func(T),
 	subresources ...string,
 ) (T, error) {
-	before, after := object.DeepCopyObject().(T), object.DeepCopyObject().(T)
-	change(after)
-	before.SetResourceVersion("") // which puts it into the patch
-	old, errOld := json.Marshal(before)
-	now, errNow := json.Marshal(after)
-	patch, err := jsonpatch.CreateMergePatch(old, now)
-	if err := cmp.Or(
-		errOld,
-		errNow,
-		err,
-	); err != nil ||
-		string(patch) == fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, object.GetResourceVersion()) {
+	changed := object.DeepCopyObject().(T)
+	change(changed)
+	return patchTo(ctx, client, object, changed, metav1.PatchOptions{}, subresources...)
+}
+
+func patchTo[T Object](
+	ctx context.Context,
+	client Patcher[T],
+	object, changed T,
+	opts metav1.PatchOptions,
+	subresources ...string,
+) (T, error) {
+	// Leaving the version out of the original puts it into the patch, which makes the write conditional.
+	original := object.DeepCopyObject().(T)
+	original.SetResourceVersion("")
+	before, err := json.Marshal(original)
+	if err != nil {
 		return object, err
 	}
-	return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, subresources...)
+	after, err := json.Marshal(changed)
+	if err != nil {
+		return object, err
+	}
+	patch, err := jsonpatch.CreateMergePatch(before, after)
+	if err != nil {
+		return object, err
+	}
+	versionOnly := fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, object.GetResourceVersion())
+	if string(patch) == versionOnly {
+		return object, nil
+	}
+	return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, opts, subresources...)
 }
 
 // Remove deletes an object, on condition that it is still as it was read. It

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -56,22 +55,6 @@ func TopologyValue(node string) string {
 // OnlyOn returns the affinity for one node.
 func OnlyOn(node string) *corev1.VolumeNodeAffinity {
 	return objects.OnlyOn(TopologyKey, TopologyValue(node))
-}
-
-// ReportName names a node's Report.
-func ReportName(node string) string { return "report-" + TopologyValue(node) }
-
-// Name names the assignment that first has a task for a volume on a node.
-func Name(task Task, id volume.ID, node string) string {
-	return strings.ToLower(string(task)) + "-" + volume.Digest(24, string(id), node)
-}
-
-// New returns an assignment for a volume.
-func New(task Task, v *Volume, node string) *Assignment {
-	return &Assignment{
-		ObjectMeta: metav1.ObjectMeta{Name: Name(task, v.ID, node)},
-		Spec:       Spec{Node: node, Task: task, Volume: v},
-	}
 }
 
 // Ours reports whether Berth's CSI driver mounts a PV.

@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 )
@@ -33,7 +34,7 @@ type Options struct {
 
 // Sources are the watches that are shared with the rest of the controller.
 type Sources struct {
-	Assignments *watchcache.Map[api.Assignment]
+	Assignments *watchcache.Map[berthv1.Assignment]
 	Nodes       *watchcache.Source[*corev1.Node]
 	PVs         *watchcache.Source[*corev1.PersistentVolume]
 	Claims      *watchcache.Source[*corev1.PersistentVolumeClaim]
@@ -49,7 +50,7 @@ type Controller struct {
 	queue  work.Queue[attach.Key]
 	chores work.Queue[string] // assignments to clear away
 
-	assignments *watchcache.Map[api.Assignment]
+	assignments *watchcache.Map[berthv1.Assignment]
 	nodes       *watchcache.Map[node]
 	pvs         *watchcache.Map[source]
 	claims      *watchcache.Map[claim]

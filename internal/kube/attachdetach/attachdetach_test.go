@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/testenv"
@@ -34,13 +35,13 @@ type fixture struct {
 // A setup says how the PV is attached.
 type setup struct {
 	csiDriver string
-	driver    api.Driver // as the agents report it
+	driver    berthv1.Driver // as the agents report it
 	replace   bool
 }
 
 var (
-	ownVolume      = setup{csiDriver: volume.CSIDriver, driver: api.Driver{Attaches: true}}
-	fenceableOwn   = setup{csiDriver: volume.CSIDriver, driver: api.Driver{Attaches: true, RemoteDetach: true}}
+	ownVolume      = setup{csiDriver: volume.CSIDriver, driver: berthv1.Driver{Attaches: true}}
+	fenceableOwn   = setup{csiDriver: volume.CSIDriver, driver: berthv1.Driver{Attaches: true, RemoteDetach: true}}
 	unattachedOwn  = setup{csiDriver: volume.CSIDriver}
 	foreignVolume  = setup{csiDriver: "other.example", replace: true}
 	leftToUpstream = setup{csiDriver: "other.example"}
@@ -60,7 +61,7 @@ func withController(t *testing.T, s setup, test func(*testing.T, *fixture)) {
 
 func (f *fixture) start() {
 	f.stop = f.Start(func(ctx context.Context) {
-		assignments := watchcache.Watch[*api.Assignment](f.Assignments, "")
+		assignments := watchcache.Watch[*berthv1.Assignment](f.Assignments, "")
 		s := Sources{
 			Assignments: watchcache.Pick(assignments, watchcache.Whole, nil),
 			Nodes:       watchcache.Watch[*corev1.Node](f.Core.Nodes(), ""),
@@ -75,13 +76,13 @@ func (f *fixture) start() {
 	})
 }
 
-func (f *fixture) addNode(name string, driver api.Driver) {
+func (f *fixture) addNode(name string, driver berthv1.Driver) {
 	f.AddNode(name)
 	kubetest.Edit(f.Cluster, f.Core.Nodes(), name, func(n *corev1.Node) {
 		n.Annotations = map[string]string{managedKey: "true"}
 	})
-	report := &api.Assignment{Spec: api.Spec{Node: name, Task: api.Report}}
-	report.Name, report.Status.Inventory = api.ReportName(name), &api.Inventory{Drivers: []api.Driver{driver}}
+	report := &berthv1.Assignment{Spec: berthv1.Spec{Node: name, Task: berthv1.Report}}
+	report.Name, report.Status.Inventory = api.ReportName(name), &berthv1.Inventory{Drivers: []berthv1.Driver{driver}}
 	kubetest.Create(f.Cluster, f.Assignments, report)
 }
 
@@ -112,7 +113,7 @@ func (f *fixture) deletePod(node string) { kubetest.Delete(f.Cluster, f.Core.Pod
 // done has an agent finish a task on a volume that a pod has used.
 func (f *fixture) done(task string, inUse bool) {
 	f.T.Helper()
-	status := api.Status{Result: api.Done}
+	status := berthv1.Status{Result: berthv1.Done}
 	status.InUse, status.Used = inUse, true
 	f.Answer(f.Task(task).Name, status)
 }
@@ -168,9 +169,12 @@ func TestAStaleCacheDoesNotGetAMountedVolumeDetached(t *testing.T) {
 func TestAFailedAttachIsExplainedAndTriedAgain(t *testing.T) {
 	withController(t, ownVolume, func(t *testing.T, f *fixture) {
 		f.addPod("node1")
-		f.Answer(f.Task("Attach on node1").Name, api.Status{Result: api.Failed, Message: "the array is offline"})
+		f.Answer(
+			f.Task("Attach on node1").Name,
+			berthv1.Status{Result: berthv1.Failed, Message: "the array is offline"},
+		)
 		f.ExpectEvent("pod-node1", "FailedAttachVolume", "the array is offline")
-		kubetest.Equal(t, "the outcome of the next attempt", f.Task("Attach on node1").Outcome(), api.Pending)
+		kubetest.Equal(t, "the outcome of the next attempt", f.Task("Attach on node1").Outcome(), berthv1.Pending)
 	})
 }
 
@@ -194,7 +198,7 @@ func TestADeadNodeIsFencedBeforeItsVolumeMoves(t *testing.T) {
 		f.ExpectTasks("Fence on node2", "Revoke on node1")
 		kubetest.Equal(t, "the node to fence", f.Task("Fence on node2").Spec.From, "node1")
 
-		f.Answer(f.Task("Fence on node2").Name, api.Status{Result: api.Done})
+		f.Answer(f.Task("Fence on node2").Name, berthv1.Status{Result: berthv1.Done})
 		f.ExpectTasks("Attach on node2", "Revoke on node1")
 		f.done("Revoke on node1", false)
 		f.ExpectTasks("Attach on node2")
@@ -249,5 +253,22 @@ func TestAnotherDriversVolumeIsAttachedInKubernetesPlace(t *testing.T) {
 		setInUse()
 		kubetest.Equal(t, "the VolumeAttachments after the unmount", len(f.volumeAttachments()), 0)
 		kubetest.Equal(t, "the node's volumes at the end", listed(), nil)
+	})
+}
+
+func TestAnAttachWaitsForAnAgentThatHasTheFeature(t *testing.T) {
+	withController(t, ownVolume, func(_ *testing.T, f *fixture) {
+		setFeatures := func(features ...berthv1.Feature) {
+			change := func(a *berthv1.Assignment) { a.Status.Features = features }
+			kubetest.Edit(f.Cluster, f.Assignments, api.ReportName("node1"), change, "status")
+		}
+		setFeatures(berthv1.FeatureProvision)
+		f.addPod("node1")
+		f.ExpectTasks()
+		f.ExpectEvent("pod-node1", "FailedAttachVolume", "lacks a feature (Attach)")
+
+		setFeatures(berthv1.AllFeatures()...)
+		f.Pass(time.Minute)
+		f.ExpectTasks("Attach on node1")
 	})
 }

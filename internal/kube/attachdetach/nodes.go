@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 )
 
@@ -137,7 +138,7 @@ func (c *Controller) disown(name string) {
 	c.resolveAll(c.pods.Find(name))
 	for _, key := range keys {
 		if l := c.links[key]; l != nil {
-			c.chores.Add(api.Name(api.Attach, l.volumeID(), name))
+			c.chores.Add(api.AssignmentName(berthv1.Attach, l.volumeID(), name))
 			c.step(attach.Disown{Key: key})
 		}
 	}

@@ -1,7 +1,6 @@
 package attachdetach
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 )
 
@@ -177,11 +177,11 @@ func (c *Controller) needed(s *source, node string) *source {
 	case s.kind == csiKind, s.kind == kubeletKind:
 		return s
 	}
-	driver, _ := c.inventory(node).Driver(s.driver)
+	driver, _ := c.report(node).Inventory().Driver(s.driver)
 	if !driver.Attaches {
 		// The record of an attachment says so too, should the driver have gone.
 		if record := c.assignments.Get(
-			api.Name(api.Attach, s.volumeID(), node),
+			api.AssignmentName(berthv1.Attach, s.volumeID(), node),
 		); record != nil &&
 			record.Spec.Volume != nil {
 			driver.RemoteDetach = record.Spec.Volume.RemoteDetach
@@ -197,6 +197,7 @@ func (c *Controller) needed(s *source, node string) *source {
 	return &here
 }
 
-func (c *Controller) inventory(node string) *api.Inventory {
-	return cmp.Or(c.assignments.Get(api.ReportName(node)), &api.Assignment{}).Status.Inventory
+// report returns a node's report, or nil.
+func (c *Controller) report(node string) *berthv1.Assignment {
+	return c.assignments.Get(api.ReportName(node))
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"time"
 
@@ -15,89 +14,108 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
 // This file attaches through assignments, which the agents serve. Every change
 // starts from the API server's own copy, and is conditional on its version.
 
-func (c *Controller) onAssignment(old, now *api.Assignment) {
+func (c *Controller) onAssignment(old, now *berthv1.Assignment) {
 	a := cmp.Or(now, old)
 	switch task := a.Spec.Task; {
-	case task == api.Report:
-		if drivers := func(a *api.Assignment) []api.Driver {
-			return cmp.Or(cmp.Or(a, &api.Assignment{}).Status.Inventory, &api.Inventory{}).Drivers
-		}; !reflect.DeepEqual(drivers(old), drivers(now)) {
+	case task == berthv1.Report:
+		if !slices.Equal(old.Inventory().Drivers, now.Inventory().Drivers) {
 			c.resolveAll(c.pods.Find(a.Spec.Node))
 		}
 	case a.Spec.Volume == nil:
-	case task == api.Fence:
+	case task == berthv1.Fence:
 		if !c.poke(recorded(a.Spec.Volume).key(a.Spec.From)) {
 			c.chores.Add(a.Name)
 		}
-	case task.Attachment():
+	case task.IsAttachment():
 		c.onRecord(old, now)
 	}
 }
 
-func (c *Controller) onRecord(old, now *api.Assignment) {
+func (c *Controller) onRecord(old, now *berthv1.Assignment) {
 	a := cmp.Or(now, old)
 	s, node := recorded(a.Spec.Volume), a.Spec.Node
 	key := s.key(node)
 	if s.kind == ownKind {
-		c.step(attach.Use{Key: key, InUse: now != nil && now.Holds() && now.Status.InUse})
+		c.step(attach.Use{Key: key, InUse: now != nil && now.HoldsVolume() && now.Status.InUse})
 	}
 	if a.Status.Used && (old == nil || !old.Status.Used) {
 		c.chores.Add(a.Name)
 	}
 	awaited := c.poke(key)
-	if !a.Holds() || s.kind == flexKind && !c.managed(node) {
+	if !a.HoldsVolume() || s.kind == flexKind && !c.managed(node) {
 		// A controller that does not stand in looks only when it starts, so that
 		// one that runs beside it is left alone.
-		if !a.Holds() || c.Replace || c.started.IsZero() {
+		if !a.HoldsVolume() || c.Replace || c.started.IsZero() {
 			c.chores.Add(a.Name)
 		}
 		return
 	}
-	confirmed := func(a *api.Assignment) bool { return a != nil && a.Spec.Task == api.Attach && a.Outcome() == api.Done }
 	switch {
 	case awaited:
-	case old == nil && a.Spec.Task == api.Revoke:
+	case old == nil && a.Spec.Task == berthv1.Revoke:
 		c.found(s, node, attach.Revoked, a.CreationTimestamp.Time)
-	case old == nil && confirmed(a) && s.kind == ownKind:
+	case old == nil && a.Attached() && s.kind == ownKind:
 		c.found(s, node, attach.Confirmed, a.CreationTimestamp.Time)
 	case old == nil:
 		c.found(s, node, attach.Uncertain, a.CreationTimestamp.Time)
-	case confirmed(old) && !confirmed(now):
+	case old.Attached() && !now.Attached():
 		c.step(attach.Doubt{Key: key})
 	}
 }
 
-func (j *job) recordName() string { return api.Name(api.Attach, j.volumeID(), string(j.Node)) }
+func (j *job) recordName() string {
+	return api.AssignmentName(berthv1.Attach, j.volumeID(), string(j.Node))
+}
 
 // ask stores a task in an attachment's record, which it creates if there is none.
-func (c *Controller) ask(ctx context.Context, j *job, record *api.Assignment, task api.Task) (*api.Assignment, error) {
+func (c *Controller) ask(
+	ctx context.Context,
+	j *job,
+	record *berthv1.Assignment,
+	task berthv1.Task,
+) (*berthv1.Assignment, error) {
 	if record != nil {
-		return api.Patch(ctx, c.client.Assignments, record, func(a *api.Assignment) {
-			a.Spec.Task = task
-			a.Spec.Attempt++
+		return c.reassign(ctx, record, func(s *berthv1.Spec) {
+			s.Task = task
+			s.Attempt++
 		})
 	}
 	v, err := c.describe(ctx, j)
 	if err != nil {
 		return nil, err
 	}
-	record = api.New(api.Attach, v, string(j.Node))
+	record = api.NewAssignment(berthv1.Attach, v, string(j.Node))
 	record.Spec.Task, record.Finalizers = task, []string{api.Finalizer}
-	return c.client.Assignments.Create(ctx, record, metav1.CreateOptions{})
+	return c.assign(ctx, record)
+}
+
+func (c *Controller) assign(ctx context.Context, a *berthv1.Assignment) (*berthv1.Assignment, error) {
+	return c.client.Assign(ctx, c.report(a.Spec.Node), a)
+}
+
+func (c *Controller) reassign(
+	ctx context.Context,
+	a *berthv1.Assignment,
+	change func(*berthv1.Spec),
+) (*berthv1.Assignment, error) {
+	return c.client.Reassign(ctx, c.report(a.Spec.Node), a, change)
 }
 
 // describe returns what an agent needs to know of a volume. Whether it may be
 // formatted must not come from a cache.
-func (c *Controller) describe(ctx context.Context, j *job) (*api.Volume, error) {
+func (c *Controller) describe(ctx context.Context, j *job) (*berthv1.Volume, error) {
 	if j.kind == flexKind {
-		driver, _ := c.inventory(string(j.Node)).Driver(j.driver)
-		return &api.Volume{Spec: *j.flex, Listed: string(j.id), RemoteDetach: driver.RemoteDetach}, nil
+		driver, _ := c.report(string(j.Node)).Inventory().Driver(j.driver)
+		v := &berthv1.Volume{VolumeSpec: api.SpecToV1(*j.flex)}
+		v.UniqueName, v.RemoteDetach = string(j.id), driver.RemoteDetach
+		return v, nil
 	}
 	pv, err := c.client.Core.PersistentVolumes().Get(ctx, j.name, metav1.GetOptions{})
 	if err != nil {
@@ -110,7 +128,8 @@ func (c *Controller) describe(ctx context.Context, j *job) (*api.Volume, error) 
 	v.RemoteDetach, v.Content = j.remote, volume.Content(pv.Annotations[api.ContentKey])
 	// A node that had the volume may have grown its device, and not its filesystem.
 	for _, growth := range c.assignments.Find(pv.Name) {
-		if growth.Spec.Task == api.Grow && (growth.Outcome() == api.Waiting || growth.Outcome() == api.Deferred) {
+		if growth.Spec.Task == berthv1.Grow &&
+			(growth.Outcome() == berthv1.Waiting || growth.Outcome() == berthv1.Deferred) {
 			v.Size = max(v.Size, growth.Spec.Volume.GrowTo)
 		}
 	}
@@ -126,7 +145,7 @@ func (c *Controller) describe(ctx context.Context, j *job) (*api.Volume, error) 
 }
 
 // await remembers which answer a call waits for.
-func (j *job) await(record *api.Assignment, err error) error {
+func (j *job) await(record *berthv1.Assignment, err error) error {
 	if err == nil {
 		j.uid, j.generation = record.UID, record.Generation
 	}
@@ -134,7 +153,7 @@ func (j *job) await(record *api.Assignment, err error) error {
 }
 
 // answered returns the record once the agent has done what a call asked.
-func (c *Controller) answered(ctx context.Context, j *job) (record *api.Assignment, err error) {
+func (c *Controller) answered(ctx context.Context, j *job) (record *berthv1.Assignment, err error) {
 	record = c.assignments.Get(j.recordName())
 	if record == nil || record.UID != j.uid {
 		record, err = api.Fetch(ctx, c.client.Assignments, j.recordName())
@@ -143,9 +162,9 @@ func (c *Controller) answered(ctx context.Context, j *job) (record *api.Assignme
 		}
 	}
 	switch outcome := record.Outcome(); {
-	case record.Generation < j.generation, outcome == api.Pending, outcome == api.Working:
+	case record.Generation < j.generation, outcome == berthv1.Pending, outcome == berthv1.Working:
 		return nil, errPending
-	case outcome != api.Done:
+	case outcome != berthv1.Done:
 		return nil, errors.New(record.Status.Message)
 	}
 	return record, nil
@@ -162,18 +181,18 @@ func (c *Controller) attachRecord(ctx context.Context, j *job) (device string, e
 	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
 	if err != nil {
 		return "", err
-	} else if record != nil && !record.Holds() {
+	} else if record != nil && !record.HoldsVolume() {
 		return "", errPending // the node must first drop what it had
 	}
-	return "", j.await(c.ask(ctx, j, record, api.Attach))
+	return "", j.await(c.ask(ctx, j, record, berthv1.Attach))
 }
 
 func (c *Controller) withdrawRecord(ctx context.Context, j *job) (inUse bool, err error) {
 	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
-	if record == nil || !record.Holds() {
+	if record == nil || !record.HoldsVolume() {
 		return false, err
 	}
-	if record, err = c.ask(ctx, j, record, api.Withdraw); err != nil {
+	if record, err = c.ask(ctx, j, record, berthv1.Withdraw); err != nil {
 		return false, err
 	}
 	return record.Status.InUse, nil
@@ -192,18 +211,18 @@ func (c *Controller) detachRecord(ctx context.Context, j *job) error {
 	}
 	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
 	switch {
-	case err != nil, record == nil && j.kind == ownKind, record != nil && !record.Holds():
+	case err != nil, record == nil && j.kind == ownKind, record != nil && !record.HoldsVolume():
 		return err
 	case j.kind == ownKind && record.Status.InUse:
 		return errors.New("the node has it in use")
 	case j.kind == ownKind && record.Status.ObservedGeneration == 0: // no agent ever began
 		return api.Remove(ctx, c.client.Assignments, record)
 	}
-	return j.await(c.ask(ctx, j, record, api.Detach))
+	return j.await(c.ask(ctx, j, record, berthv1.Detach))
 }
 
 // keepContent moves the word that a volume holds data to its PV, before the record can go.
-func (c *Controller) keepContent(ctx context.Context, record *api.Assignment) error {
+func (c *Controller) keepContent(ctx context.Context, record *berthv1.Assignment) error {
 	v := record.Spec.Volume
 	if !record.Status.Used || v.Content == volume.ContentUsed {
 		return nil
@@ -221,11 +240,11 @@ func (c *Controller) keepContent(ctx context.Context, record *api.Assignment) er
 // dropped its mounts.
 func (c *Controller) revokeRecord(ctx context.Context, j *job) error {
 	record, err := api.Fetch(ctx, c.client.Assignments, j.recordName())
-	if err != nil || record == nil && j.kind == ownKind || record != nil && !record.Holds() {
+	if err != nil || record == nil && j.kind == ownKind || record != nil && !record.HoldsVolume() {
 		return err
 	}
-	if record == nil || record.Spec.Task != api.Revoke {
-		if record, err = c.ask(ctx, j, record, api.Revoke); err != nil {
+	if record == nil || record.Spec.Task != berthv1.Revoke {
+		if record, err = c.ask(ctx, j, record, berthv1.Revoke); err != nil {
 			return err
 		}
 	}
@@ -235,17 +254,17 @@ func (c *Controller) revokeRecord(ctx context.Context, j *job) error {
 	if err := c.fence(ctx, j, record); err != nil {
 		return err
 	}
-	_, err = api.Patch(ctx, c.client.Assignments, record, func(a *api.Assignment) { a.Spec.Fenced = true })
+	_, err = c.reassign(ctx, record, func(s *berthv1.Spec) { s.Fenced = true })
 	return err
 }
 
-func fenceName(record *api.Assignment) string {
+func fenceName(record *berthv1.Assignment) string {
 	return "fence-" + volume.Digest(24, string(record.UID))
 }
 
 // fence has another node run the driver's detach. That may fail only for a driver
 // that promises nothing, on a node that the operator has declared dead.
-func (c *Controller) fence(ctx context.Context, j *job, record *api.Assignment) error {
+func (c *Controller) fence(ctx context.Context, j *job, record *berthv1.Assignment) error {
 	v, old := record.Spec.Volume, c.nodes.Get(record.Spec.Node)
 	remote := v.RemoteDetach || j.remote
 	optional := !remote && (old == nil || old.OutOfService)
@@ -254,9 +273,9 @@ func (c *Controller) fence(ctx context.Context, j *job, record *api.Assignment) 
 	case err != nil:
 		return err
 	case fence == nil:
-	case fence.Outcome() == api.Done, fence.Outcome() == api.Failed && optional:
+	case fence.Outcome() == berthv1.Done, fence.Outcome() == berthv1.Failed && optional:
 		return nil
-	case fence.Outcome() == api.Failed:
+	case fence.Outcome() == berthv1.Failed:
 		return cmp.Or(api.Remove(ctx, c.client.Assignments, fence), errors.New(fence.Describe()))
 	case c.ready(fence.Spec.Node):
 		c.queue.AddAfter(j.Key, 10*time.Second) // that node may die too
@@ -268,25 +287,29 @@ func (c *Controller) fence(ctx context.Context, j *job, record *api.Assignment) 
 		)
 	}
 	helpers := slices.DeleteFunc(c.nodes.Keys(), func(node string) bool {
-		switch driver, _ := c.inventory(node).Driver(v.Driver); {
+		switch driver, _ := c.report(node).Inventory().Driver(v.Driver); {
 		case !driver.Attaches || !c.ready(node):
 			return true
 		case node == record.Spec.Node: // once it is back, and has let go
-			return record.Outcome() != api.Done
+			return record.Outcome() != berthv1.Done
 		case remote:
 			return !driver.RemoteDetach
 		}
 		// A driver that ignores detach's node would take the volume from this one.
-		return c.assignments.Get(api.Name(api.Attach, v.ID, node)) != nil
+		return c.assignments.Get(api.AssignmentName(berthv1.Attach, v.ID, node)) != nil
 	})
 	if len(helpers) == 0 && optional {
 		return nil
 	} else if len(helpers) == 0 {
 		return fmt.Errorf("no Ready node has driver %s as this one had it, to run its detach", v.Driver)
 	}
-	fence = api.New(api.Fence, v, helpers[rand.IntN(len(helpers))]) // one that is broken is not asked each time
+	fence = api.NewAssignment(
+		berthv1.Fence,
+		v,
+		helpers[rand.IntN(len(helpers))],
+	) // one that is broken is not asked each time
 	fence.Name, fence.Spec.From = fenceName(record), record.Spec.Node
-	_, err = c.client.Assignments.Create(ctx, fence, metav1.CreateOptions{})
+	_, err = c.assign(ctx, fence)
 	c.queue.AddAfter(j.Key, 10*time.Second)
 	return cmp.Or(err, errPending)
 }
@@ -303,25 +326,29 @@ func (c *Controller) clear(ctx context.Context, name string) error {
 	if a == nil {
 		return nil
 	}
-	if a.Spec.Task == api.Fence {
-		record, err := api.Fetch(ctx, c.client.Assignments, api.Name(api.Attach, a.Spec.Volume.ID, a.Spec.From))
-		if err != nil || record != nil && record.Holds() && fenceName(record) == name {
+	if a.Spec.Task == berthv1.Fence {
+		record, err := api.Fetch(
+			ctx,
+			c.client.Assignments,
+			api.AssignmentName(berthv1.Attach, a.Spec.Volume.ID, a.Spec.From),
+		)
+		if err != nil || record != nil && record.HoldsVolume() && fenceName(record) == name {
 			return err
 		}
 		return api.Remove(ctx, c.client.Assignments, a)
 	}
 	c.mu.Lock()
-	foreign := a.Spec.Volume.Listed != "" && !c.managed(a.Spec.Node)
+	foreign := a.Spec.Volume.UniqueName != "" && !c.managed(a.Spec.Node)
 	c.mu.Unlock()
 	switch {
-	case a.Holds() && foreign:
-		_, err := api.Patch(ctx, c.client.Assignments, a, func(a *api.Assignment) { a.Spec.Task = api.Disown })
+	case a.HoldsVolume() && foreign:
+		_, err := c.reassign(ctx, a, func(s *berthv1.Spec) { s.Task = berthv1.Disown })
 		return err
-	case a.Holds():
+	case a.HoldsVolume():
 		return c.keepContent(ctx, a)
 	}
 	c.chores.Add(fenceName(a))
-	if a.Outcome() == api.Done {
+	if a.Outcome() == berthv1.Done {
 		return api.Remove(ctx, c.client.Assignments, a)
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -199,9 +200,9 @@ func named(id attach.VolumeID) *source {
 }
 
 // recorded returns the source of the volume in an assignment.
-func recorded(v *api.Volume) *source {
-	if v.Listed != "" {
-		return flex(v.Spec)
+func recorded(v *berthv1.Volume) *source {
+	if v.UniqueName != "" {
+		return flex(api.SpecFromV1(v.VolumeSpec))
 	}
 	return &source{
 		kind:   ownKind,

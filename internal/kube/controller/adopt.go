@@ -8,6 +8,7 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -21,13 +22,6 @@ func byClaim(name string) string { return "claim " + name }
 // byUnconfirmed is the term that finds the reports that list a volume.
 func byUnconfirmed(id volume.ID) string { return "unconfirmed " + string(id) }
 
-func unconfirmedIn(report *api.Assignment) []api.Unconfirmed {
-	if report.Status.Inventory == nil {
-		return nil
-	}
-	return report.Status.Inventory.Unconfirmed
-}
-
 // hasPV reports whether some PV stands for the volume that a node stores.
 func (c *controller) hasPV(id volume.ID, node string) bool {
 	return slices.ContainsFunc(c.pvs.Find(byID(id)), func(pv *corev1.PersistentVolume) bool {
@@ -36,8 +30,8 @@ func (c *controller) hasPV(id volume.ID, node string) bool {
 }
 
 // confirmed returns those of a report's unconfirmed volumes that do have a PV.
-func (c *controller) confirmed(report *api.Assignment) (ids []volume.ID) {
-	for _, v := range unconfirmedIn(report) {
+func (c *controller) confirmed(report *berthv1.Assignment) (ids []volume.ID) {
+	for _, v := range report.Inventory().Unconfirmed {
 		if c.hasPV(v.ID, report.Spec.Node) {
 			ids = append(ids, v.ID)
 		}
@@ -49,9 +43,9 @@ func (c *controller) confirmed(report *api.Assignment) (ids []volume.ID) {
 // count, since the scheduler may have chosen another than the one with the data.
 func (c *controller) checkAdoption(o *order) error {
 	for _, report := range c.assignments.Find(byClaim(o.Claim)) {
-		for _, v := range unconfirmedIn(report) {
+		for _, v := range report.Inventory().Unconfirmed {
 			if node := report.Spec.Node; v.Claim == o.Claim && v.ID != o.ID && !c.hasPV(v.ID, node) {
-				return v.Refusal(node)
+				return api.AwaitsAdoption(v, node)
 			}
 		}
 	}

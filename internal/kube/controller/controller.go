@@ -18,11 +18,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/attachdetach"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
@@ -48,7 +48,7 @@ type controller struct {
 	client *api.Client
 	events record.EventRecorder
 
-	assignments *watchcache.Map[api.Assignment]
+	assignments *watchcache.Map[berthv1.Assignment]
 	nodes       *watchcache.Map[corev1.Node]
 	pvs         *watchcache.Map[corev1.PersistentVolume]
 	claims      *watchcache.Map[corev1.PersistentVolumeClaim] // only those that need work
@@ -98,7 +98,7 @@ func newController(ctx context.Context, client *api.Client, opts Options) *contr
 }
 
 func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
-	assignments := watchcache.Watch[*api.Assignment](c.client.Assignments, "")
+	assignments := watchcache.Watch[*berthv1.Assignment](c.client.Assignments, "")
 	nodes := watchcache.Watch[*corev1.Node](c.client.Core.Nodes(), "")
 	pvs := watchcache.Watch[*corev1.PersistentVolume](c.client.Core.PersistentVolumes(), "")
 	claims := watchcache.Watch[*corev1.PersistentVolumeClaim](c.client.Core.PersistentVolumeClaims(""), "")
@@ -160,8 +160,8 @@ func (c *controller) listen() {
 			c.volumeQueue.Add(pvNameOf(claim))
 		}
 	}
-	faultyVolumes := func(report *api.Assignment) {
-		for _, fault := range report.Faults() {
+	faultyVolumes := func(report *berthv1.Assignment) {
+		for _, fault := range report.Inventory().Faults {
 			for _, pv := range c.pvs.Find(byID(fault.Volume)) {
 				c.volumeQueue.Add(pv.Name)
 			}
@@ -178,8 +178,8 @@ func (c *controller) listen() {
 		}
 		waitingClaims()
 	}
-	c.assignments.OnChange(func(old, now *api.Assignment) {
-		if job := cmp.Or(now, old); job.Spec.Task == api.Report {
+	c.assignments.OnChange(func(old, now *berthv1.Assignment) {
+		if job := cmp.Or(now, old); job.Spec.Task == berthv1.Report {
 			faultyVolumes(old)
 			onNode(job.Spec.Node)
 		} else if job.Spec.Volume != nil && job.Spec.Volume.PV != "" {
@@ -256,16 +256,16 @@ const wipes = "all wipes"
 
 // assignmentTerms finds a volume's assignments by its PV's name, its id and its node.
 // It finds a report by its faulty and its unconfirmed volumes, and by the claims of the latter.
-func assignmentTerms(job *api.Assignment) (terms []string) {
-	for _, fault := range job.Faults() {
+func assignmentTerms(job *berthv1.Assignment) (terms []string) {
+	for _, fault := range job.Inventory().Faults {
 		terms = append(terms, byFault(fault.Volume))
 	}
-	for _, v := range unconfirmedIn(job) {
+	for _, v := range job.Inventory().Unconfirmed {
 		terms = append(terms, byUnconfirmed(v.ID), byClaim(v.Claim))
 	}
 	if v := job.Spec.Volume; v != nil && v.PV != "" {
 		terms = []string{v.PV, byID(v.ID), byNode(job.Spec.Node)}
-		if job.Spec.Task == api.Wipe {
+		if job.Spec.Task == berthv1.Wipe {
 			terms = append(terms, wipes)
 		}
 	}
@@ -273,10 +273,10 @@ func assignmentTerms(job *api.Assignment) (terms []string) {
 }
 
 // jobs returns a volume's assignments that have one of the tasks.
-func (c *controller) jobs(pv string, tasks ...api.Task) []*api.Assignment {
+func (c *controller) jobs(pv string, tasks ...berthv1.Task) []*berthv1.Assignment {
 	return slices.DeleteFunc(
 		c.assignments.Find(pv),
-		func(job *api.Assignment) bool { return !slices.Contains(tasks, job.Spec.Task) },
+		func(job *berthv1.Assignment) bool { return !slices.Contains(tasks, job.Spec.Task) },
 	)
 }
 
@@ -370,7 +370,7 @@ func (c *controller) warn(about runtime.Object, reason, format string, args ...a
 const patience = 15 * time.Second
 
 // explain raises an event if an assignment has failed, or has waited for long.
-func (c *controller) explain(job *api.Assignment, about runtime.Object, reason string) {
+func (c *controller) explain(job *berthv1.Assignment, about runtime.Object, reason string) {
 	c.volumeQueue.AddAfter(job.Spec.Volume.PV, repeatEventAfter)
 	if early := time.Until(job.CreationTimestamp.Add(patience)); early > 0 && job.Status.Message == "" {
 		c.volumeQueue.AddAfter(job.Spec.Volume.PV, early)
@@ -386,15 +386,9 @@ func (c *controller) explain(job *api.Assignment, about runtime.Object, reason s
 		)
 	case !api.Ready(node):
 		c.warn(about, reason, "it waits for node %s, which is not Ready", job.Spec.Node)
-	case job.Outcome() == api.Working:
+	case job.Outcome() == berthv1.Working:
 		c.events.Event(about, corev1.EventTypeNormal, "Working", job.Describe())
 	default:
 		c.warn(about, reason, "%s", job.Describe())
 	}
-}
-
-// assign creates an assignment, unless it exists.
-func (c *controller) assign(ctx context.Context, task api.Task, v *api.Volume, node string) error {
-	_, err := c.client.Assignments.Create(ctx, api.New(task, v, node), metav1.CreateOptions{})
-	return api.IgnoreExists(err)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -21,7 +22,7 @@ import (
 // A cluster has two Ready nodes, with a pool each, and the class "berth".
 type cluster struct {
 	snapshot
-	reports map[string]*api.Assignment
+	reports map[string]*berthv1.Assignment
 	class   *storagev1.StorageClass
 }
 
@@ -32,7 +33,7 @@ func (c *cluster) add(resource string, o api.Object) {
 }
 
 func newCluster() *cluster {
-	c := &cluster{reports: map[string]*api.Assignment{}}
+	c := &cluster{reports: map[string]*berthv1.Assignment{}}
 	c.objects = map[string][]api.Object{
 		"persistentvolumes": nil, "persistentvolumeclaims": nil, "pods": nil, "csistoragecapacities": nil,
 	}
@@ -41,11 +42,12 @@ func newCluster() *cluster {
 		node.Name, node.Labels = name, map[string]string{api.TopologyKey: name}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		c.add("nodes", node)
-		report := &api.Assignment{Spec: api.Spec{Node: name, Task: api.Report}}
-		report.Name, report.Status.Result = api.ReportName(name), api.Done
-		report.Status.Inventory = &api.Inventory{
-			Pools:   []api.Pool{{Name: config.DefaultPool, Free: volume.GiB}},
-			Drivers: []api.Driver{{Name: volume.Bounded, Pooled: true}},
+		report := &berthv1.Assignment{Spec: berthv1.Spec{Node: name, Task: berthv1.Report}}
+		report.Name, report.Status.Result = api.ReportName(name), berthv1.Done
+		report.Status.Features = berthv1.AllFeatures()
+		report.Status.Inventory = &berthv1.Inventory{
+			Pools:   []berthv1.Pool{{Name: config.DefaultPool, Free: volume.GiB}},
+			Drivers: []berthv1.Driver{{Name: volume.Bounded, Pooled: true}},
 		}
 		c.add("assignments", report)
 		c.reports[name] = report
@@ -97,7 +99,7 @@ func (c *cluster) addClaim() *corev1.PersistentVolumeClaim {
 }
 
 func (c *cluster) addUnconfirmed() {
-	c.reports["node1"].Status.Inventory.Unconfirmed = []api.Unconfirmed{{ID: "image", Claim: "app/data"}}
+	c.reports["node1"].Status.Inventory.Unconfirmed = []berthv1.UnconfirmedVolume{{ID: "image", Claim: "app/data"}}
 }
 
 // A scenario names a line that the controller must come to write, and one that it must not.
@@ -156,9 +158,10 @@ func TestErasing(t *testing.T) {
 		}, []string{failedDelete, "does not allow"}, erases},
 		{"a provision has ended, and its PV has lost the annotation", func(c *cluster) {
 			delete(c.addPV("pv", corev1.VolumeBound).Annotations, api.NodeKey)
-			v := &api.Volume{Spec: volume.Spec{ID: "image"}, PV: "pv", Pooled: true}
-			job := api.New(api.Provision, v, "node1")
-			job.Status.Result, job.Status.Touched = api.Done, true
+			v := &berthv1.Volume{VolumeSpec: berthv1.VolumeSpec{ID: "image"}, PV: "pv"}
+			v.Pooled = true
+			job := api.NewAssignment(berthv1.Provision, v, "node1")
+			job.Status.Result, job.Status.MayHaveSideEffects = berthv1.Done, true
 			c.add("assignments", job)
 		}, []string{"DELETE assignments/provision-"}, []string{`"task":"Delete"`}},
 		{"a local PV takes its class's method", func(c *cluster) { c.addLocalPV() },
@@ -220,7 +223,7 @@ func TestIgnoredSettings(t *testing.T) {
 func TestFaults(t *testing.T) {
 	full := func(c *cluster, node string) *corev1.PersistentVolume {
 		fault := volume.Fault{Reason: volume.FaultFull, Message: "it is full"}
-		c.reports[node].Status.Inventory.Faults = []api.Fault{{Volume: "image", Fault: fault}}
+		c.reports[node].Status.Inventory.Faults = []berthv1.Fault{api.FaultToV1("image", fault)}
 		return c.addPV("pv", corev1.VolumeBound)
 	}
 	const sentence = "on node node1: it is full"

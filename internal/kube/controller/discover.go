@@ -4,16 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -40,11 +41,10 @@ func (c *controller) syncNode(ctx context.Context, name string) error {
 		}
 		return err
 	case report == nil:
-		_, failure := c.client.Assignments.Create(ctx, &api.Assignment{
-			ObjectMeta: metav1.ObjectMeta{Name: api.ReportName(name), OwnerReferences: ownedBy(node)},
-			Spec:       api.Spec{Node: name, Task: api.Report, Bound: boundNames(pvs, nil)},
-		}, metav1.CreateOptions{})
-		return errors.Join(err, api.IgnoreExists(failure))
+		report = &berthv1.Assignment{Spec: berthv1.Spec{Node: name, Task: berthv1.Report}}
+		report.Name, report.OwnerReferences = api.ReportName(name), ownedBy(node)
+		report.Spec.Bound = boundNames(pvs, nil)
+		return errors.Join(err, c.assign(ctx, report))
 	}
 	return errors.Join(err, c.publishDisks(ctx, report, pvs))
 }
@@ -65,20 +65,26 @@ func boundNames(pvs []*corev1.PersistentVolume, also []string) []string {
 // Kubelet mounts local PVs without Berth, so the agent learns that a disk is used
 // only from its report's spec. A name leaves that only after the agent has seen it,
 // and disks are offered only from an answer to the present spec.
-func (c *controller) publishDisks(ctx context.Context, report *api.Assignment, pvs []*corev1.PersistentVolume) error {
-	answered := report.Outcome() == api.Done && report.Status.Inventory != nil
+func (c *controller) publishDisks(
+	ctx context.Context,
+	report *berthv1.Assignment,
+	pvs []*corev1.PersistentVolume,
+) error {
+	answered := report.Outcome() == berthv1.Done && report.Status.Inventory != nil
 	unseen := report.Spec.Bound
 	if answered {
 		unseen = nil
 	}
-	names, confirmed, wipeable := boundNames(pvs, unseen), c.confirmed(report), c.wipeableOn(report.Spec.Node)
-	current := slices.Equal(names, report.Spec.Bound) && slices.Equal(confirmed, report.Spec.Confirmed) &&
-		maps.Equal(wipeable, report.Spec.Wipeable)
-	if !current {
-		_, err := api.Patch(ctx, c.client.Assignments, report, func(report *api.Assignment) {
-			report.Spec.Bound, report.Spec.Confirmed, report.Spec.Wipeable = names, confirmed, wipeable
-		})
-		return err
+	// A report cannot wait for an upgrade, so it leaves out what the agent would ignore.
+	want := berthv1.ReportSpec{Bound: boundNames(pvs, unseen)}
+	if report.HasFeature(berthv1.FeatureConfirmedVolumes) {
+		want.Confirmed = c.confirmed(report)
+	}
+	if report.HasFeature(berthv1.FeatureWipeablePVs) {
+		want.Wipeable = c.wipeableOn(report.Spec.Node)
+	}
+	if !equality.Semantic.DeepEqual(want, report.Spec.ReportSpec) {
+		return c.reassign(ctx, report, func(s *berthv1.Spec) { s.ReportSpec = want })
 	} else if !answered {
 		return nil
 	}
@@ -86,15 +92,15 @@ func (c *controller) publishDisks(ctx context.Context, report *api.Assignment, p
 	var errs []error
 	for _, pv := range pvs {
 		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[disks.Discovered]}
-		if i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == pv.Name }); i >= 0 {
-			d = found[i]
+		if i := slices.IndexFunc(found, func(d berthv1.Disk) bool { return d.Name == pv.Name }); i >= 0 {
+			d = api.DiskFromV1(found[i])
 		}
 		errs = append(errs, c.review(ctx, pv, d))
 	}
 	for _, d := range found {
 		if d.Unfit == "" && c.pvs.Get(d.Name) == nil && len(c.assignments.Find(d.Name)) == 0 &&
 			!slices.Contains(report.Spec.Bound, d.Name) {
-			errs = append(errs, c.offer(ctx, report.Spec.Node, d))
+			errs = append(errs, c.offer(ctx, report.Spec.Node, api.DiskFromV1(d)))
 		}
 	}
 	return errors.Join(errs...)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -15,9 +16,9 @@ const diskName = "local-0123456789ab"
 
 // reportDisk has node1 report one disk. Unfit says why it is not to be offered, or is empty.
 func (f *fixture) reportDisk(unfit string) {
-	d := disks.Disk{Name: diskName, Path: "/mnt/disks/a", Capacity: volume.GiB, Drive: "wwid:1", Unfit: unfit}
+	d := berthv1.Disk{Name: diskName, Path: "/mnt/disks/a", Capacity: volume.GiB, Drive: "wwid:1", Unfit: unfit}
 	d.From.Path, d.From.Class, d.From.ReclaimPolicy = "/mnt/disks", "found", corev1.PersistentVolumeReclaimDelete
-	f.report("node1", func(i *api.Inventory) { i.Disks = []disks.Disk{d} })
+	f.report("node1", func(i *berthv1.Inventory) { i.Disks = []berthv1.Disk{d} })
 }
 
 func (f *fixture) bindDisk() {
@@ -53,7 +54,7 @@ func TestADiskIsOfferedAgainOnlyAfterItsWipe(t *testing.T) {
 		f.reportDisk("its wipe has not ended")
 		kubetest.Equal(t, "the PV during the wipe", f.pv(diskName).UID, used)
 
-		f.answer("Wipe on node1", api.Done, 0, "")
+		f.answer("Wipe on node1", berthv1.Done, 0, "")
 		f.expectNoPV(diskName)
 		f.reportDisk("")
 		kubetest.Equal(t, "the new PV's claim", f.pv(diskName).Spec.ClaimRef, nil)
@@ -63,7 +64,7 @@ func TestADiskIsOfferedAgainOnlyAfterItsWipe(t *testing.T) {
 func TestABoundDiskThatGoesMissingKeepsItsPV(t *testing.T) {
 	withController(t, func(t *testing.T, f *fixture) {
 		f.bindDisk()
-		f.report("node1", func(i *api.Inventory) { i.Disks = nil })
+		f.report("node1", func(i *berthv1.Inventory) { i.Disks = nil })
 		const problem = "it is no longer in /mnt/disks"
 		kubetest.Equal(t, "the PV's health", f.pv(diskName).Annotations[disks.Unhealthy], problem)
 		f.ExpectEvent("data", "Unhealthy", problem)

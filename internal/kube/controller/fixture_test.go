@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -35,9 +36,9 @@ func withController(t *testing.T, test func(*testing.T, *fixture)) {
 		f.start()
 		for node, free := range map[string]int64{"node1": 10 * volume.GiB, "node2": 20 * volume.GiB} {
 			f.AddNode(node)
-			f.report(node, func(inventory *api.Inventory) {
-				inventory.Pools = []api.Pool{{Name: config.DefaultPool, Free: free}}
-				inventory.Drivers = []api.Driver{{Name: volume.Bounded, Pooled: true}, {Name: networkDriver}}
+			f.report(node, func(inventory *berthv1.Inventory) {
+				inventory.Pools = []berthv1.Pool{{Name: config.DefaultPool, Free: free}}
+				inventory.Drivers = []berthv1.Driver{{Name: volume.Bounded, Pooled: true}, {Name: networkDriver}}
 			})
 		}
 		f.addClass("berth", storagev1.VolumeBindingWaitForFirstConsumer, nil)
@@ -52,29 +53,29 @@ func (f *fixture) start() {
 	})
 }
 
-func (f *fixture) reportOf(node string) *api.Assignment {
+func (f *fixture) reportOf(node string) *berthv1.Assignment {
 	return kubetest.Get(f.Cluster, f.Assignments, api.ReportName(node))
 }
 
 // report has a node answer its report, with a change to its last inventory.
-func (f *fixture) report(node string, change func(*api.Inventory)) {
+func (f *fixture) report(node string, change func(*berthv1.Inventory)) {
 	status := f.reportOf(node).Status
 	if status.Inventory == nil {
-		status.Inventory = &api.Inventory{}
+		status.Inventory, status.Features = &berthv1.Inventory{}, berthv1.AllFeatures()
 	}
 	change(status.Inventory)
-	status.Result = api.Done
+	status.Result = berthv1.Done
 	f.Answer(api.ReportName(node), status)
 }
 
 // reportUnchanged has a node answer the present spec of its report.
-func (f *fixture) reportUnchanged(node string) { f.report(node, func(*api.Inventory) {}) }
+func (f *fixture) reportUnchanged(node string) { f.report(node, func(*berthv1.Inventory) {}) }
 
 // answer has an agent answer a task that has changed something on its node.
-func (f *fixture) answer(task string, result api.Result, capacity int64, message string) {
+func (f *fixture) answer(task string, result berthv1.Result, capacity int64, message string) {
 	f.T.Helper()
-	status := api.Status{Result: result, Message: message}
-	status.Touched, status.Capacity = true, capacity
+	status := berthv1.Status{Result: result, Message: message}
+	status.MayHaveSideEffects, status.Capacity = true, capacity
 	f.Answer(f.Task(task).Name, status)
 }
 
@@ -109,7 +110,7 @@ func (f *fixture) addClaim(class, node string) (pv string) {
 // addBoundClaim takes a claim through provisioning on node1, and returns the name of its PV.
 func (f *fixture) addBoundClaim(class string) (pv string) {
 	pv = f.addClaim(class, "node1")
-	f.answer("Provision on node1", api.Done, volume.GiB, "")
+	f.answer("Provision on node1", berthv1.Done, volume.GiB, "")
 	f.bind(pv)
 	return pv
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -29,7 +30,7 @@ func (c *controller) grow(
 	pv *corev1.PersistentVolume,
 	claim *corev1.PersistentVolumeClaim,
 ) error {
-	jobs := c.jobs(name, api.Grow)
+	jobs := c.jobs(name, berthv1.Grow)
 	if pv == nil || !api.Ours(pv) || claim == nil || !growing(claim) {
 		return c.remove(ctx, jobs...)
 	}
@@ -50,11 +51,10 @@ func (c *controller) grow(
 	case job.Spec.Volume.Shared && !c.ready(job.Spec.Node):
 		return c.remove(ctx, job)
 	case job.Spec.Volume.GrowTo != size:
-		_, err := api.Patch(ctx, c.client.Assignments, job, func(job *api.Assignment) { job.Spec.Volume.GrowTo = size })
-		return err
+		return c.reassign(ctx, job, func(s *berthv1.Spec) { s.Volume.GrowTo = size })
 	}
 	switch outcome := job.Outcome(); outcome {
-	case api.Done:
+	case berthv1.Done:
 		if err := c.raise(ctx, pv, job.Status.Capacity); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (c *controller) grow(
 				message:  "it has grown to " + volume.FormatSize(job.Status.Capacity),
 			},
 		)
-	case api.Deferred:
+	case berthv1.Deferred:
 		if err := c.raise(ctx, pv, size); err != nil {
 			return err
 		}
@@ -75,12 +75,12 @@ func (c *controller) grow(
 			return err
 		}
 		return c.remove(ctx, job)
-	case api.Waiting:
+	case berthv1.Waiting:
 		return c.setGrowth(ctx, claim, pending(corev1.PersistentVolumeClaimControllerResizeInProgress, job))
-	case api.Failed, api.NoSpace:
+	case berthv1.Failed, berthv1.NoSpace:
 		c.explain(job, claim, resizeFailed)
 		state := corev1.PersistentVolumeClaimControllerResizeInProgress
-		if !job.Status.Touched { // the request may be lowered again
+		if !job.Status.MayHaveSideEffects { // the request may be lowered again
 			state = corev1.PersistentVolumeClaimControllerResizeInfeasible
 		}
 		return c.setGrowth(
@@ -94,7 +94,7 @@ func (c *controller) grow(
 	}
 }
 
-func pending(state corev1.ClaimResourceStatus, job *api.Assignment) growth {
+func pending(state corev1.ClaimResourceStatus, job *berthv1.Assignment) growth {
 	return growth{
 		state:     state,
 		condition: corev1.PersistentVolumeClaimFileSystemResizePending,
@@ -124,6 +124,11 @@ func (c *controller) beginGrowth(
 			return nil
 		}
 	}
+	// The claim must not say that it grows while its agent cannot be asked.
+	assignment := api.NewAssignment(berthv1.Grow, v, node)
+	if err := berthv1.CheckFeatures(c.report(node), node, assignment.Spec.RequiredFeatures()); err != nil {
+		return c.explainMissingFeature(err, pv.Name, claim, resizeFailed)
+	}
 	// This fails for a claim that the cache shows as it was before it grew.
 	if err := c.setGrowth(ctx, claim, growth{
 		state: corev1.PersistentVolumeClaimControllerResizeInProgress, condition: corev1.PersistentVolumeClaimResizing,
@@ -131,7 +136,7 @@ func (c *controller) beginGrowth(
 	}); err != nil {
 		return err
 	}
-	return c.assign(ctx, api.Grow, v, node)
+	return c.assign(ctx, assignment)
 }
 
 // userOf returns a Ready node on which a pod runs with the claim, or "".

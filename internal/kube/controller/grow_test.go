@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -30,15 +30,15 @@ func TestEachAnswerToAGrowShowsOnTheClaim(t *testing.T) {
 		inProgress    = corev1.PersistentVolumeClaimControllerResizeInProgress
 	)
 	stillAssigned := []string{"Grow on node1"}
-	for result, want := range map[api.Result]struct {
+	for result, want := range map[berthv1.Result]struct {
 		pv, claim int64
 		state     corev1.ClaimResourceStatus
 		tasks     []string
 	}{
-		api.Done:     {after, after, "", nil},
-		api.Deferred: {after, before, corev1.PersistentVolumeClaimNodeResizePending, nil},
-		api.Waiting:  {before, before, inProgress, stillAssigned},
-		api.Failed:   {before, before, inProgress, stillAssigned},
+		berthv1.Done:     {after, after, "", nil},
+		berthv1.Deferred: {after, before, corev1.PersistentVolumeClaimNodeResizePending, nil},
+		berthv1.Waiting:  {before, before, inProgress, stillAssigned},
+		berthv1.Failed:   {before, before, inProgress, stillAssigned},
 	} {
 		t.Run(string(result), func(t *testing.T) {
 			withController(t, func(t *testing.T, f *fixture) {
@@ -59,13 +59,16 @@ func TestARefusedGrowthCanBeLowered(t *testing.T) {
 	withController(t, func(t *testing.T, f *fixture) {
 		pv := f.addBoundClaim("berth")
 		f.request(100 * volume.GiB)
-		f.Answer(f.Task("Grow on node1").Name, api.Status{Result: api.NoSpace, Message: "the pool is too small"})
+		f.Answer(
+			f.Task("Grow on node1").Name,
+			berthv1.Status{Result: berthv1.NoSpace, Message: "the pool is too small"},
+		)
 		f.expectSizes(pv, volume.GiB, volume.GiB, corev1.PersistentVolumeClaimControllerResizeInfeasible)
 		f.ExpectEvent("data", resizeFailed, "the pool is too small")
 
 		f.request(2 * volume.GiB)
 		kubetest.Equal(t, "the size asked for", f.Task("Grow on node1").Spec.Volume.GrowTo, 2*volume.GiB)
-		f.answer("Grow on node1", api.Done, 2*volume.GiB, "")
+		f.answer("Grow on node1", berthv1.Done, 2*volume.GiB, "")
 		f.expectSizes(pv, 2*volume.GiB, 2*volume.GiB, "")
 	})
 }

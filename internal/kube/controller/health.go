@@ -26,7 +26,7 @@ func (c *controller) faultsOf(pv *corev1.PersistentVolume) string {
 		if counts := pv.Annotations[api.NodeKey] == node || c.ready(node) && c.mayBeOn(pv, node); !counts {
 			continue
 		}
-		for _, fault := range report.Faults() {
+		for _, fault := range report.Inventory().Faults {
 			if fault.Volume == id {
 				sentences = append(sentences, "on node "+node+": "+fault.Message)
 			}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
@@ -20,7 +21,7 @@ import (
 
 // This file says which nodes can have a volume, to the scheduler and to the controller itself.
 
-func (c *controller) inventory(node string) *api.Inventory {
+func (c *controller) inventory(node string) *berthv1.Inventory {
 	if report := c.assignments.Get(api.ReportName(node)); report != nil {
 		return report.Status.Inventory
 	}
@@ -39,7 +40,7 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 			"node %s has no driver %s; %s",
 			node,
 			spec.Driver,
-			suggest(spec.Driver, inventory.Drivers, func(d api.Driver) string { return d.Name }),
+			suggest(spec.Driver, inventory.Drivers, func(d berthv1.Driver) string { return d.Name }),
 		)
 	case d.Problem != "":
 		return 0, fmt.Errorf("on node %s: %s", node, d.Problem)
@@ -47,13 +48,13 @@ func (c *controller) room(node string, spec volume.Spec) (int64, error) {
 		return volume.MaxSize, nil
 	}
 	name := pool.NameFor(spec)
-	i := slices.IndexFunc(inventory.Pools, func(p api.Pool) bool { return p.Name == name })
+	i := slices.IndexFunc(inventory.Pools, func(p berthv1.Pool) bool { return p.Name == name })
 	if i < 0 {
 		return 0, fmt.Errorf(
 			"node %s has no pool %s; %s",
 			node,
 			name,
-			suggest(name, inventory.Pools, func(p api.Pool) string { return p.Name }),
+			suggest(name, inventory.Pools, func(p berthv1.Pool) string { return p.Name }),
 		)
 	}
 	p := inventory.Pools[i]

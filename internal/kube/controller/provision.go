@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -25,7 +26,7 @@ const provisioningFailed = "ProvisioningFailed"
 type order struct {
 	claim *corev1.PersistentVolumeClaim
 	class *storagev1.StorageClass
-	api.Volume
+	berthv1.Volume
 }
 
 func (c *controller) orderOf(claim *corev1.PersistentVolumeClaim) *order {
@@ -40,8 +41,12 @@ func (c *controller) orderOf(claim *corev1.PersistentVolumeClaim) *order {
 	spec := objects.ForClaim(volume.IDFor(name), claim, class.Parameters, class.MountOptions)
 	spec.Class = class.Name // which the claim may name in an annotation
 	wipe := volume.WipeMethod(class.Parameters[volume.ParamWipe])
-	return &order{claim, class, api.Volume{Spec: spec, PV: name, Wipe: wipe}}
+	o := &order{claim, class, berthv1.Volume{VolumeSpec: api.SpecToV1(spec), PV: name}}
+	o.Wipe = wipe
+	return o
 }
+
+func (o *order) spec() volume.Spec { return api.SpecFromV1(o.VolumeSpec) }
 
 func (o *order) selected() string { return o.claim.Annotations[helpers.AnnSelectedNode] }
 
@@ -49,9 +54,9 @@ func (o *order) selected() string { return o.claim.Annotations[helpers.AnnSelect
 // begun for one that no longer wants it.
 func (c *controller) provision(ctx context.Context, name string, claim *corev1.PersistentVolumeClaim) error {
 	o := c.orderOf(claim)
-	var current *api.Assignment
+	var current *berthv1.Assignment
 	var errs []error
-	for _, job := range c.jobs(name, api.Provision) {
+	for _, job := range c.jobs(name, berthv1.Provision) {
 		if o != nil && current == nil && c.pvs.Get(name) == nil && c.suits(job, o) {
 			current = job
 		} else {
@@ -62,9 +67,9 @@ func (c *controller) provision(ctx context.Context, name string, claim *corev1.P
 	case o == nil || c.pvs.Get(name) != nil:
 	case current == nil:
 		errs = append(errs, c.begin(ctx, o))
-	case current.Outcome() == api.Done:
+	case current.Outcome() == berthv1.Done:
 		errs = append(errs, c.finish(ctx, current, o))
-	case current.Outcome() == api.NoSpace && o.selected() != "":
+	case current.Outcome() == berthv1.NoSpace && o.selected() != "":
 		errs = append(errs, c.handBack(ctx, o, errors.New(current.Describe())))
 	default:
 		c.explain(current, claim, provisioningFailed)
@@ -73,17 +78,18 @@ func (c *controller) provision(ctx context.Context, name string, claim *corev1.P
 }
 
 // suits reports whether an assignment is still the way to serve an order.
-func (c *controller) suits(job *api.Assignment, o *order) bool {
+func (c *controller) suits(job *berthv1.Assignment, o *order) bool {
 	v, node := job.Spec.Volume, c.nodes.Get(job.Spec.Node)
+	sameVolume := api.SpecFromV1(v.VolumeSpec).SameSource(o.spec()) && v.Wipe == o.Wipe
 	switch {
-	case node == nil, !v.SameSource(o.Spec), v.Wipe != o.Wipe, waitsForPod(o.class) && o.selected() != node.Name:
+	case node == nil, !sameVolume, waitsForPod(o.class) && o.selected() != node.Name:
 		return false
 	case v.Pooled && c.checkAdoption(o) != nil:
 		return false
-	case o.selected() != "", job.Outcome() == api.Done:
+	case o.selected() != "", job.Outcome() == berthv1.Done:
 		return true
-	case job.Outcome() == api.NoSpace, !api.Ready(node):
-		best, err := c.choose(o.Spec, topologyOf(o.class))
+	case job.Outcome() == berthv1.NoSpace, !api.Ready(node):
+		best, err := c.choose(o.spec(), topologyOf(o.class))
 		return err != nil || best == node.Name
 	}
 	return true
@@ -91,7 +97,7 @@ func (c *controller) suits(job *api.Assignment, o *order) bool {
 
 // retire ends an assignment to provision, and has what it made deleted unless
 // that is, or may become, some PV's data.
-func (c *controller) retire(ctx context.Context, job *api.Assignment, o *order) error {
+func (c *controller) retire(ctx context.Context, job *berthv1.Assignment, o *order) error {
 	v := job.Spec.Volume
 	pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), v.PV)
 	if err != nil {
@@ -99,18 +105,17 @@ func (c *controller) retire(ctx context.Context, job *api.Assignment, o *order) 
 	}
 	mayBeReused := !v.Pooled && (pv != nil || o != nil)
 	belongsToPV := pv != nil && c.mayBeOn(pv, job.Spec.Node) || c.hasPV(v.ID, job.Spec.Node)
-	if !job.Status.Touched || mayBeReused || belongsToPV {
+	if !job.Status.MayHaveSideEffects || mayBeReused || belongsToPV {
 		return api.Remove(ctx, c.client.Assignments, job)
 	}
-	_, err = api.Patch(ctx, c.client.Assignments, job, func(job *api.Assignment) {
-		job.Spec.Task, job.Spec.Volume.Kept, job.Spec.Volume.Wipe = api.Delete, job.Status.Kept, ""
+	return c.reassign(ctx, job, func(s *berthv1.Spec) {
+		s.Task, s.Volume.VolumeContext, s.Volume.Wipe = berthv1.Delete, job.Status.VolumeContext, ""
 	})
-	return err
 }
 
 func (c *controller) begin(ctx context.Context, o *order) error {
 	node := o.selected()
-	best, unplaced := c.choose(o.Spec, topologyOf(o.class))
+	best, unplaced := c.choose(o.spec(), topologyOf(o.class))
 	// Kubernetes sets this once it has found no PV to bind, and a node is chosen if one is to be.
 	asked := o.claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver &&
 		(node != "" || !waitsForPod(o.class))
@@ -127,7 +132,7 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 		return nil
 	}
 	node = cmp.Or(node, best)
-	if _, err := c.room(node, o.Spec); err != nil {
+	if _, err := c.room(node, o.spec()); err != nil {
 		return c.handBack(ctx, o, err)
 	}
 	driver, _ := c.inventory(node).Driver(o.Driver)
@@ -143,7 +148,7 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 		return nil
 	}
 	// An earlier try is undone first, where that could hit this one's data.
-	for _, job := range c.jobs(o.PV, api.Provision, api.Delete) {
+	for _, job := range c.jobs(o.PV, berthv1.Provision, berthv1.Delete) {
 		if job.Spec.Node == node || !job.Spec.Volume.Pooled {
 			c.explain(job, o.claim, provisioningFailed)
 			return nil
@@ -155,7 +160,8 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 	for _, sentence := range ignoredInOrder(o) {
 		c.warn(o.claim, api.ReasonIgnored, "%s", sentence)
 	}
-	return c.assign(ctx, api.Provision, &o.Volume, node)
+	err = c.assign(ctx, api.NewAssignment(berthv1.Provision, &o.Volume, node))
+	return c.explainMissingFeature(err, o.PV, o.claim, provisioningFailed)
 }
 
 // handBack has the scheduler choose a node again.
@@ -173,7 +179,7 @@ func (c *controller) handBack(ctx context.Context, o *order, why error) error {
 }
 
 // finish creates the PV. It names its claim, and Kubernetes binds the two.
-func (c *controller) finish(ctx context.Context, job *api.Assignment, o *order) error {
+func (c *controller) finish(ctx context.Context, job *berthv1.Assignment, o *order) error {
 	// The cache may not show yet that the assignment was turned into a deletion.
 	if now, err := api.Fetch(
 		ctx,
@@ -183,8 +189,9 @@ func (c *controller) finish(ctx context.Context, job *api.Assignment, o *order) 
 		now.ResourceVersion != job.ResourceVersion {
 		return err
 	}
-	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.Kept}
-	pv := objects.NewPV(v.Spec, facts, o.claim, o.class, objects.SecretOfClass(o.class.Parameters, o.claim))
+	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.VolumeContext}
+	secret := objects.SecretOfClass(o.class.Parameters, o.claim)
+	pv := objects.NewPV(api.SpecFromV1(v.VolumeSpec), facts, o.claim, o.class, secret)
 	pv.Finalizers, pv.Annotations[api.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{
 		APIVersion: "v1",

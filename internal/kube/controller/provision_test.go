@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -28,7 +29,7 @@ func TestAClaimGetsAVolumeOnTheSelectedNode(t *testing.T) {
 		kubetest.Equal(t, "the wipe method", v.Wipe, "zero")
 		f.expectNoPV(name)
 
-		f.answer("Provision on node1", api.Done, 2*volume.GiB, "")
+		f.answer("Provision on node1", berthv1.Done, 2*volume.GiB, "")
 		pv := f.pv(name)
 		kubetest.Equal(t, "the capacity", pv.Spec.Capacity.Storage().Value(), 2*volume.GiB)
 		kubetest.Equal(t, "the affinity", pv.Spec.NodeAffinity, api.OnlyOn("node1"))
@@ -75,8 +76,8 @@ func TestAClaimSaysWhyNoNodeCanServeIt(t *testing.T) {
 		f.ExpectTasks()
 		f.ExpectEvent("data", provisioningFailed, "has no pool ssd")
 
-		f.report("node1", func(i *api.Inventory) {
-			i.Pools = append(i.Pools, api.Pool{Name: "ssd", Free: 5 * volume.GiB})
+		f.report("node1", func(i *berthv1.Inventory) {
+			i.Pools = append(i.Pools, berthv1.Pool{Name: "ssd", Free: 5 * volume.GiB})
 		})
 		f.ExpectTasks("Provision on node1")
 	})
@@ -85,7 +86,10 @@ func TestAClaimSaysWhyNoNodeCanServeIt(t *testing.T) {
 func TestAFullNodeHandsTheClaimBackToTheScheduler(t *testing.T) {
 	withController(t, func(t *testing.T, f *fixture) {
 		f.addClaim("berth", "node1")
-		f.Answer(f.Task("Provision on node1").Name, api.Status{Result: api.NoSpace, Message: "the pool is full"})
+		f.Answer(
+			f.Task("Provision on node1").Name,
+			berthv1.Status{Result: berthv1.NoSpace, Message: "the pool is full"},
+		)
 		kubetest.Equal(t, "the selected node", f.claim().Annotations[helpers.AnnSelectedNode], "")
 		f.ExpectEvent("data", provisioningFailed, "the pool is full; the pod is scheduled anew")
 		f.ExpectTasks()
@@ -111,10 +115,10 @@ func TestAClaimDeletedBeforeTheAgentBeganLeavesNoTask(t *testing.T) {
 func TestAClaimDeletedMidwayHasItsVolumeDeleted(t *testing.T) {
 	withController(t, func(_ *testing.T, f *fixture) {
 		pv := f.addClaim("berth", "node1")
-		f.answer("Provision on node1", api.Working, 0, "")
+		f.answer("Provision on node1", berthv1.Working, 0, "")
 		kubetest.Delete(f.Cluster, f.claims, "data")
 		f.ExpectTasks("Delete on node1")
-		f.answer("Delete on node1", api.Done, 0, "")
+		f.answer("Delete on node1", berthv1.Done, 0, "")
 		f.ExpectTasks()
 		f.expectNoPV(pv)
 	})
@@ -124,7 +128,7 @@ func TestAStaleCacheDoesNotHideThatTheAgentBegan(t *testing.T) {
 	withController(t, func(_ *testing.T, f *fixture) {
 		f.addClaim("berth", "node1")
 		release := f.HoldWatches("assignments")
-		f.answer("Provision on node1", api.Working, 0, "")
+		f.answer("Provision on node1", berthv1.Working, 0, "")
 		kubetest.Delete(f.Cluster, f.claims, "data")
 		f.ExpectTasks("Provision on node1")
 		release()
@@ -136,7 +140,7 @@ func TestAStaleCacheDoesNotGetANewPVsVolumeDeleted(t *testing.T) {
 	withController(t, func(t *testing.T, f *fixture) {
 		pv := f.addClaim("berth", "node1")
 		f.HoldWatches("persistentvolumes")
-		f.answer("Provision on node1", api.Done, volume.GiB, "")
+		f.answer("Provision on node1", berthv1.Done, volume.GiB, "")
 		f.bind(pv) // The claim wants no volume any more, and the cache shows no PV.
 		f.ExpectTasks()
 		kubetest.Equal(t, "the phase", f.pv(pv).Status.Phase, corev1.VolumeBound)
@@ -147,7 +151,7 @@ func TestARestartedControllerFinishesAProvision(t *testing.T) {
 	withController(t, func(t *testing.T, f *fixture) {
 		pv := f.addClaim("berth", "node1")
 		f.stop()
-		f.answer("Provision on node1", api.Done, volume.GiB, "")
+		f.answer("Provision on node1", berthv1.Done, volume.GiB, "")
 		f.expectNoPV(pv)
 		f.start()
 		kubetest.Equal(t, "the node", f.pv(pv).Annotations[api.NodeKey], "node1")
@@ -169,7 +173,7 @@ func TestCapacityIsPublishedWhileANodeCanServeAClass(t *testing.T) {
 		if size := published()["berth on node1"]; size < 8*volume.GiB || size > 10*volume.GiB {
 			t.Errorf("a pool with 10 GiB free offers %d bytes", size)
 		}
-		f.report("node1", func(i *api.Inventory) { i.Pools[0].Problem = "its disk is not mounted" })
+		f.report("node1", func(i *berthv1.Inventory) { i.Pools[0].Problem = "its disk is not mounted" })
 		if sizes := published(); len(sizes) != 1 || sizes["berth on node2"] == 0 {
 			t.Errorf("only node2 can serve the class, but there are %v", sizes)
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -44,7 +45,7 @@ func toReclaim(pv *corev1.PersistentVolume) bool {
 	return released(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
-func (c *controller) remove(ctx context.Context, jobs ...*api.Assignment) error {
+func (c *controller) remove(ctx context.Context, jobs ...*berthv1.Assignment) error {
 	var errs []error
 	for _, job := range jobs {
 		errs = append(errs, api.Remove(ctx, c.client.Assignments, job))
@@ -56,13 +57,13 @@ func (c *controller) remove(ctx context.Context, jobs ...*api.Assignment) error 
 // done, so that a node that returns leaks nothing.
 func (c *controller) tidy(ctx context.Context, name string) error {
 	var errs []error
-	for _, job := range c.jobs(name, api.Delete, api.Wipe) {
-		if v := job.Spec.Volume; job.Spec.Task == api.Wipe || job.Outcome() == api.Done {
+	for _, job := range c.jobs(name, berthv1.Delete, berthv1.Wipe) {
+		if v := job.Spec.Volume; job.Spec.Task == berthv1.Wipe || job.Outcome() == berthv1.Done {
 			errs = append(errs, c.remove(ctx, job))
 		} else if v.Shared && !c.ready(job.Spec.Node) {
 			node, err := c.choose(volume.Spec{Driver: v.Driver}, nil)
 			if err == nil {
-				err = c.assign(ctx, api.Delete, v, node)
+				err = c.assign(ctx, api.NewAssignment(berthv1.Delete, v, node))
 			}
 			if err == nil {
 				err = c.remove(ctx, job)
@@ -80,8 +81,8 @@ func (c *controller) ready(name string) bool {
 
 // reclaim deletes or wipes the volume of a released PV, and then the PV.
 func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) error {
-	var job *api.Assignment
-	var others []*api.Assignment
+	var job *berthv1.Assignment
+	var others []*berthv1.Assignment
 	var doubt error
 	if toReclaim(pv) {
 		doubt = c.checkErasable(pv)
@@ -89,17 +90,17 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	node := pv.Annotations[api.NodeKey]
 	source, _ := objects.FromPV(pv) // only kinds that it knows are picked
 	for _, candidate := range c.assignments.Find(byID(source.ID)) {
-		switch of, task := candidate.Spec.Volume.Of, candidate.Spec.Task; {
-		case task != api.Delete && task != api.Wipe:
+		switch of, task := candidate.Spec.Volume.PVUID, candidate.Spec.Task; {
+		case task != berthv1.Delete && task != berthv1.Wipe:
 		case of == pv.UID && toReclaim(pv) && doubt == nil && (node == "" || node == candidate.Spec.Node):
 			job = candidate
 		// Whatever was to be reclaimed for an earlier PV is now this one's data. A
 		// deletion without a PV undoes a first try on another node.
-		case of != "", candidate.Outcome() == api.Done, c.mayBeOn(pv, candidate.Spec.Node):
+		case of != "", candidate.Outcome() == berthv1.Done, c.mayBeOn(pv, candidate.Spec.Node):
 			others = append(others, candidate)
 		}
 	}
-	if err := c.remove(ctx, others...); err != nil || len(others) > 0 || len(c.jobs(pv.Name, api.Provision)) > 0 {
+	if err := c.remove(ctx, others...); err != nil || len(others) > 0 || len(c.jobs(pv.Name, berthv1.Provision)) > 0 {
 		return err
 	}
 	switch {
@@ -111,25 +112,24 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 		return nil
 	case job == nil:
 		return c.beginReclaim(ctx, pv)
-	case job.Outcome() == api.Done, pv.DeletionTimestamp != nil && node != "" && c.nodes.Get(node) == nil:
+	case job.Outcome() == berthv1.Done, pv.DeletionTimestamp != nil && node != "" && c.nodes.Get(node) == nil:
 		return api.Remove(ctx, c.client.Core.PersistentVolumes(), pv)
 	}
 	if job.Spec.Volume.Shared && !c.ready(job.Spec.Node) {
 		return c.remove(ctx, job) // another node can do it
 	}
 	c.explain(job, pv, failedDelete)
-	if job.Spec.Task != api.Wipe || job.Outcome() == api.Working {
+	if job.Spec.Task != berthv1.Wipe || job.Outcome() == berthv1.Working {
 		return nil
 	}
-	_, err := api.Patch(ctx, c.client.Assignments, job, func(job *api.Assignment) {
+	return c.reassign(ctx, job, func(s *berthv1.Spec) {
 		// None is dropped: a PV that has gone may have been retained, or be about to return.
 		neighbours := c.neighbours(pv, job.Spec.Node)
-		maps.Copy(neighbours, job.Spec.Volume.Neighbours)
-		job.Spec.Volume.Neighbours = neighbours
+		maps.Copy(neighbours, s.Volume.Neighbours)
+		s.Volume.Neighbours = neighbours
 		// A method that the node does not know may have been corrected.
-		job.Spec.Volume.Wipe = cmp.Or(c.wipeMethod(pv), job.Spec.Volume.Wipe)
+		s.Volume.Wipe = cmp.Or(c.wipeMethod(pv), s.Volume.Wipe)
 	})
-	return err
 }
 
 // checkErasable fails if it is not certain that a released PV's data is that PV's
@@ -193,13 +193,13 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(c.assignments.Find(byID(v.ID)), (*api.Assignment).Holds) {
+	if slices.ContainsFunc(c.assignments.Find(byID(v.ID)), (*berthv1.Assignment).HoldsVolume) {
 		return nil // the detach comes first, also that of another PV with this handle
 	}
-	v.Of, v.Wipe = pv.UID, volume.WipeMethod(pv.Annotations[disks.Method])
-	task, prepare := api.Delete, c.toDelete
+	v.PVUID, v.Wipe = pv.UID, volume.WipeMethod(pv.Annotations[disks.Method])
+	task, prepare := berthv1.Delete, c.toDelete
 	if pv.Spec.Local != nil {
-		task, prepare = api.Wipe, c.toWipe
+		task, prepare = berthv1.Wipe, c.toWipe
 	}
 	node, err := prepare(pv, v)
 	if err != nil {
@@ -210,7 +210,7 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 		return nil
 	}
 	// An adopted image has no method of its own. Data that is not on the node cannot be wiped.
-	if driver, _ := c.inventory(node).Driver(v.Driver); task == api.Wipe || driver.Pooled {
+	if driver, _ := c.inventory(node).Driver(v.Driver); task == berthv1.Wipe || driver.Pooled {
 		v.Wipe = c.wipeMethod(pv)
 	}
 	// The cache may show a PV that has been bound again, or set to Retain, as it was.
@@ -232,17 +232,18 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 		err != nil {
 		return err
 	}
-	return c.assign(ctx, task, v, node)
+	err = c.assign(ctx, api.NewAssignment(task, v, node))
+	return c.explainMissingFeature(err, pv.Name, pv, failedDelete)
 }
 
 // toDelete completes the volume of a PV that Berth made, and says where to delete it.
-func (c *controller) toDelete(pv *corev1.PersistentVolume, v *api.Volume) (string, error) {
+func (c *controller) toDelete(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
 	if pv.Annotations[helpers.AnnDynamicallyProvisioned] != volume.CSIDriver {
 		//nolint:staticcheck // The capital letter belongs to a name.
 		return "", errors.New("Berth did not make this volume, and never deletes one; the data stays")
 	}
 	if options := pv.Annotations[api.OptionsKey]; options != "" {
-		v.Kept, v.Options = v.Options, nil
+		v.VolumeContext, v.Options = v.Options, nil
 		if json.Unmarshal([]byte(options), &v.Options) != nil {
 			return "", fmt.Errorf("its annotation %s is damaged", api.OptionsKey)
 		}
@@ -252,7 +253,7 @@ func (c *controller) toDelete(pv *corev1.PersistentVolume, v *api.Volume) (strin
 }
 
 // toWipe does the same for a local PV. It names no node while that must wait.
-func (c *controller) toWipe(pv *corev1.PersistentVolume, v *api.Volume) (string, error) {
+func (c *controller) toWipe(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
 	node := pv.Annotations[api.NodeKey]
 	switch by := pv.Annotations[helpers.AnnDynamicallyProvisioned]; {
 	case discovered(pv):
@@ -306,7 +307,7 @@ func (c *controller) onlyNode(pv *corev1.PersistentVolume) (string, error) {
 }
 
 // nodeFor returns a node that can work on a PV's volume.
-func (c *controller) nodeFor(pv *corev1.PersistentVolume, v *api.Volume) (string, error) {
+func (c *controller) nodeFor(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
 	if node := pv.Annotations[api.NodeKey]; node != "" {
 		return node, c.checkAnnotatedNode(pv)
 	}

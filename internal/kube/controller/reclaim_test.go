@@ -9,6 +9,7 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -31,14 +32,14 @@ func TestAReleasedPVStaysUntilItsVolumeIsDeleted(t *testing.T) {
 		pv := f.addBoundClaim("berth")
 		f.release(pv)
 		f.ExpectTasks("Delete on node1")
-		kubetest.Equal(t, "the PV to reclaim", f.Task("Delete on node1").Spec.Volume.Of, f.pv(pv).UID)
+		kubetest.Equal(t, "the PV to reclaim", f.Task("Delete on node1").Spec.Volume.PVUID, f.pv(pv).UID)
 
-		f.answer("Delete on node1", api.Failed, 0, "it is in use")
+		f.answer("Delete on node1", berthv1.Failed, 0, "it is in use")
 		f.ExpectEvent(pv, failedDelete, "it is in use")
 		kubetest.Delete(f.Cluster, f.pvs, pv)
 		kubetest.Equal(t, "the finalizers", f.pv(pv).Finalizers, []string{api.Finalizer})
 
-		f.answer("Delete on node1", api.Done, 0, "")
+		f.answer("Delete on node1", berthv1.Done, 0, "")
 		f.expectNoPV(pv)
 		f.ExpectTasks()
 	})
@@ -126,7 +127,7 @@ func TestAHandWrittenLocalPVIsWipedAndItsNeighboursSpared(t *testing.T) {
 		v := f.Task("Wipe on node1").Spec.Volume
 		kubetest.Equal(t, "the path", v.Options["path"], "/mnt/a")
 		kubetest.Equal(t, "the neighbours", v.Neighbours, map[string]string{"persistentvolume/b": "/mnt/b"})
-		f.answer("Wipe on node1", api.Done, 0, "")
+		f.answer("Wipe on node1", berthv1.Done, 0, "")
 		f.expectNoPV("a")
 		f.ExpectTasks()
 	})

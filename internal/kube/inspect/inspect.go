@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 )
 
@@ -62,8 +63,8 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 	}
 	for _, job := range jobs.Items {
 		of := job.Spec.Volume
-		if of == nil || of.PV == "" || job.Spec.Task == api.Fence ||
-			job.Spec.Task.Attachment() && !job.Holds() && volumes[of.PV] != nil {
+		if of == nil || of.PV == "" || job.Spec.Task == berthv1.Fence ||
+			job.Spec.Task.IsAttachment() && !job.HoldsVolume() && volumes[of.PV] != nil {
 			continue
 		}
 		if volumes[of.PV] == nil {
@@ -77,7 +78,7 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 		}
 		v := volumes[of.PV]
 		v.Waiting = cmp.Or(job.Describe(), v.Waiting)
-		if job.Outcome() != api.Done &&
+		if job.Outcome() != berthv1.Done &&
 			!slices.ContainsFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == job.Spec.Node }) {
 			v.Waiting = fmt.Sprintf(
 				"node %s, which no longer exists, to carry out assignment %s",
@@ -120,12 +121,12 @@ func doubtsAbout(pvs []corev1.PersistentVolume, nodes []corev1.Node) map[string]
 // A Node is what one node's agent has reported.
 type Node struct {
 	Name string
-	api.Inventory
+	berthv1.Inventory
 }
 
 // Nodes lists the nodes that have an agent.
 func Nodes(ctx context.Context, client *api.Client) (nodes []Node, err error) {
-	jobs, err := client.Assignments.List(ctx, metav1.ListOptions{FieldSelector: "spec.task=" + string(api.Report)})
+	jobs, err := client.Assignments.List(ctx, metav1.ListOptions{FieldSelector: "spec.task=" + string(berthv1.Report)})
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 )
 
 // Outage says why Berth as a whole cannot work. It returns "" if it can, or if the
@@ -20,7 +21,7 @@ func Outage(ctx context.Context, client *api.Client) string {
 	var definition metav1.PartialObjectMetadata
 	data, err := client.Assignments.GetClient().
 		Get().
-		AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + api.GroupVersion.Group).
+		AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + berthv1.GroupVersion.Group).
 		DoRaw(ctx)
 	if err == nil && json.Unmarshal(data, &definition) == nil && definition.DeletionTimestamp != nil {
 		return "Berth can begin nothing while its custom resource is being deleted; stop the pods of all attached volumes, and once it has gone, install Berth again"

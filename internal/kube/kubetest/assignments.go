@@ -5,7 +5,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/testenv"
 )
 
@@ -22,7 +22,7 @@ func (c *Cluster) ExpectTasks(want ...string) {
 }
 
 // Task returns the assignment that ExpectTasks knows by this summary.
-func (c *Cluster) Task(want string) *api.Assignment {
+func (c *Cluster) Task(want string) *berthv1.Assignment {
 	c.T.Helper()
 	for _, a := range c.tasks() {
 		if summary(&a) == want {
@@ -34,18 +34,18 @@ func (c *Cluster) Task(want string) *api.Assignment {
 }
 
 // Answer plays an agent that gives an assignment this status, in answer to its present spec.
-func (c *Cluster) Answer(name string, status api.Status) {
+func (c *Cluster) Answer(name string, status berthv1.Status) {
 	c.T.Helper()
-	Edit(c, c.Assignments, name, func(a *api.Assignment) {
+	Edit(c, c.Assignments, name, func(a *berthv1.Assignment) {
 		a.Status = status
 		a.Status.ObservedGeneration = a.Generation
 	}, "status")
 }
 
-func (c *Cluster) tasks() []api.Assignment {
+func (c *Cluster) tasks() []berthv1.Assignment {
 	list, err := c.Assignments.List(c.T.Context(), metav1.ListOptions{FieldSelector: "spec.task!=Report"})
 	testenv.Must(c.T, err)
 	return list.Items
 }
 
-func summary(a *api.Assignment) string { return string(a.Spec.Task) + " on " + a.Spec.Node }
+func summary(a *berthv1.Assignment) string { return string(a.Spec.Task) + " on " + a.Spec.Node }

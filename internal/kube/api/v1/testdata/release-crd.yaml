@@ -42,11 +42,6 @@ spec:
               from: {type: string, description: The node that a Fence detaches from.}
               fenced: {type: boolean, description: A revoked attachment no longer keeps other nodes from the volume.}
               bound: {type: array, items: {type: string}, description: The discovered disks that may hold a claim's data.}
-              confirmed: {type: array, items: {type: string}, description: The unconfirmed volumes that have a PV.}
-              wipeable:
-                type: object
-                description: The paths of the claimed, hand-written local PVs that may come to be wiped, by UID.
-                additionalProperties: {type: string}
               volume:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -89,31 +84,6 @@ spec:
                         attaches: {type: boolean}
                         remoteDetach: {type: boolean}
                         problem: {type: string}
-                  unconfirmed:
-                    type: array
-                    description: The volumes in the node's pools whose PVs may have been lost.
-                    items:
-                      type: object
-                      properties:
-                        id: {type: string}
-                        claim: {type: string}
-                  faults:
-                    type: array
-                    description: What is wrong with the persistent volumes on the node.
-                    items:
-                      type: object
-                      properties:
-                        volume: {type: string}
-                        reason: {type: string}
-                        message: {type: string}
-                  homes:
-                    type: object
-                    description: The filesystem or the drive that each wipeable PV was first found on, by UID.
-                    additionalProperties:
-                      type: object
-                      properties:
-                        mountPoint: {type: string}
-                        id: {type: string}
                   disks:
                     type: array
                     items:
@@ -136,28 +106,3 @@ spec:
                             fsType: {type: string}
                             wipe: {type: string}
                             reclaimPolicy: {type: string}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: berth-node
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-    - {apiGroups: [berth.dev], apiVersions: ["*"], operations: ["*"], resources: [assignments, assignments/status]}
-  matchConditions:
-  - name: agent
-    expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:berth-node"
-  validations:
-  - expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [oldObject.spec.node]
-    message: an agent may answer only its own node's assignments
-    reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: berth-node
-spec:
-  policyName: berth-node
-  validationActions: [Deny]
