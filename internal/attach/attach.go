@@ -3,23 +3,23 @@
 // no clock and starts no goroutine, and an event costs work only for the
 // attachments that it touches.
 //
-// The caller carries out Attach, Withdraw, Detach and Force, and answers each
-// with Finished. It owes the machine three things:
+// The caller carries out each Call (Attach, Withdraw, Detach or Force), and answers it with Finished. It must guarantee
+// three things:
 //
-//   - Calls for one Key act in order. A later one replaces an earlier one that
-//     has not finished, whose answer is then ignored.
-//   - An Attach is on record before it acts, so that a successor finds it.
-//   - A Detach or Force succeeds only once no earlier Attach can still act.
+//   - Calls for one Key take effect in order. A later one replaces an earlier one that has not finished,
+//     whose answer is then ignored.
+//   - An Attach is recorded before it takes effect, so that a restarted controller finds it.
+//   - A Detach or Force succeeds only once no earlier Attach can still take effect.
 package attach
 
 import "time"
 
 type (
-	// A VolumeID is the same for all that lead to the same data.
+	// A VolumeID identifies a volume's storage. All PVs that refer to the same data have the same ID.
 	VolumeID string
-	// A NodeName is a Node's.
+	// A NodeName is the name of a Kubernetes Node.
 	NodeName string
-	// A PodID is never used twice.
+	// A PodID identifies a pod, and is never reused.
 	PodID string
 )
 
@@ -29,42 +29,43 @@ type Key struct {
 	Node   NodeName
 }
 
-// Forcing says what may take a volume from a node that has not let go of it.
+// Forcing says when a volume may be force-detached, which means detached from a node that has not unmounted it.
 type Forcing uint8
 
 // The kinds of Forcing.
 const (
-	// ByOperator needs the out-of-service taint, or the Node's deletion.
+	// ByOperator forces a detach only if the node is not Ready and has the out-of-service taint, or was deleted.
 	ByOperator Forcing = iota
-	// ByTimer also allows the timer, since a detach really cuts the node off.
+	// ByTimer also forces a detach once the maximum wait for an unmount has passed. It is for drivers whose detach
+	// really cuts the node off from the storage.
 	ByTimer
-	// AsStock is Kubernetes' own way: the timer, and the taint even on a Ready
-	// node. A pod wants its volumes until it has ended, however dead its node is.
+	// AsStock behaves like Kubernetes' own attach/detach controller. The timer applies, and the taint counts even on a
+	// Ready node. A pod wants its volumes until it has terminated, even if its node is down.
 	AsStock
 )
 
-// A Volume is what the machine needs to know of one.
+// A Volume holds what the machine needs to know about a volume.
 type Volume struct {
 	ID      VolumeID
-	Name    string // for people
-	Multi   bool   // several nodes may have it at once
+	Name    string // Name appears in messages.
+	Multi   bool   // Multi is set if several nodes may have the volume attached at once.
 	Forcing Forcing
 }
 
 // An Event is something that the caller has learnt.
 type Event interface{ apply(*Machine) }
 
-// Pod says which volumes a scheduled pod wants. One that has ended or gone has none.
+// Pod says which volumes a scheduled pod wants. A pod that has terminated or was deleted is reported with none.
 type Pod struct {
 	ID              PodID
 	Namespace, Name string
 	Node            NodeName
 	Volumes         []Volume
-	// GraceEnds is set once the pod is being deleted.
+	// GraceEnds is the end of the pod's deletion grace period. It is zero unless the pod is being deleted.
 	GraceEnds time.Time
 }
 
-// Node gives a node's condition. One that was never heard of is not Ready.
+// Node reports a node's condition. A node that was never reported counts as not Ready.
 type Node struct {
 	Name                         NodeName
 	Ready, OutOfService, Deleted bool
@@ -81,12 +82,13 @@ type Finding uint8
 
 // The findings.
 const (
-	Uncertain Finding = iota // an attach or a detach has begun
-	Confirmed
-	Revoked // a forced detach has begun
+	Uncertain Finding = iota // An attach or a detach has begun, and its outcome is unknown.
+	Confirmed                // The volume is attached.
+	Revoked                  // A forced detach has begun.
 )
 
-// Found reports the record of an attachment. It is ignored if the machine knows of one.
+// Found reports a stored record of an attachment, as after a restart. It is ignored unless the machine takes that
+// attachment to be detached.
 type Found struct {
 	Volume  Volume
 	Node    NodeName
@@ -94,25 +96,25 @@ type Found struct {
 	Since   time.Time
 }
 
-// Doubt says that an attachment may have changed by itself, as when a check finds
-// it missing. What is wanted is done again at once.
+// Doubt says that an attachment may have changed without a call, as when a check finds it missing. The machine repeats
+// its attach or detach at once, without waiting for a backoff.
 type Doubt struct{ Key }
 
-// Disown drops an attachment without detaching it, since its node now does its own.
+// Disown forgets an attachment without detaching it, because its node now attaches and detaches by itself.
 type Disown struct{ Key }
 
-// Start says that all there is has been reported. Nothing is done before it.
+// Start says that all existing pods, nodes and records have been reported. The machine takes no action before it.
 type Start struct{}
 
-// Tick only passes the time; see Machine.Next.
+// Tick only advances the time, so that timers fire. See Machine.Next.
 type Tick struct{}
 
 // Finished answers a Call.
 type Finished struct {
 	Call Call
-	// Problem is why it failed, or "". After a failure anything may have happened.
+	// Problem says why the call failed, and is empty if it succeeded. A failed call may still have taken effect.
 	Problem string
-	// InUse, after a Withdraw, is what the node reported once that was stored.
+	// InUse applies to a Withdraw. It says whether the node reported the volume in use after the withdrawal was stored.
 	InUse bool
 }
 
@@ -122,12 +124,16 @@ type Action interface{ action() }
 // A Verb is a kind of Call.
 type Verb string
 
-// The verbs. Each can be repeated.
+// The verbs. Each is idempotent.
 const (
-	Attach   Verb = "attach"   // and then let the node mount it
-	Withdraw Verb = "withdraw" // let the node begin no new use, then look whether it has one
-	Detach   Verb = "detach"
-	Force    Verb = "force" // withdraw and detach, without the node's help
+	// Attach attaches the volume, and then allows the node to mount it.
+	Attach Verb = "attach"
+	// Withdraw forbids new mounts on the node, and then checks whether the node still uses the volume.
+	Withdraw Verb = "withdraw"
+	// Detach detaches a volume that was withdrawn and is not in use.
+	Detach Verb = "detach"
+	// Force withdraws and detaches the volume without the node's cooperation.
+	Force Verb = "force"
 )
 
 // A Call asks for one step.
@@ -135,7 +141,7 @@ type Call struct {
 	Key
 	Verb   Verb
 	Serial uint64
-	Cause  Cause // of a Force, the first time
+	Cause  Cause // Cause is set on the first Force of an attachment, and not on its retries.
 }
 
 // A Cause is why a detach is forced.
@@ -148,15 +154,15 @@ const (
 	NodeDeleted  Cause = "node-deleted"
 )
 
-// A Notice is a sentence for a pod's owner.
+// A Notice tells a pod's owner why the pod is waiting for a volume, or that the wait is over.
 type Notice struct {
 	Pod     *Pod
-	Waiting bool // else the volume has been attached
+	Waiting bool // Waiting is false if the volume has now been attached.
 	Text    string
 	Waited  time.Duration
 }
 
-// Forgotten says that the machine is done with a Key.
+// Forgotten says that the machine no longer tracks an attachment.
 type Forgotten struct{ Key }
 
 func (Call) action()      {}

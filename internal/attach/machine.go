@@ -7,16 +7,17 @@ import (
 	"time"
 )
 
-// A Machine holds the state. It is not safe for concurrent use.
+// A Machine tracks pods, nodes and attachments, and decides what to attach and detach. It is not safe for concurrent
+// use.
 type Machine struct {
 	maxWait time.Duration
 	started bool
 	serial  uint64
-	waived  rule // set only by the test that shows each rule to be needed
+	waived  rule // Only the test that shows each rule to be needed sets this.
 
 	pods    map[PodID]*Pod
 	nodes   map[NodeName]*node
-	volumes map[VolumeID]*contest
+	volumes map[VolumeID]*volumeState
 	timers  timers
 	counts  Counts
 
@@ -26,21 +27,21 @@ type Machine struct {
 
 // Counts say how many attachments there are.
 type Counts struct {
-	Held    int // attached, or possibly so
-	Waiting int // wanted, and not confirmed
+	Held    int // Held counts those that are attached, or may be.
+	Waiting int // Waiting counts those that are wanted and not yet confirmed.
 }
 
 type node struct {
 	Node
-	unready     time.Time // since when
-	inUse       map[VolumeID]bool
-	attachments map[VolumeID]*attachment
+	notReadySince time.Time
+	inUse         map[VolumeID]bool
+	attachments   map[VolumeID]*attachment
 }
 
-// A contest is the attachments of one volume that bear on one another.
-type contest struct {
-	holders map[NodeName]*attachment
-	blocked []*attachment // in the order in which they came
+// A volumeState has the attachments that compete for one volume.
+type volumeState struct {
+	holders map[NodeName]*attachment // These are attached, or may be.
+	blocked []*attachment            // These wait for the holders to detach, in order of arrival.
 }
 
 type phase uint8
@@ -49,51 +50,53 @@ const (
 	detached phase = iota
 	attaching
 	attached
-	uncertain // nothing is under way, and the last call failed or is unknown
+	uncertain // No call is in progress, and the volume may or may not be attached.
 	withdrawing
 	detaching
 )
 
+// An attachment is the state of one volume on one node.
 type attachment struct {
 	volume Volume
 	node   *node
 	wants  []want
 
 	phase  phase
-	serial uint64 // of the call under way
-	forced bool   // a forced detach has begun, and nothing takes it back
-	since  time.Time
+	serial uint64    // This identifies the call in progress, and is 0 if there is none.
+	forced bool      // A forced detach has begun, and cannot be cancelled.
+	since  time.Time // This is when it last left the phase detached.
 
-	unwanted time.Time // since when; zero while it is wanted
-	waiting  time.Time // since when; zero unless it is wanted and not confirmed
-	problem  string
-	backoff  time.Duration
-	retry    time.Time
+	unwantedSince time.Time // It is zero while the attachment is wanted.
+	waitingSince  time.Time // It is zero unless the attachment is wanted and not confirmed.
+	problem       string    // This says why the last call failed.
+	backoff       time.Duration
+	retryAt       time.Time
 
-	due  time.Time
-	slot int // in timers, counting from 1
+	due       time.Time // This is when its timer fires.
+	timerSlot int       // This is its index in Machine.timers plus 1, or 0 if it has no timer.
 }
 
+// A want is one pod's need for an attachment, with the last notice that the pod was given.
 type want struct {
-	pod    *Pod
-	said   string
-	saidAt time.Time
+	pod       *Pod
+	notice    string
+	noticedAt time.Time
 }
 
 func (a *attachment) key() Key { return Key{a.volume.ID, a.node.Name} }
 
-// New returns a machine. A node that is not Ready loses an unwanted volume after
-// maxWait, where its Forcing allows that; 0 means never.
+// New returns a machine. An unwanted volume is force-detached from a node that is not Ready after maxWait, if its
+// Forcing allows that. A maxWait of 0 means never.
 func New(maxWait time.Duration) *Machine {
 	return &Machine{
 		maxWait: maxWait,
 		pods:    map[PodID]*Pod{},
 		nodes:   map[NodeName]*node{},
-		volumes: map[VolumeID]*contest{},
+		volumes: map[VolumeID]*volumeState{},
 	}
 }
 
-// Step takes one event. The time must not run backwards.
+// Step applies one event, and returns the actions that follow from it. The time must not run backwards.
 func (m *Machine) Step(now time.Time, e Event) []Action {
 	m.now, m.actions = now, nil
 	e.apply(m)
@@ -103,7 +106,7 @@ func (m *Machine) Step(now time.Time, e Event) []Action {
 	return m.actions
 }
 
-// Next returns when the machine wants a Tick, or zero.
+// Next returns when the machine needs its next Tick, or the zero time if no timer is set.
 func (m *Machine) Next() time.Time {
 	if len(m.timers) == 0 {
 		return time.Time{}
@@ -118,10 +121,10 @@ func (m *Machine) node(name NodeName) *node {
 	n := m.nodes[name]
 	if n == nil {
 		n = &node{
-			Node:        Node{Name: name},
-			unready:     m.now,
-			inUse:       map[VolumeID]bool{},
-			attachments: map[VolumeID]*attachment{},
+			Node:          Node{Name: name},
+			notReadySince: m.now,
+			inUse:         map[VolumeID]bool{},
+			attachments:   map[VolumeID]*attachment{},
 		}
 		m.nodes[name] = n
 	}
@@ -192,15 +195,15 @@ func (e Node) apply(m *Machine) {
 		return
 	}
 	if n.Ready && !e.Ready {
-		n.unready = m.now
+		n.notReadySince = m.now
 	}
 	n.Node = e
 	m.decideAll(n)
-	m.sweep(n)
+	m.forgetIfDeleted(n)
 }
 
-// sweep forgets a deleted node once nothing refers to it.
-func (m *Machine) sweep(n *node) {
+// forgetIfDeleted forgets a deleted node once it has no attachments.
+func (m *Machine) forgetIfDeleted(n *node) {
 	if n.Deleted && len(n.attachments) == 0 {
 		delete(m.nodes, n.Name)
 	}
@@ -213,8 +216,8 @@ func (e Use) apply(m *Machine) {
 		delete(n.inUse, e.Volume)
 	}
 	if a := m.find(e.Key); a != nil {
-		if !e.InUse && !a.unwanted.IsZero() && a.problem == "" {
-			a.retry = time.Time{} // it was only waiting to look again
+		if !e.InUse && !a.unwantedSince.IsZero() && a.problem == "" {
+			a.retryAt = time.Time{} // It was only waiting for this use to end.
 		}
 		m.decide(a)
 	}
@@ -226,9 +229,9 @@ func (e Found) apply(m *Machine) {
 		return
 	}
 	if e.Finding == Confirmed {
-		m.enter(a, attached)
+		m.setPhase(a, attached)
 	} else {
-		m.enter(a, uncertain)
+		m.setPhase(a, uncertain)
 	}
 	a.forced = e.Finding == Revoked
 	if !e.Since.IsZero() {
@@ -239,9 +242,9 @@ func (e Found) apply(m *Machine) {
 
 func (e Doubt) apply(m *Machine) {
 	if a := m.find(e.Key); a != nil {
-		a.retry = time.Time{}
+		a.retryAt = time.Time{}
 		if a.phase == attached {
-			m.enter(a, uncertain)
+			m.setPhase(a, uncertain)
 		}
 		m.decide(a)
 	}
@@ -249,7 +252,7 @@ func (e Doubt) apply(m *Machine) {
 
 func (e Disown) apply(m *Machine) {
 	if a := m.find(e.Key); a != nil {
-		m.enter(a, detached)
+		m.setPhase(a, detached)
 		m.decide(a)
 	}
 }
@@ -273,30 +276,30 @@ func (t timers) Less(i, j int) bool { return t[i].due.Before(t[j].due) }
 
 func (t timers) Swap(i, j int) {
 	t[i], t[j] = t[j], t[i]
-	t[i].slot, t[j].slot = i+1, j+1
+	t[i].timerSlot, t[j].timerSlot = i+1, j+1
 }
 
 func (t *timers) Push(a any) {
 	*t = append(*t, a.(*attachment))
-	(*t)[len(*t)-1].slot = len(*t)
+	(*t)[len(*t)-1].timerSlot = len(*t)
 }
 
 func (t *timers) Pop() any {
 	last := len(*t) - 1
 	a := (*t)[last]
-	(*t)[last], *t, a.slot = nil, (*t)[:last], 0
+	(*t)[last], *t, a.timerSlot = nil, (*t)[:last], 0
 	return a
 }
 
-// wake has an attachment decided again at a time, unless it is due sooner.
-func (m *Machine) wake(a *attachment, at time.Time) {
+// wakeAt sets an attachment's timer, unless it is already due sooner or the time has passed.
+func (m *Machine) wakeAt(a *attachment, at time.Time) {
 	switch {
 	case !at.After(m.now):
-	case a.slot == 0:
+	case a.timerSlot == 0:
 		a.due = at
 		heap.Push(&m.timers, a)
 	case at.Before(a.due):
 		a.due = at
-		heap.Fix(&m.timers, a.slot-1)
+		heap.Fix(&m.timers, a.timerSlot-1)
 	}
 }

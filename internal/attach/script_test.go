@@ -101,14 +101,12 @@ func (s *script) run(w []string) {
 			Forcing: map[string]attach.Forcing{"timer": attach.ByTimer, "stock": attach.AsStock}[w[len(w)-1]],
 		}
 	case "node":
-		s.step(
-			attach.Node{
-				Name:         attach.NodeName(w[1]),
-				Ready:        has("ready"),
-				OutOfService: has("tainted"),
-				Deleted:      has("deleted"),
-			},
-		)
+		s.step(attach.Node{
+			Name:         attach.NodeName(w[1]),
+			Ready:        has("ready"),
+			OutOfService: has("tainted"),
+			Deleted:      has("deleted"),
+		})
 	case "pod":
 		pod := attach.Pod{ID: attach.PodID(w[1]), Node: attach.NodeName(w[2])}
 		pod.Namespace, pod.Name, _ = strings.Cut(w[1], "/")
@@ -127,13 +125,8 @@ func (s *script) run(w []string) {
 	case "disown":
 		s.step(attach.Disown{Key: key()})
 	case "found":
-		s.step(
-			attach.Found{
-				Volume:  s.volume(w[1]),
-				Node:    key().Node,
-				Finding: map[string]attach.Finding{"confirmed": attach.Confirmed, "revoked": attach.Revoked}[w[3]],
-			},
-		)
+		findings := map[string]attach.Finding{"confirmed": attach.Confirmed, "revoked": attach.Revoked}
+		s.step(attach.Found{Volume: s.volume(w[1]), Node: key().Node, Finding: findings[w[3]]})
 	case "start":
 		s.step(attach.Start{})
 	case "ok", "in-use", "fail":
@@ -142,7 +135,7 @@ func (s *script) run(w []string) {
 			panic(fmt.Sprint("there was no call ", w[1:4]))
 		}
 		s.step(attach.Finished{Call: call, InUse: w[0] == "in-use", Problem: strings.Join(w[4:], " ")})
-	case "wait": // only as the machine asks, so that a timer that it forgot to set shows
+	case "wait": // Tick only when the machine asks, so that a timer that it forgot to set fails the test.
 		until := s.now.Add(duration(w[1]))
 		for next := s.m.Next(); !next.IsZero() && !next.After(until); next = s.m.Next() {
 			s.now = next
@@ -183,13 +176,11 @@ func BenchmarkMove(b *testing.B) {
 			}
 			place := func(volume, node int) {
 				id := fmt.Sprint(volume)
-				step(
-					attach.Pod{
-						ID:      attach.PodID(id),
-						Node:    attach.NodeName(fmt.Sprint(node % (size / 20))),
-						Volumes: []attach.Volume{{ID: attach.VolumeID(id)}},
-					},
-				)
+				step(attach.Pod{
+					ID:      attach.PodID(id),
+					Node:    attach.NodeName(fmt.Sprint(node % (size / 20))),
+					Volumes: []attach.Volume{{ID: attach.VolumeID(id)}},
+				})
 			}
 			step(attach.Start{})
 			for i := range size {

@@ -28,7 +28,10 @@ func TestSimulation(t *testing.T) {
 
 // TestEachRuleIsNeeded shows that the simulation notices the lack of any one rule.
 func TestEachRuleIsNeeded(t *testing.T) {
-	for _, r := range []rule{ruleExclusive, ruleUncertain, ruleLookAgain, ruleWithdrawn, ruleReady, ruleTimer, ruleCutOff, ruleRebuild, ruleLateAnswer, ruleReattach} {
+	for _, r := range []rule{
+		ruleExclusive, ruleUncertain, ruleLookAgain, ruleWithdrawn, ruleReady,
+		ruleTimer, ruleCutOff, ruleRebuild, ruleLateAnswer, ruleReattach,
+	} {
 		t.Run(string(r), func(t *testing.T) {
 			for seed := range uint64(2000) {
 				if fault := simulate(seed, r, map[Verb]int{}); fault != "" {
@@ -43,30 +46,38 @@ func TestEachRuleIsNeeded(t *testing.T) {
 
 const simulatedWait = time.Minute
 
+// The indexes of world.watches.
+const (
+	podWatch = iota
+	nodeWatch
+	useWatch
+)
+
 type simNode struct {
-	Node           // as the API has it
-	dead, cut bool // powered off; running, but out of the API's reach
-	told      Node // what the controller has heard
-	toldAt    time.Time
+	Node                // This is the node as the API server has it.
+	dead           bool // The node is powered off.
+	partitioned    bool // The node cannot reach the API server.
+	told           Node // This is what the controller has heard.
+	toldNotReadyAt time.Time
 }
 
-// A simLink is all that there is of one volume on one node.
+// A simLink is the whole state of one volume on one node.
 type simLink struct {
 	Key
 	volume Volume
 	node   *simNode
 
-	// The storage, which would not refuse a second node, and the node's kernel.
+	// These model the storage, which would not refuse a second node, and the node's kernel.
 	attached, mounted bool
-	running           Verb // a driver call that has yet to act
+	running           Verb // This driver call has yet to take effect.
 	runningFor        int
 
-	// The record in the API.
-	task                  Verb // empty if there is none
+	// These model the record in the API server.
+	task                  Verb // It is empty if there is no record.
 	version, answered     int
 	failed, inUse, fenced bool
 
-	// The controller's call.
+	// These model the controller's call in progress.
 	call    *Call
 	awaited int
 }
@@ -85,10 +96,10 @@ type world struct {
 	named int
 
 	m *Machine
-	// Each watch keeps its own order, and lags by any amount. Answers keep none.
+	// Each watch delivers in order, and lags by any amount. Answers arrive in any order.
 	watches [3][]Event
 	answers []Event
-	listing []Event // what a new controller has yet to list
+	listing []Event // A restarted controller has yet to list these.
 }
 
 func simulate(seed uint64, waived rule, seen map[Verb]int) string {
@@ -128,15 +139,16 @@ func (w *world) disturb() {
 	case n < 10 && w.IntN(3) == 0:
 		w.restart()
 	case n < 11:
-		w.watches[2] = append(w.watches[2], Use{l.Key, false}) // a stale or blanked report
+		// The report is stale, or another writer erased it.
+		w.watches[useWatch] = append(w.watches[useWatch], Use{l.Key, false})
 	case n < 16:
-		w.pass(time.Duration(w.IntN(30_000)) * time.Millisecond)
+		w.advanceTime(time.Duration(w.IntN(30_000)) * time.Millisecond)
 	case n < 35:
 		w.deliver(w.IntN(3))
 	case n < 45:
 		w.deliverAnswer()
 	case n < 68:
-		w.adapt(l)
+		w.advanceCall(l)
 	case n < 86:
 		w.agent(l)
 	default:
@@ -144,7 +156,7 @@ func (w *world) disturb() {
 	}
 }
 
-func (w *world) pass(d time.Duration) {
+func (w *world) advanceTime(d time.Duration) {
 	w.now = w.now.Add(d)
 	if next := w.m.Next(); !next.IsZero() && !next.After(w.now) {
 		w.step(Tick{})
@@ -155,12 +167,12 @@ func (w *world) changePods(l *simLink) {
 	if len(w.pods) <= w.IntN(3) {
 		w.named++
 		w.pods = append(w.pods, Pod{ID: PodID(fmt.Sprint(w.named)), Node: l.Node, Volumes: []Volume{l.volume}})
-		w.watches[0] = append(w.watches[0], w.pods[len(w.pods)-1])
+		w.watches[podWatch] = append(w.watches[podWatch], w.pods[len(w.pods)-1])
 	} else if i := w.IntN(len(w.pods)); w.IntN(4) == 0 {
 		w.pods[i].GraceEnds = w.now.Add(30 * time.Second)
-		w.watches[0] = append(w.watches[0], w.pods[i])
+		w.watches[podWatch] = append(w.watches[podWatch], w.pods[i])
 	} else {
-		w.watches[0] = append(w.watches[0], Pod{ID: w.pods[i].ID})
+		w.watches[podWatch] = append(w.watches[podWatch], Pod{ID: w.pods[i].ID})
 		w.pods = slices.Delete(w.pods, i, i+1)
 	}
 }
@@ -168,22 +180,22 @@ func (w *world) changePods(l *simLink) {
 func (w *world) changeNode(n *simNode) {
 	switch choice := w.IntN(5); {
 	case n.Ready && choice < 3:
-		n.Ready, n.dead, n.cut = false, choice > 0, true
+		n.Ready, n.dead, n.partitioned = false, choice > 0, true
 		for _, l := range w.links {
 			if l.node == n && n.dead {
 				l.mounted, l.running = false, ""
 			}
 		}
-	case n.dead && choice < 2: // an operator says so only of a node that is off
+	case n.dead && choice < 2: // An operator taints or deletes only a node that is powered off.
 		n.OutOfService, n.Deleted = choice == 0, choice == 1
 	default:
 		w.revive(n)
 	}
-	w.watches[1] = append(w.watches[1], n.Node)
+	w.watches[nodeWatch] = append(w.watches[nodeWatch], n.Node)
 }
 
 func (*world) revive(n *simNode) {
-	n.Node, n.dead, n.cut = Node{Name: n.Name, Ready: true}, false, false
+	n.Node, n.dead, n.partitioned = Node{Name: n.Name, Ready: true}, false, false
 }
 
 // restart starts a new controller, which lists the API in any order.
@@ -194,7 +206,7 @@ func (w *world) restart() {
 		w.listing = append(w.listing, pod)
 	}
 	for _, n := range w.nodes {
-		n.told, n.toldAt = Node{}, w.now
+		n.told, n.toldNotReadyAt = Node{}, w.now
 		w.listing = append(w.listing, n.Node)
 	}
 	for _, l := range w.links {
@@ -241,7 +253,7 @@ func (w *world) step(e Event) {
 	if heard, ok := e.(Node); ok {
 		n := w.nodes[heard.Name[0]-'a']
 		if n.told.Ready {
-			n.toldAt = w.now
+			n.toldNotReadyAt = w.now
 		}
 		n.told = heard
 	}
@@ -259,15 +271,15 @@ func (w *world) step(e Event) {
 			w.failf("%v is forced from a Ready node", l.Key)
 		case l.volume.Forcing == ByOperator:
 			w.failf("%v is forced by the timer, though its detach cuts nobody off", l.Key)
-		case w.now.Sub(n.toldAt) < simulatedWait:
-			w.failf("%v is forced after only %s", l.Key, w.now.Sub(n.toldAt))
+		case w.now.Sub(n.toldNotReadyAt) < simulatedWait:
+			w.failf("%v is forced after only %s", l.Key, w.now.Sub(n.toldNotReadyAt))
 		}
 	}
 }
 
-// adapt takes the controller's call one step. Any write may fail, stored or not,
+// advanceCall takes the controller's call one step. Any write may fail, stored or not,
 // and any wait may time out while the driver goes on.
-func (w *world) adapt(l *simLink) {
+func (w *world) advanceCall(l *simLink) {
 	if l.call == nil {
 		return
 	}
@@ -276,7 +288,7 @@ func (w *world) adapt(l *simLink) {
 	case w.unlucky(12):
 		answer.Problem = "lost"
 	case l.fenced && verb == Attach:
-		return // the node must let go first
+		return // The node must unmount the volume first.
 	case verb != Attach && (l.task == "" || l.fenced):
 	case l.awaited == 0:
 		l.task = verb
@@ -302,7 +314,7 @@ func (w *world) adapt(l *simLink) {
 
 func (w *world) report(l *simLink, inUse bool) {
 	if l.inUse != inUse {
-		l.inUse, w.watches[2] = inUse, append(w.watches[2], Use{l.Key, inUse})
+		l.inUse, w.watches[useWatch] = inUse, append(w.watches[useWatch], Use{l.Key, inUse})
 	}
 }
 
@@ -312,14 +324,14 @@ func (w *world) agent(l *simLink) {
 	case l.running != "":
 		l.failed = w.unlucky(5)
 		if !l.failed || w.IntN(2) == 0 {
-			w.act(l)
+			w.applyDriverCall(l)
 		}
 		l.running = ""
-		if !l.node.cut {
+		if !l.node.partitioned {
 			l.answered = l.runningFor
 			w.report(l, l.mounted)
 		}
-	case l.node.cut:
+	case l.node.partitioned:
 	case l.task == Force:
 		l.mounted = false
 		w.report(l, false)
@@ -334,7 +346,7 @@ func (w *world) agent(l *simLink) {
 	}
 }
 
-func (w *world) act(l *simLink) {
+func (w *world) applyDriverCall(l *simLink) {
 	l.attached = l.running == Attach
 	if !l.attached && l.mounted {
 		w.failf("%v is detached while it is in use", l.Key)
@@ -352,11 +364,12 @@ func (w *world) wants(l *simLink) bool {
 
 func (w *world) kubelet(l *simLink) {
 	switch {
-	case l.node.cut || l.running != "":
+	case l.node.partitioned || l.running != "":
 	case l.mounted && !w.wants(l) && !w.unlucky(2):
 		l.mounted = false
 		w.report(l, false)
-	case !l.mounted && l.usable() && (w.wants(l) || w.unlucky(3)): // or for a pod that it has not seen go
+	// It may also mount for a pod whose deletion it has not seen.
+	case !l.mounted && l.usable() && (w.wants(l) || w.unlucky(3)):
 		w.report(l, true)
 		if !l.attached {
 			w.failf("%v is mounted while it is not attached", l.Key)
@@ -370,26 +383,25 @@ func (w *world) converge() {
 	w.faulty = false
 	for _, n := range w.nodes {
 		w.revive(n)
-		w.watches[1] = append(w.watches[1], n.Node)
+		w.watches[nodeWatch] = append(w.watches[nodeWatch], n.Node)
 	}
 	for range 40 {
-		for len(w.listing)+len(w.watches[0])+len(w.watches[1])+len(w.watches[2])+len(w.answers) > 0 {
+		for len(slices.Concat(w.listing, w.answers, slices.Concat(w.watches[:]...))) > 0 {
 			w.deliver(w.IntN(3))
 			w.deliverAnswer()
 		}
 		for _, l := range w.links {
-			w.adapt(l)
+			w.advanceCall(l)
 			w.agent(l)
 			w.kubelet(l)
 		}
-		w.pass(time.Minute)
+		w.advanceTime(time.Minute)
 	}
 	held := 0
 	for _, l := range w.links {
-		elsewhere := slices.ContainsFunc(
-			w.links,
-			func(o *simLink) bool { return o.Volume == l.Volume && o.mounted && !l.volume.Multi },
-		)
+		elsewhere := slices.ContainsFunc(w.links, func(o *simLink) bool {
+			return o.Volume == l.Volume && o.mounted && !l.volume.Multi
+		})
 		switch {
 		case w.wants(l) && !l.mounted && !elsewhere:
 			w.failf("%v is wanted, and never mounted", l.Key)
