@@ -15,7 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file goes through the annotations that Kubernetes defines for storage.
+// This file checks the annotations that Kubernetes defines for storage. Berth honours some, and notes the others.
 
 // honouredAnnotations are those that Berth acts on, by kind.
 var honouredAnnotations = map[string][]string{
@@ -24,8 +24,8 @@ var honouredAnnotations = map[string][]string{
 	"StorageClass":          {objects.DefaultClassKey},
 }
 
-// recordAnnotations say what a cluster's controllers have done. They ask for nothing.
-var recordAnnotations = []string{
+// statusAnnotations record what a cluster's controllers have done. They request nothing, so they need no note.
+var statusAnnotations = []string{
 	"pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "pv.kubernetes.io/provisioned-by",
 	"pv.kubernetes.io/migrated-to", "volume.kubernetes.io/selected-node", "volume.kubernetes.io/storage-resizer",
 	"volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner",
@@ -42,8 +42,8 @@ var annotationAdvice = map[string]string{
 	"storageclass.beta.kubernetes.io/is-default-class": "use " + objects.DefaultClassKey,
 }
 
-// storageDomain reports whether a key's prefix is one of Kubernetes' own for storage.
-func storageDomain(domain string) bool {
+// isStorageDomain reports whether a key's prefix is one of Kubernetes' own for storage.
+func isStorageDomain(domain string) bool {
 	name, ours := strings.CutSuffix(domain, ".kubernetes.io")
 	return ours && slices.ContainsFunc(strings.Split(name, "."), func(label string) bool {
 		return slices.Contains([]string{"volume", "volumes", "pv", "storage", "storageclass"}, label)
@@ -54,16 +54,13 @@ func storageDomain(domain string) bool {
 func (c *checker) annotations(kind, field string, annotations map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		domain, _, _ := strings.Cut(key, "/")
-		known := slices.Contains(honouredAnnotations[kind], key) || slices.Contains(recordAnnotations, key)
-		c.unusedIf(storageDomain(domain) && !known, field+"."+key,
+		known := slices.Contains(honouredAnnotations[kind], key) || slices.Contains(statusAnnotations, key)
+		c.unusedIf(isStorageDomain(domain) && !known, field+"."+key,
 			cmp.Or(annotationAdvice[key], "Berth does not know this annotation on a "+kind))
 	}
 	_, unreadable := volume.BoolOption(annotations, objects.DefaultClassKey, false)
-	c.unusedIf(
-		kind == "StorageClass" && unreadable != nil,
-		field+"."+objects.DefaultClassKey,
-		"it is neither true nor false",
-	)
+	c.unusedIf(kind == "StorageClass" && unreadable != nil, field+"."+objects.DefaultClassKey,
+		"it is neither true nor false")
 	var parameters map[string]string
 	// Provisioning reports JSON that is not valid.
 	if json.Unmarshal([]byte(annotations[objects.ClaimParametersKey]), &parameters) == nil {
@@ -77,8 +74,8 @@ func (c *checker) overriddenClass(field, fromField, fromAnnotation string) {
 		"the annotation "+corev1.BetaStorageClassAnnotation+" takes precedence")
 }
 
-// mountOptionsAnnotation moves the annotation's options to the field, for the sources
-// that a kubelet applies it to. Those that could only fail the mount are noted instead.
+// mountOptionsAnnotation copies the annotation's options to spec.mountOptions, for the volume types to which a kubelet
+// applies them. An option that would make the mount fail gets a note instead.
 func (c *checker) mountOptionsAnnotation(pv *corev1.PersistentVolume) {
 	const field = "metadata.annotations." + corev1.MountOptionAnnotation
 	spec, asked := &pv.Spec, volume.SplitMountOptions(pv.Annotations[corev1.MountOptionAnnotation])

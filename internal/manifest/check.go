@@ -20,7 +20,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A checker validates one object and fills in its defaults. It keeps the first fault.
+// A checker validates one object and fills in its defaults. It keeps the first error, and collects notes, which are
+// warnings about fields that have no effect.
 type checker struct {
 	*origin
 	err   error
@@ -44,6 +45,7 @@ func (c *checker) name(field, name string, faults func(string) []string) {
 	}
 }
 
+// oneOf fails the check unless value is among those allowed.
 func oneOf[S ~string](c *checker, field string, value S, allowed ...S) {
 	if !slices.Contains(allowed, value) {
 		var names []string
@@ -54,13 +56,14 @@ func oneOf[S ~string](c *checker, field string, value S, allowed ...S) {
 	}
 }
 
-// meta keeps only what a person can say about an object, not what a server did.
+// meta validates an object's name and namespace. It keeps the labels and annotations, and drops the rest, such as what
+// an API server added.
 func (c *checker) meta(m *metav1.ObjectMeta, namespaced bool) {
 	if m.Name == "" && m.GenerateName != "" {
 		m.Name = m.GenerateName + strings.ToLower(rand.Text()[:6])
 	}
 	kept := metav1.ObjectMeta{Name: m.Name, Labels: m.Labels, Annotations: m.Annotations}
-	delete(kept.Annotations, corev1.LastAppliedConfigAnnotation) // it may repeat a Secret's data
+	delete(kept.Annotations, corev1.LastAppliedConfigAnnotation) // This annotation may repeat a Secret's data.
 	c.name("metadata.name", m.Name, validation.IsDNS1123Subdomain)
 	if namespaced {
 		kept.Namespace = cmp.Or(m.Namespace, metav1.NamespaceDefault)
@@ -89,15 +92,8 @@ func (c *checker) modes(field string, access []corev1.PersistentVolumeAccessMode
 		c.fail(field+".accessModes", "is missing; most volumes want [ReadWriteOnce]")
 	}
 	for i, m := range access {
-		oneOf(
-			c,
-			fmt.Sprintf("%s.accessModes[%d]", field, i),
-			m,
-			corev1.ReadWriteOnce,
-			corev1.ReadOnlyMany,
-			corev1.ReadWriteMany,
-			corev1.ReadWriteOncePod,
-		)
+		oneOf(c, fmt.Sprintf("%s.accessModes[%d]", field, i), m, corev1.ReadWriteOnce, corev1.ReadOnlyMany,
+			corev1.ReadWriteMany, corev1.ReadWriteOncePod)
 	}
 	if len(access) > 1 && slices.Contains(access, corev1.ReadWriteOncePod) {
 		c.fail(field+".accessModes", "ReadWriteOncePod cannot be combined with another mode")
@@ -142,13 +138,8 @@ func (c *checker) pv(pv *corev1.PersistentVolume) {
 		spec.PersistentVolumeReclaimPolicy,
 		corev1.PersistentVolumeReclaimRetain,
 	)
-	oneOf(
-		c,
-		"spec.persistentVolumeReclaimPolicy",
-		spec.PersistentVolumeReclaimPolicy,
-		corev1.PersistentVolumeReclaimRetain,
-		corev1.PersistentVolumeReclaimDelete,
-	)
+	oneOf(c, "spec.persistentVolumeReclaimPolicy", spec.PersistentVolumeReclaimPolicy,
+		corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete)
 	if ref := spec.ClaimRef; ref != nil {
 		c.require("spec.claimRef.name", ref.Name)
 		spec.ClaimRef = &corev1.ObjectReference{
@@ -188,19 +179,9 @@ func (c *checker) class(class *storagev1.StorageClass) {
 	c.require("provisioner", class.Provisioner)
 	c.unusedInClass(class)
 	class.ReclaimPolicy = cmp.Or(class.ReclaimPolicy, new(corev1.PersistentVolumeReclaimDelete))
-	oneOf(
-		c,
-		"reclaimPolicy",
-		*class.ReclaimPolicy,
-		corev1.PersistentVolumeReclaimRetain,
-		corev1.PersistentVolumeReclaimDelete,
-	)
+	oneOf(c, "reclaimPolicy", *class.ReclaimPolicy, corev1.PersistentVolumeReclaimRetain,
+		corev1.PersistentVolumeReclaimDelete)
 	class.VolumeBindingMode = cmp.Or(class.VolumeBindingMode, new(storagev1.VolumeBindingImmediate))
-	oneOf(
-		c,
-		"volumeBindingMode",
-		*class.VolumeBindingMode,
-		storagev1.VolumeBindingImmediate,
-		storagev1.VolumeBindingWaitForFirstConsumer,
-	)
+	oneOf(c, "volumeBindingMode", *class.VolumeBindingMode, storagev1.VolumeBindingImmediate,
+		storagev1.VolumeBindingWaitForFirstConsumer)
 }

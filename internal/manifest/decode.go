@@ -15,17 +15,17 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A budget counts what has been decoded, so that aliases cannot multiply it.
+// A budget counts the values and bytes decoded so far, so that YAML aliases cannot expand a small file without limit.
 type budget struct{ values, text int }
 
-// A decoder fills an object from YAML, led by the object's types: where it
-// wants text, 4096 and True are text.
+// A decoder fills an object from YAML. The Go type of each field decides how its value is read, so an unquoted 4096 or
+// True is accepted for a string.
 type decoder struct {
 	*origin
 	budget *budget
 }
 
-func resolve(n *yaml.Node) *yaml.Node {
+func resolveAlias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
 	}
@@ -34,7 +34,8 @@ func resolve(n *yaml.Node) *yaml.Node {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
-func (d decoder) spend(n *yaml.Node, path string, depth int) error {
+// charge counts a node against the budget, and fails if the input exceeds a limit.
+func (d decoder) charge(n *yaml.Node, path string, depth int) error {
 	d.budget.values++
 	d.budget.text += len(n.Value)
 	switch {
@@ -46,9 +47,10 @@ func (d decoder) spend(n *yaml.Node, path string, depth int) error {
 	return nil
 }
 
+// value decodes n into out. Path names the field in errors.
 func (d decoder) value(n *yaml.Node, out reflect.Value, path string, depth int) error {
-	n = resolve(n)
-	if err := d.spend(n, path, depth); err != nil || isNull(n) {
+	n = resolveAlias(n)
+	if err := d.charge(n, path, depth); err != nil || isNull(n) {
 		return err
 	}
 	if raw, ok := out.Addr().Interface().(**yaml.Node); ok {
@@ -64,10 +66,8 @@ func (d decoder) value(n *yaml.Node, out reflect.Value, path string, depth int) 
 		return d.quantity(n, special, path)
 	case *[]byte:
 		var err error
-		if *special, err = base64.StdEncoding.DecodeString(
-			strings.Join(strings.Fields(n.Value), ""),
-		); err != nil ||
-			n.Kind != yaml.ScalarNode {
+		*special, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), ""))
+		if err != nil || n.Kind != yaml.ScalarNode {
 			return d.errorf(path, "is not base64; plain text goes under stringData")
 		}
 		return nil
@@ -113,7 +113,8 @@ func (d decoder) scalar(n *yaml.Node, out reflect.Value, path string) error {
 
 func (d decoder) quantity(n *yaml.Node, out *resource.Quantity, path string) (err error) {
 	if !strings.HasSuffix(path, ".storage") && !strings.HasSuffix(path, ".sizeLimit") {
-		// Berth has no use for the others, and huge exponents are slow to parse.
+		// Berth does not use other quantities, so it ignores their errors. It skips exponents, which can be slow to
+		// parse.
 		if len(n.Value) < 20 && !strings.ContainsAny(n.Value, "eE") {
 			*out, _ = resource.ParseQuantity(n.Value)
 		}
@@ -133,7 +134,7 @@ func (d decoder) items(n *yaml.Node, out reflect.Value, path string, depth int) 
 	for i, item := range n.Content {
 		at := fmt.Sprintf("%s[%d]", path, i)
 		d.lines[at] = item.Line
-		d.budget.text += int(out.Type().Elem().Size()) // an empty item is still a whole struct
+		d.budget.text += int(out.Type().Elem().Size()) // Even an empty item takes the memory of a whole struct.
 		out.Set(reflect.Append(out, reflect.Zero(out.Type().Elem())))
 		if err := d.value(item, out.Index(i), at, depth+1); err != nil {
 			return err
@@ -147,8 +148,9 @@ func (d decoder) entries(n *yaml.Node, out reflect.Value, path string, depth int
 	out.Set(reflect.MakeMap(out.Type()))
 	for _, p := range pairs {
 		value := reflect.New(out.Type().Elem()).Elem()
-		if p.key == objects.AlphaAffinity && value.Kind() == reflect.String &&
-			resolve(p.value).Kind == yaml.MappingNode {
+		// This annotation should be a string of JSON, but is also accepted as YAML.
+		isAffinity := p.key == objects.AlphaAffinity && value.Kind() == reflect.String
+		if isAffinity && resolveAlias(p.value).Kind == yaml.MappingNode {
 			var data []byte
 			data, err = d.json(p.value, p.path, depth)
 			value.SetString(string(data))
@@ -173,12 +175,12 @@ func (d decoder) fields(n *yaml.Node, out reflect.Value, path string, depth int)
 		index, ok := known[p.key]
 		switch {
 		case !ok:
-			if cause := mistake(out.Type(), p.key); cause != "" {
+			if cause := explainUnknownField(out.Type(), p.key); cause != "" {
 				return d.errorf(p.path, "%s", cause)
 			} else if out.Type().PkgPath() != "" && !strings.HasPrefix(p.key, "x-") {
 				d.unknown = append(d.unknown, p.path)
 			}
-		case p.key != "status" && p.key != "managedFields": // those are a server's
+		case p.key != "status" && p.key != "managedFields": // Those two are written by the API server.
 			if err := d.value(p.value, out.FieldByIndex(index), p.path, depth+1); err != nil {
 				return err
 			}
@@ -192,9 +194,9 @@ type pair struct {
 	value     *yaml.Node
 }
 
-// pairs lists a mapping's entries, with those that it merges in.
+// pairs lists a mapping's entries, including those that it merges in with "<<".
 func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
-	n = resolve(n)
+	n = resolveAlias(n)
 	if n.Kind != yaml.MappingNode {
 		return nil, d.errorf(path, `must be "key: value" lines; check the indentation, and the space after each colon`)
 	}
@@ -202,25 +204,22 @@ func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
 	var merges []*yaml.Node
 	lines := map[string]int{}
 	for i := 0; i+1 < len(n.Content); i += 2 {
-		key, value := resolve(n.Content[i]), n.Content[i+1]
-		if err := d.spend(key, path, depth); err != nil {
+		key, value := resolveAlias(n.Content[i]), n.Content[i+1]
+		if err := d.charge(key, path, depth); err != nil {
 			return nil, err
 		}
 		if key.ShortTag() == "!!merge" {
 			merges = append(merges, value)
-			if resolve(value).Kind == yaml.SequenceNode {
-				merges = append(merges[:len(merges)-1], resolve(value).Content...)
+			if resolveAlias(value).Kind == yaml.SequenceNode {
+				merges = append(merges[:len(merges)-1], resolveAlias(value).Content...)
 			}
 			continue
 		}
 		at := strings.TrimPrefix(path+"."+key.Value, ".")
 		d.lines[at] = key.Line
 		if first, twice := lines[key.Value]; twice {
-			return nil, d.errorf(
-				at,
-				"duplicate key, first given on line %d; remove one, or add the --- that separates two objects",
-				first,
-			)
+			return nil, d.errorf(at,
+				"duplicate key, first given on line %d; remove one, or add the --- that separates two objects", first)
 		}
 		lines[key.Value], pairs = key.Line, append(pairs, pair{key.Value, at, value})
 	}
@@ -240,10 +239,10 @@ func (d decoder) pairs(n *yaml.Node, path string, depth int) ([]pair, error) {
 	return pairs, nil
 }
 
-// json converts a value whose type gives no lead.
+// json converts a node to JSON, for a value whose Go type does not say how to read it.
 func (d decoder) json(n *yaml.Node, path string, depth int) (json.RawMessage, error) {
-	n = resolve(n)
-	err := d.spend(n, path, depth)
+	n = resolveAlias(n)
+	err := d.charge(n, path, depth)
 	switch {
 	case err != nil:
 		return nil, err
@@ -266,7 +265,8 @@ func (d decoder) json(n *yaml.Node, path string, depth int) (json.RawMessage, er
 		}
 		return json.Marshal(list)
 	case n.ShortTag() == "!!int" && !strings.HasSuffix(path, "[]") && json.Valid([]byte(n.Value)):
-		return json.RawMessage(n.Value), nil // such as a port; a selector's values are text
+		// A number, such as a port, stays one. List items, such as a selector's values, become strings.
+		return json.RawMessage(n.Value), nil
 	}
 	return json.Marshal(n.Value)
 }

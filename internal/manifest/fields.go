@@ -15,7 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-var fieldCache sync.Map // reflect.Type to the result of fieldsOf
+var fieldCache sync.Map // It maps each reflect.Type to the result of fieldsOf.
 
 // fieldsOf maps the names of a struct's fields, as manifests spell them, to their indexes.
 func fieldsOf(t reflect.Type) map[string][]int {
@@ -38,9 +38,8 @@ func fieldsOf(t reflect.Type) map[string][]int {
 	return fields
 }
 
-// storageFields are those that Berth acts on. Passing over a misspelt or misplaced
-// one would put data in the wrong place; any other unknown field may simply be
-// from a newer Kubernetes.
+// storageFields are the fields that Berth acts on. A misspelt or misplaced one is an error, because ignoring it could
+// put data in the wrong place. Any other unknown field may simply be from a newer Kubernetes.
 var storageFields = strings.Fields(`
 	metadata spec name namespace annotations labels containers command args securityContext
 	volumes volumeMounts volumeDevices mountPath devicePath subPath readOnly
@@ -52,16 +51,15 @@ var storageFields = strings.Fields(`
 	provisioner parameters reclaimPolicy allowVolumeExpansion volumeBindingMode data stringData
 	size cleanupDelay logCollectCopy thin pool share`)
 
-// mistake says what is wrong with an unknown key in a struct, or returns "" if
-// it may be a newer field.
-func mistake(t reflect.Type, key string) string {
+// explainUnknownField says what is wrong with an unknown key in a struct. It returns "" if the key may be a field from
+// a newer Kubernetes.
+func explainUnknownField(t reflect.Type, key string) string {
 	if t.PkgPath() == "" {
-		return "" // a partial view of the document
+		return "" // An unnamed struct reads only part of a document.
 	}
-	own := slices.DeleteFunc(
-		slices.Sorted(maps.Keys(fieldsOf(t))),
-		func(name string) bool { return !slices.Contains(storageFields, name) },
-	)
+	own := slices.DeleteFunc(slices.Sorted(maps.Keys(fieldsOf(t))), func(name string) bool {
+		return !slices.Contains(storageFields, name)
+	})
 	if near, ok := volume.Nearest(key, own); ok {
 		return fmt.Sprintf("unknown field; did you mean %q?", near)
 	}
@@ -74,16 +72,16 @@ func mistake(t reflect.Type, key string) string {
 	return ""
 }
 
-// ofPodVolume matches the paths of a pod's fields that concern a volume.
-var ofPodVolume = regexp.MustCompile(`^spec\.volumes\[\d+\]\.|\.volume(Mounts|Devices)\[`)
+// podVolumeFieldPattern matches the paths of a pod's fields that concern a volume.
+var podVolumeFieldPattern = regexp.MustCompile(`^spec\.volumes\[\d+\]\.|\.volume(Mounts|Devices)\[`)
 
-// unknownFields notes the first few fields that were passed over. Most of a pod's are
-// not about storage, so only those of its volumes count.
+// unknownFields notes the first few unknown fields that were skipped. Most of a pod's fields are not about storage, so
+// only those of its volumes and mounts count.
 func (c *checker) unknownFields(object metav1.Object) {
 	const few = 3
 	fields := c.unknown
 	if _, isPod := object.(*corev1.Pod); isPod {
-		fields = slices.DeleteFunc(fields, func(field string) bool { return !ofPodVolume.MatchString(field) })
+		fields = slices.DeleteFunc(fields, func(field string) bool { return !podVolumeFieldPattern.MatchString(field) })
 	}
 	for _, field := range fields[:min(len(fields), few)] {
 		c.note(field, "skipped: Berth does not know this field")

@@ -54,28 +54,32 @@ func TestOrdinaryFilesGiveTheCleanResult(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const asJSON = `{"kind":"Pod",	"metadata":{"name":"web"},"spec":{"containers":[{"name":"main","volumeMounts":[{"name":"logs","mountPath":"\/logs","readOnly":true}]}],
-		"volumes":[{"name":"logs","flexVolume":{"driver":"a/b","options":{"size":4096},"secretRef":null}},{"name":"tmp","emptyDir":{"sizeLimit":"4Gi"}}]}}`
+	const asJSON = `{"kind":"Pod",	"metadata":{"name":"web"},"spec":{` +
+		`"containers":[{"name":"main","volumeMounts":[{"name":"logs","mountPath":"\/logs","readOnly":true}]}],
+		"volumes":[{"name":"logs","flexVolume":{"driver":"a/b","options":{"size":4096},"secretRef":null}},` +
+		`{"name":"tmp","emptyDir":{"sizeLimit":"4Gi"}}]}}`
 	for name, text := range map[string]string{
-		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
-		"byte-order mark":    "\ufeff" + clean,
-		"joined marks":       "\ufeff---\n\ufeff" + clean,
-		"UTF-16":             utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 big-endian":  utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16, no mark":    utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"empty documents":    "# title\n---\n---\n" + clean + "---\n# end\n",
-		"unquoted number":    with(`"4096"`, "4096"),
-		"True":               with("true", "True"),
-		"quoted boolean":     with("true", `"true"`),
-		"4 Gi":               with("4Gi", "4 Gi"),
-		"4gi":                with("4Gi", "4gi"),
-		"4GiB":               with("4Gi", "4GiB"),
-		"anchors":            "x-driver: &d {driver: a/b}\n" + with("driver: a/b", "<<: *d"),
-		"newer fields":       with("spec:", "spec:\n  quantumPolicy: {a: 1}"),
-		"kubectl get output": with("  name: web", "  name: web\n  uid: x\n  resourceVersion: '5'\n  creationTimestamp: 2024-01-01T00:00:00Z\n  managedFields: [{manager: a}]") + "status: {phase: Running}\n",
-		"JSON":               asJSON,
-		"List":               `{"kind":"List","items":[` + asJSON + `]}`,
-		"other kinds":        clean + "---\n{kind: Service, metadata: {name: s}, spec: {ports: 1}}",
+		"CRLF":              strings.ReplaceAll(clean, "\n", "\r\n"),
+		"byte-order mark":   "\ufeff" + clean,
+		"joined marks":      "\ufeff---\n\ufeff" + clean,
+		"UTF-16":            utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 big-endian": utf16(unicode.BigEndian, unicode.UseBOM),
+		"UTF-16, no mark":   utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"empty documents":   "# title\n---\n---\n" + clean + "---\n# end\n",
+		"unquoted number":   with(`"4096"`, "4096"),
+		"True":              with("true", "True"),
+		"quoted boolean":    with("true", `"true"`),
+		"4 Gi":              with("4Gi", "4 Gi"),
+		"4gi":               with("4Gi", "4gi"),
+		"4GiB":              with("4Gi", "4GiB"),
+		"anchors":           "x-driver: &d {driver: a/b}\n" + with("driver: a/b", "<<: *d"),
+		"newer fields":      with("spec:", "spec:\n  quantumPolicy: {a: 1}"),
+		"kubectl get output": with("  name: web", "  name: web\n  uid: x\n  resourceVersion: '5'\n"+
+			"  creationTimestamp: 2024-01-01T00:00:00Z\n  managedFields: [{manager: a}]") +
+			"status: {phase: Running}\n",
+		"JSON":        asJSON,
+		"List":        `{"kind":"List","items":[` + asJSON + `]}`,
+		"other kinds": clean + "---\n{kind: Service, metadata: {name: s}, spec: {ports: 1}}",
 	} {
 		if got, err := read(text); err != nil {
 			t.Errorf("%s: %v", name, err)
@@ -90,10 +94,8 @@ func TestUnknownFieldOfAClassIsNoted(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if diff := cmp.Diff(
-		[]string{`stdin:4: StorageClass "c": retainPolicy: skipped: Berth does not know this field`},
-		set.Notes,
-	); diff != "" {
+	want := []string{`stdin:4: StorageClass "c": retainPolicy: skipped: Berth does not know this field`}
+	if diff := cmp.Diff(want, set.Notes); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -101,8 +103,10 @@ func TestUnknownFieldOfAClassIsNoted(t *testing.T) {
 // Fields that Kubernetes has added show what its next ones will look like.
 func TestRealFieldsAreNoAbbreviations(t *testing.T) {
 	for _, of := range []reflect.Type{
-		reflect.TypeFor[corev1.PodSpec](), reflect.TypeFor[corev1.Container](), reflect.TypeFor[corev1.VolumeMount](), reflect.TypeFor[corev1.PodSecurityContext](),
-		reflect.TypeFor[corev1.Volume](), reflect.TypeFor[corev1.PersistentVolumeClaimSpec](), reflect.TypeFor[corev1.PersistentVolumeSpec](),
+		reflect.TypeFor[corev1.PodSpec](), reflect.TypeFor[corev1.Container](),
+		reflect.TypeFor[corev1.VolumeMount](), reflect.TypeFor[corev1.PodSecurityContext](),
+		reflect.TypeFor[corev1.Volume](), reflect.TypeFor[corev1.PersistentVolumeClaimSpec](),
+		reflect.TypeFor[corev1.PersistentVolumeSpec](),
 	} {
 		for key := range fieldsOf(of) {
 			for name := range fieldsOf(of) {
@@ -116,21 +120,15 @@ func TestRealFieldsAreNoAbbreviations(t *testing.T) {
 }
 
 func TestMigrateSaysWhatItLeaves(t *testing.T) {
-	_, warnings, err := Migrate(
-		"f",
-		[]byte("extraVolumes:\n- {name: v, flexVolume: {driver: a/b}}\ntext: |\n  flexVolume: {}\n"),
-	)
-	if all := strings.Join(
-		warnings,
-		"\n",
-	); err != nil || !strings.Contains(all, "f:2: a flexVolume here") ||
+	_, warnings, err := Migrate("f",
+		[]byte("extraVolumes:\n- {name: v, flexVolume: {driver: a/b}}\ntext: |\n  flexVolume: {}\n"))
+	all := strings.Join(warnings, "\n")
+	if err != nil || !strings.Contains(all, "f:2: a flexVolume here") ||
 		!strings.Contains(all, "f:3: a flexVolume here") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
-	if _, _, err := Migrate(
-		"f",
-		[]byte(with("options", "option")),
-	); err == nil ||
+	_, _, err = Migrate("f", []byte(with("options", "option")))
+	if err == nil ||
 		!strings.Contains(err.Error(), `f:16: flexVolume.option: unknown field; did you mean "options"?`) {
 		t.Errorf("got %v", err)
 	}
@@ -139,10 +137,22 @@ func TestMigrateSaysWhatItLeaves(t *testing.T) {
 func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 	for _, c := range [][2]string{
 		{with("4Gi", "500m"), `stdin:20: Pod "web": spec.volumes[1].emptyDir.sizeLimit: "500m" means thousandths`},
-		{with("sizeLimit", "sizelimit"), `stdin:20: Pod "web": spec.volumes[1].emptyDir.sizelimit: unknown field; did you mean "sizeLimit"?`},
-		{with("flexVolume", "flexVolme"), `stdin:14: Pod "web": spec.volumes[0].flexVolme: unknown field; did you mean "flexVolume"?`},
-		{with("      sizeLimit", "    sizeLimit"), `stdin:20: Pod "web": spec.volumes[1].sizeLimit: this field does not belong`},
-		{with("        size", "      size"), `stdin:17: Pod "web": spec.volumes[0].flexVolume.size: this field does not belong`},
+		{
+			with("sizeLimit", "sizelimit"),
+			`stdin:20: Pod "web": spec.volumes[1].emptyDir.sizelimit: unknown field; did you mean "sizeLimit"?`,
+		},
+		{
+			with("flexVolume", "flexVolme"),
+			`stdin:14: Pod "web": spec.volumes[0].flexVolme: unknown field; did you mean "flexVolume"?`,
+		},
+		{
+			with("      sizeLimit", "    sizeLimit"),
+			`stdin:20: Pod "web": spec.volumes[1].sizeLimit: this field does not belong`,
+		},
+		{
+			with("        size", "      size"),
+			`stdin:17: Pod "web": spec.volumes[0].flexVolume.size: this field does not belong`,
+		},
 		{with("  volumes:", "volumes:"), `stdin:12: Pod "web": volumes: this field does not belong`},
 		{clean + clean, "stdin:21: document: apiVersion: duplicate key, first given on line 1"},
 		{clean + "---\n" + clean, "given twice; the first is at stdin:1"},
@@ -152,23 +162,46 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		{"```yaml\n" + clean + "```\n", "stdin:1: this is a Markdown code fence"},
 		{with("kind: Pod", "kind: pod"), `stdin:2: pod "web": kind: unknown kind; did you mean "Pod"?`},
 		{with("name: web", "name: ../web"), `stdin:4: Pod "../web": metadata.name`},
-		{with("readOnly: true", "subPath: a/../../b"), "stdin:11: Pod \"web\": spec.containers[0].volumeMounts[0].subPath"},
-		{with("- name: logs", "- name: log"), `stdin:9: Pod "web": spec.containers[0].volumeMounts[0].name: the pod has no volume "log"; did you mean "logs"?`},
-		{with("flexVolume:\n      driver: a/b\n      options:\n        size: \"4096\"", "configMap: {name: c}"), "does not provide configMap volumes"},
+		{
+			with("readOnly: true", "subPath: a/../../b"),
+			"stdin:11: Pod \"web\": spec.containers[0].volumeMounts[0].subPath",
+		},
+		{
+			with("- name: logs", "- name: log"),
+			`stdin:9: Pod "web": spec.containers[0].volumeMounts[0].name: ` +
+				`the pod has no volume "log"; did you mean "logs"?`,
+		},
+		{
+			with("flexVolume:\n      driver: a/b\n      options:\n        size: \"4096\"", "configMap: {name: c}"),
+			"does not provide configMap volumes",
+		},
 		{with("flexVolume", "futureDisk"), "Berth does not provide such volumes"},
-		{"{kind: Secret, metadata: {name: s}, data: {key: hunter2!}}", "data.key: is not base64; plain text goes under stringData"},
-		{"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {accessModes: [ReadWriteOnce]}}", "requests.storage: must be given"},
-		{"{kind: StorageClass, metadata: {name: c}, provisioner: p, reclaim: Retain}", `reclaim: unknown field; did you mean "reclaimPolicy"?`},
+		{
+			"{kind: Secret, metadata: {name: s}, data: {key: hunter2!}}",
+			"data.key: is not base64; plain text goes under stringData",
+		},
+		{
+			"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {accessModes: [ReadWriteOnce]}}",
+			"requests.storage: must be given",
+		},
+		{
+			"{kind: StorageClass, metadata: {name: c}, provisioner: p, reclaim: Retain}",
+			`reclaim: unknown field; did you mean "reclaimPolicy"?`,
+		},
 		{"{kind: StorageClass, metadata: {name: c}, provisioner: p, params: {}}", `did you mean "parameters"?`},
-		{"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {storageClass: a}}", `did you mean "storageClassName"?`},
-		{"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {volume: a}}", `did you mean "volumeMode" or "volumeName"?`},
+		{
+			"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {storageClass: a}}",
+			`did you mean "storageClassName"?`,
+		},
+		{
+			"{kind: PersistentVolumeClaim, metadata: {name: c}, spec: {volume: a}}",
+			`did you mean "volumeMode" or "volumeName"?`,
+		},
 		{"{{- if .Values.on }}\n" + clean, "stdin:1: this is a template"},
 		{"# nothing\n", "stdin: there are no objects"},
 	} {
-		if _, err := read(
-			c[0],
-		); err == nil || !strings.Contains(err.Error(), c[1]) ||
-			strings.Contains(err.Error(), "hunter2") {
+		_, err := read(c[0])
+		if err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v\nwant %s", err, c[1])
 		}
 	}
@@ -208,18 +241,17 @@ spec: {capacity: {storage: 5GB}, accessModes: [ReadWriteOnce], local: {path: /sr
 		t.Fatal(err)
 	}
 	pv := set.PVs[0]
-	if diff := cmp.Diff(
-		objects.OnlyOn("rack", "7"),
-		pv.Spec.NodeAffinity,
-	); diff != "" ||
-		pv.Spec.Capacity.Storage().Value() != 5e9 {
+	diff := cmp.Diff(objects.OnlyOn("rack", "7"), pv.Spec.NodeAffinity)
+	if diff != "" || pv.Spec.Capacity.Storage().Value() != 5e9 {
 		t.Errorf("capacity %s; %s", pv.Spec.Capacity.Storage(), diff)
 	}
 }
 
 func TestDirectory(t *testing.T) {
 	dir := t.TempDir()
-	for name, text := range map[string]string{"a.yaml": clean, "b.JSON": `{"kind":"Secret","metadata":{"name":"s"}}`, "notes.txt": "{", ".swap.yaml": "{"} {
+	for name, text := range map[string]string{
+		"a.yaml": clean, "b.JSON": `{"kind":"Secret","metadata":{"name":"s"}}`, "notes.txt": "{", ".swap.yaml": "{",
+	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -231,9 +263,8 @@ func TestDirectory(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(clean)
-	f.Add(
-		`{"kind":"List","items":[{"kind":"PersistentVolume","metadata":{"name":"p"},"spec":{"capacity":{"storage":"1Gi"},"local":{"path":"/a"}}}]}`,
-	)
+	f.Add(`{"kind":"List","items":[{"kind":"PersistentVolume","metadata":{"name":"p"},` +
+		`"spec":{"capacity":{"storage":"1Gi"},"local":{"path":"/a"}}}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		set, err := read(text)
 		if err != nil && !errors.Is(err, volume.ErrInvalid) && !strings.HasPrefix(err.Error(), "stdin") {

@@ -20,51 +20,45 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Migrate rewrites a file for Berth on today's Kubernetes: flexVolume sources
-// become CSI ones, and alpha node affinity moves to its field. All else stays as it
-// is, but for the encoding, which becomes UTF-8.
+// Migrate rewrites a manifest for Berth on current Kubernetes. Each flexVolume source becomes a CSI one, and the alpha
+// node affinity annotation moves to spec.nodeAffinity. Everything else stays as it is, except that the encoding becomes
+// UTF-8.
 func Migrate(name string, data []byte) (migrated []byte, warnings []string, err error) {
 	text, err := toUTF8(data)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// The parser takes these for line ends too, so its positions would mislead.
-	if at := oddBreak.FindIndex(text); at != nil {
-		return nil, nil, fmt.Errorf(
-			"%s:%d: the line ends in neither LF nor CRLF; save the file with one of those",
-			name,
-			1+bytes.Count(text[:at[0]], []byte("\n")),
-		)
+	// The YAML parser counts these as line breaks and the editor does not, so their positions would disagree.
+	if at := unusualLineBreak.FindIndex(text); at != nil {
+		return nil, nil, fmt.Errorf("%s:%d: the line ends in neither LF nor CRLF; save the file with one of those",
+			name, 1+bytes.Count(text[:at[0]], []byte("\n")))
 	}
 	m := &migration{
 		editor:    newEditor(text),
 		decoder:   decoder{origin: &origin{file: name, object: "document", lines: map[string]int{}}, budget: &budget{}},
-		shared:    map[*yaml.Node]string{},
+		driverOf:  map[*yaml.Node]string{},
 		rewritten: map[*yaml.Node]bool{},
 	}
-	if err := documents(name, text, func(root *yaml.Node) error {
+	if err := eachDocument(name, text, func(root *yaml.Node) error {
 		m.walk(root, 0)
 		return m.err
 	}); err != nil {
 		return nil, nil, err
 	}
-	for _, n := range m.strays {
-		if !m.rewritten[n] { // as through an alias, later
+	for _, n := range m.misplaced {
+		if !m.rewritten[n] { // It may have been reached later, through an alias.
 			m.warn(n, "a flexVolume here is in no pod's volumes and no PersistentVolume, and was left as it is")
 		}
 	}
 	migrated = m.result()
-	if err := documents(name, migrated, func(*yaml.Node) error { return nil }); err != nil {
-		return nil, nil, fmt.Errorf(
-			"%s cannot be rewritten as it is laid out; migrate the output of `kubectl create --dry-run=client -o yaml` instead: %w",
-			name,
-			err,
-		)
+	if err := eachDocument(name, migrated, func(*yaml.Node) error { return nil }); err != nil {
+		return nil, nil, fmt.Errorf("%s cannot be rewritten as it is laid out; "+
+			"migrate the output of `kubectl create --dry-run=client -o yaml` instead: %w", name, err)
 	}
 	return migrated, slices.Compact(m.warnings), nil
 }
 
-var oddBreak = regexp.MustCompile(`\r[^\n]|[\x{85}\x{2028}\x{2029}]`)
+var unusualLineBreak = regexp.MustCompile(`\r[^\n]|[\x{85}\x{2028}\x{2029}]`)
 
 // MigrateFiles migrates files, the manifests in directories, and "-" for stdin, into one stream.
 func MigrateFiles(paths []string, stdin io.Reader) (stream []byte, warnings []string, err error) {
@@ -79,12 +73,16 @@ func MigrateFiles(paths []string, stdin io.Reader) (stream []byte, warnings []st
 	return stream, warnings, err
 }
 
+// A migration is the state of Migrate for one file.
 type migration struct {
 	*editor
-	decoder   decoder
-	shared    map[*yaml.Node]string // the driver that was put into each map of options
-	rewritten map[*yaml.Node]bool   // the keys of the flexVolumes that were found
-	strays    []*yaml.Node          // those that were in no pod or PV when they were met
+	decoder decoder
+	// driverOf has the driver that was added to each map of options, which an anchor may share between volumes.
+	driverOf map[*yaml.Node]string
+	// rewritten has the keys of the flexVolumes that were converted.
+	rewritten map[*yaml.Node]bool
+	// misplaced has the flexVolumes that were found outside any pod or PV.
+	misplaced []*yaml.Node
 	warnings  []string
 	err       error
 }
@@ -114,19 +112,19 @@ func (f field) text() string {
 	return f.value.Value
 }
 
-// fields returns a mapping's pairs, merged ones too. Anything else has none.
+// fields returns a mapping's pairs, including merged ones. For any other node the result is empty.
 func (m *migration) fields(n *yaml.Node, depth int) map[string]field {
 	found := map[string]field{}
 	if n == nil {
 		return found
 	}
-	n = resolve(n)
-	m.err = cmp.Or(m.err, m.decoder.spend(n, "", depth))
+	n = resolveAlias(n)
+	m.err = cmp.Or(m.err, m.decoder.charge(n, "", depth))
 	if m.err != nil || n.Kind != yaml.MappingNode {
 		return found
 	}
 	for i := 0; i < len(n.Content); i += 2 {
-		key, value := n.Content[i], resolve(n.Content[i+1])
+		key, value := n.Content[i], resolveAlias(n.Content[i+1])
 		if key.ShortTag() != "!!merge" {
 			found[key.Value] = field{n, key, value, i}
 			continue
@@ -144,27 +142,28 @@ func (m *migration) fields(n *yaml.Node, depth int) map[string]field {
 	return found
 }
 
-// walk finds PVs and pod specs by their shape, so that any kind's template counts.
+// walk finds PVs and pod specs by their shape, so that it also finds the pod template of any kind of workload.
 func (m *migration) walk(n *yaml.Node, depth int) {
 	if n.Kind == yaml.AliasNode || m.err != nil {
-		return // what it stands for is walked where that is written
+		return // The target of an alias is walked where it is defined.
 	}
 	f := m.fields(n, depth)
-	if kind := f["kind"].text(); (kind == "PersistentVolume" || kind == "") && f["metadata"].value != nil &&
-		f["spec"].value != nil {
+	kind := f["kind"].text()
+	mayBePV := (kind == "PersistentVolume" || kind == "") && f["metadata"].value != nil && f["spec"].value != nil
+	if mayBePV {
 		m.pv(m.fields(f["metadata"].value, depth), m.fields(f["spec"].value, depth))
 	}
 	if volumes := f["volumes"].value; volumes != nil && volumes.Kind == yaml.SequenceNode {
 		for _, item := range volumes.Content {
 			if v := m.fields(item, depth); v["flexVolume"].value != nil {
-				m.inline(v["name"].text(), m.source(v["flexVolume"]), v["flexVolume"].key)
+				m.warnAboutInline(v["name"].text(), m.source(v["flexVolume"]), v["flexVolume"].key)
 			}
 		}
 	}
 	if key := f["flexVolume"].key; key != nil && !m.rewritten[key] {
-		m.strays = append(m.strays, key)
+		m.misplaced = append(m.misplaced, key)
 	} else if strings.Contains(n.Value, "flexVolume:") {
-		m.strays = append(m.strays, n)
+		m.misplaced = append(m.misplaced, n)
 	}
 	for _, child := range n.Content {
 		m.walk(child, depth+1)
@@ -181,8 +180,12 @@ func (m *migration) source(flex field) volume.Spec {
 		return spec
 	}
 	for _, name := range slices.Sorted(maps.Keys(f)) {
-		if t := reflect.TypeFor[corev1.FlexVolumeSource](); fieldsOf(t)[name] == nil && mistake(t, name) != "" {
-			m.fail(f[name].key, "flexVolume.%s: %s", name, mistake(t, name))
+		t := reflect.TypeFor[corev1.FlexVolumeSource]()
+		if fieldsOf(t)[name] != nil {
+			continue
+		}
+		if mistake := explainUnknownField(t, name); mistake != "" {
+			m.fail(f[name].key, "flexVolume.%s: %s", name, mistake)
 		}
 	}
 	m.rewritten[flex.key] = true
@@ -200,10 +203,10 @@ func (m *migration) source(flex field) volume.Spec {
 		m.overwrite(options.in.Content[options.index+1], string(only))
 	case options.value.Kind != yaml.MappingNode:
 		m.fail(options.key, "options must be a map")
-	case options.value.Anchor != "" && cmp.Or(m.shared[options.value], spec.Driver) != spec.Driver:
+	case options.value.Anchor != "" && cmp.Or(m.driverOf[options.value], spec.Driver) != spec.Driver:
 		m.fail(options.key, "these options serve two drivers through an anchor; write them out for each")
 	default:
-		m.shared[options.value] = spec.Driver
+		m.driverOf[options.value] = spec.Driver
 		m.insert(options.value, options.value.Content[0], volume.ParamDriver, []byte(quote(spec.Driver)))
 	}
 	m.replace(options.key, "volumeAttributes")
@@ -212,38 +215,40 @@ func (m *migration) source(flex field) volume.Spec {
 		if objects.Attribute(name) != name {
 			m.replace(option.key, objects.Attribute(name))
 		}
-		// Kubernetes takes only strings, and reads words such as "yes" as something else.
-		if n := option.value; n.Kind == yaml.ScalarNode && n.Style == 0 &&
-			(n.ShortTag() != "!!str" || plainWord.MatchString(n.Value) && word(n.Value, n) != n.Value) {
+		if n := option.value; readsAsNonString(n) {
 			m.overwrite(n, quote(option.text()))
 		}
 	}
 	return spec
 }
 
-func (m *migration) inline(name string, spec volume.Spec, at *yaml.Node) {
+// readsAsNonString reports whether n is an unquoted scalar that Kubernetes would not read as a string, such as 5 or
+// yes.
+func readsAsNonString(n *yaml.Node) bool {
+	if n.Kind != yaml.ScalarNode || n.Style != 0 {
+		return false
+	}
+	return n.ShortTag() != "!!str" || plainWord.MatchString(n.Value) && quoteIfNeeded(n.Value, n) != n.Value
+}
+
+// warnAboutInline says what the operator must configure before a cluster accepts an inline volume.
+func (m *migration) warnAboutInline(name string, spec volume.Spec, at *yaml.Node) {
 	switch spec.Driver {
 	case volume.Bounded, volume.BoundedAlias:
 		if size, _ := volume.ParseSizeOption(spec.Options["size"]); size > int64(config.DefaultInlineSize) {
-			m.warn(
-				at,
-				"volume %s is larger than %s, so the operator must raise inline.maxSize",
-				name,
-				volume.FormatSize(int64(config.DefaultInlineSize)),
-			)
+			m.warn(at, "volume %s is larger than %s, so the operator must raise inline.maxSize", name,
+				volume.FormatSize(int64(config.DefaultInlineSize)))
 		}
 	case volume.NFS, volume.NFSAlias:
 		m.warn(at, "volume %s: the operator must add nfs to inline.drivers", name)
 	default:
-		m.warn(
-			at,
-			"volume %s: the operator must add %s to inline.drivers. If that driver attaches, it is refused in a pod's own volume; use a PersistentVolume and a claim",
-			name,
-			spec.Driver,
-		)
+		m.warn(at,
+			"volume %s: the operator must add %s to inline.drivers. If that driver attaches, it is refused in a "+
+				"pod's own volume; use a PersistentVolume and a claim", name, spec.Driver)
 	}
 }
 
+// pv rewrites a PersistentVolume's flexVolume and its alpha node affinity.
 func (m *migration) pv(metadata, spec map[string]field) {
 	if flex := spec["flexVolume"]; flex.value != nil {
 		name, f := metadata["name"].text(), m.fields(flex.value, 0)
@@ -251,28 +256,21 @@ func (m *migration) pv(metadata, spec map[string]field) {
 		if m.err != nil {
 			return
 		} else if name == "" || flex.value.Anchor != "" || f["driver"].in != flex.value {
-			m.fail(
-				flex.key,
-				"a PersistentVolume needs a name and a flexVolume of its own, without anchors, to be given a volumeHandle",
-			)
+			m.fail(flex.key,
+				"a PersistentVolume needs a name and a flexVolume of its own, without anchors, to be given a "+
+					"volumeHandle")
 			return
 		}
 		m.insert(flex.value, f["driver"].key, "volumeHandle", []byte(quote(name)))
 		if secret := m.fields(f["secretRef"].value, 0); secret["name"].key != nil && secret["namespace"].key == nil {
 			namespace := cmp.Or(m.fields(spec["claimRef"].value, 0)["namespace"].text(), "default")
 			m.insert(secret["name"].in, secret["name"].key, "namespace", []byte(quote(namespace)))
-			m.warn(
-				secret["name"].key,
-				"PersistentVolume %s: CSI needs the Secret's namespace; check that it is %s",
-				name,
-				namespace,
-			)
+			m.warn(secret["name"].key, "PersistentVolume %s: CSI needs the Secret's namespace; check that it is %s",
+				name, namespace)
 		}
-		m.warn(
-			flex.key,
-			"PersistentVolume %s: a source cannot be changed in place; if it exists, set it to Retain before you replace it",
-			name,
-		)
+		m.warn(flex.key,
+			"PersistentVolume %s: a source cannot be changed in place; "+
+				"if it exists, set it to Retain before you replace it", name)
 	}
 	alpha := m.fields(metadata["annotations"].value, 0)[objects.AlphaAffinity]
 	if alpha.key == nil || len(spec) == 0 {
@@ -295,11 +293,10 @@ func (m *migration) pv(metadata, spec map[string]field) {
 		m.overwrite(alpha.in, "{}")
 	}
 	if spec["nodeAffinity"].key == nil {
-		first := slices.MinFunc(
-			slices.Collect(maps.Values(spec)),
-			func(a, b field) int { return cmp.Or(b.in.Line-a.in.Line, a.index-b.index) },
-		)
-		value, _ := json.Marshal(affinity) // plain data always encodes
+		first := slices.MinFunc(slices.Collect(maps.Values(spec)), func(a, b field) int {
+			return cmp.Or(b.in.Line-a.in.Line, a.index-b.index)
+		})
+		value, _ := json.Marshal(affinity) // Plain data always encodes.
 		m.insert(first.in, first.key, "nodeAffinity", value)
 	}
 }

@@ -10,15 +10,15 @@ import (
 func FuzzMigrate(f *testing.F) {
 	f.Add(clean)
 	f.Add(`{"volumes": [{"flexVolume": {"driver": "a/b", "options": {}}}]}`)
-	f.Add(
-		"metadata:\n  name: p\n  annotations: {volume.alpha.kubernetes.io/node-affinity: {requiredDuringSchedulingIgnoredDuringExecution: {}}}\nspec:\n  flexVolume: &a\n    driver: >\n      a/b\n",
-	)
+	f.Add("metadata:\n  name: p\n  annotations: {volume.alpha.kubernetes.io/node-affinity: " +
+		"{requiredDuringSchedulingIgnoredDuringExecution: {}}}\nspec:\n  flexVolume: &a\n    driver: >\n      a/b\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		migrated, _, err := Migrate("f", []byte(text))
 		decoded, _ := toUTF8([]byte(text))
-		if old := bytes.Contains(decoded, []byte("flexV")) || bytes.Contains(decoded, []byte("volume.alpha")) ||
-			bytes.Contains(decoded, []byte(`\`)); err == nil && !old &&
-			!bytes.Equal(migrated, decoded) {
+		// A backslash may start an escape that spells one of the other two.
+		mayNeedMigration := bytes.Contains(decoded, []byte("flexV")) ||
+			bytes.Contains(decoded, []byte("volume.alpha")) || bytes.Contains(decoded, []byte(`\`))
+		if err == nil && !mayNeedMigration && !bytes.Equal(migrated, decoded) {
 			t.Fatalf("it became %q", migrated)
 		}
 	})

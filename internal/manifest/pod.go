@@ -36,17 +36,10 @@ func (c *checker) pod(pod *corev1.Pod) {
 	c.unusedInPod(&pod.Spec)
 	for i := range pod.Spec.Volumes {
 		if v := &pod.Spec.Volumes[i]; !objects.Supported(v) && c.file != "" {
-			c.notes = append(
-				c.notes,
-				fmt.Sprintf(
-					"%s:%d: skipped volume %q of %s: Berth does not provide %s volumes, and no container mounts it",
-					c.file,
-					c.lines[fmt.Sprintf("spec.volumes[%d]", i)],
-					v.Name,
-					c.object,
-					typeOf(v),
-				),
-			)
+			line := c.lines[fmt.Sprintf("spec.volumes[%d]", i)]
+			c.notes = append(c.notes, fmt.Sprintf("%s:%d: skipped volume %q of %s: "+
+				"Berth does not provide %s volumes, and no container mounts it",
+				c.file, line, v.Name, c.object, volumeTypeName(v)))
 		}
 	}
 	if sc := pod.Spec.SecurityContext; sc != nil {
@@ -58,13 +51,8 @@ func (c *checker) pod(pod *corev1.Pod) {
 			c.id(field+"supplementalGroups", &group)
 		}
 		if sc.FSGroupChangePolicy != nil {
-			oneOf(
-				c,
-				field+"fsGroupChangePolicy",
-				*sc.FSGroupChangePolicy,
-				corev1.FSGroupChangeAlways,
-				corev1.FSGroupChangeOnRootMismatch,
-			)
+			oneOf(c, field+"fsGroupChangePolicy", *sc.FSGroupChangePolicy, corev1.FSGroupChangeAlways,
+				corev1.FSGroupChangeOnRootMismatch)
 		}
 		if sc.SELinuxOptions != nil && strings.Trim(sc.SELinuxOptions.Level, "sc0123456789:,.-") != "" {
 			c.fail(field+"seLinuxOptions.level", "%q is not a level, such as s0:c1,c2", sc.SELinuxOptions.Level)
@@ -78,7 +66,7 @@ func (c *checker) id(field string, id *int64) {
 	}
 }
 
-func typeOf(v *corev1.Volume) string {
+func volumeTypeName(v *corev1.Volume) string {
 	if v.CSI != nil {
 		return fmt.Sprintf("csi (%s)", v.CSI.Driver)
 	}
@@ -90,7 +78,7 @@ func (c *checker) volume(v *corev1.Volume, field string) {
 	case len(sources) > 1:
 		c.fail(field, "has more than one type: %s", strings.Join(sources, ", "))
 	case len(sources) == 0:
-		// A bare name is an emptyDir. A type that is unknown, or has lost its lines, is not.
+		// A volume with only a name is an emptyDir, as in Kubernetes. One whose type is unknown or empty is not.
 		for known := range c.lines {
 			if key, below := strings.CutPrefix(known, field+"."); below && key != "name" && key != "emptyDir" {
 				if slices.Contains(storageFields, key) {
@@ -103,11 +91,8 @@ func (c *checker) volume(v *corev1.Volume, field string) {
 	case v.FlexVolume != nil:
 		c.require(field+".flexVolume.driver", v.FlexVolume.Driver)
 	case v.PersistentVolumeClaim != nil:
-		c.name(
-			field+".persistentVolumeClaim.claimName",
-			v.PersistentVolumeClaim.ClaimName,
-			validation.IsDNS1123Subdomain,
-		)
+		c.name(field+".persistentVolumeClaim.claimName", v.PersistentVolumeClaim.ClaimName,
+			validation.IsDNS1123Subdomain)
 	case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate == nil:
 		c.fail(field+".ephemeral.volumeClaimTemplate", "is missing")
 	case v.Ephemeral != nil:
@@ -127,19 +112,12 @@ func (c *checker) container(container *corev1.Container, field string, volumes m
 	check := func(field, name, pathField, at string) {
 		switch v := volumes[name]; {
 		case v == nil:
-			c.fail(
-				field+".name",
-				"the pod has no volume %q; %s",
-				name,
-				volume.Suggest(name, slices.Sorted(maps.Keys(volumes))),
-			)
+			c.fail(field+".name", "the pod has no volume %q; %s", name,
+				volume.Suggest(name, slices.Sorted(maps.Keys(volumes))))
 		case !objects.Supported(v):
-			c.fail(
-				field,
-				"volume %q is mounted here, but Berth does not provide %s volumes; remove the mount, or use another type",
-				name,
-				typeOf(v),
-			)
+			c.fail(field,
+				"volume %q is mounted here, but Berth does not provide %s volumes; "+
+					"remove the mount, or use another type", name, volumeTypeName(v))
 		}
 		c.require(field+pathField, at)
 		at = path.Clean("/" + at)

@@ -1,5 +1,6 @@
-// Package manifest reads Kubernetes manifests as people write and save them, and
-// checks them. Each error gives the file, the line and the field.
+// Package manifest reads and validates Kubernetes manifests in YAML or JSON. It accepts the variations that editors and
+// tools produce, such as UTF-16 and unquoted numbers, and each error gives the file, the line and the field. It also
+// rewrites manifests that use FlexVolume for CSI.
 package manifest
 
 import (
@@ -25,8 +26,8 @@ const (
 	MaxFileSize = 8 << 20
 	MaxObjects  = 10_000
 	MaxDepth    = 100
-	MaxValues   = 1_000_000 // with aliases expanded
-	MaxText     = 64 << 20  // likewise
+	MaxValues   = 1_000_000 // This counts values with aliases expanded.
+	MaxText     = 64 << 20  // This counts bytes with aliases expanded.
 )
 
 // Read reads files, the manifests in directories, and "-" for stdin.
@@ -47,7 +48,7 @@ func Read(paths []string, stdin io.Reader) (*Set, error) {
 
 func eachFile(paths []string, stdin io.Reader, f func(name string, data []byte) error) error {
 	for _, path := range paths {
-		files, err := expand(path)
+		files, err := manifestFiles(path)
 		if err != nil {
 			return err
 		}
@@ -64,7 +65,8 @@ func eachFile(paths []string, stdin io.Reader, f func(name string, data []byte) 
 	return nil
 }
 
-func expand(path string) ([]string, error) {
+// manifestFiles returns the manifests in a directory. For any other path it returns just that path.
+func manifestFiles(path string) ([]string, error) {
 	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
 		return []string{path}, nil //nolint:nilerr // reading the file reports it
 	}
@@ -100,7 +102,7 @@ func readFile(path string, stdin io.Reader) (name string, data []byte, err error
 	return name, data, err
 }
 
-// toUTF8 undoes what Windows tools do to text.
+// toUTF8 converts UTF-16 to UTF-8, and removes byte-order marks. Windows tools write both.
 func toUTF8(data []byte) ([]byte, error) {
 	var fallback transform.Transformer = transform.Nop
 	switch {
@@ -110,19 +112,20 @@ func toUTF8(data []byte) ([]byte, error) {
 		fallback = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
 	}
 	data, _, err := transform.Bytes(unicode.BOMOverride(fallback), data)
-	return bytes.ReplaceAll(data, []byte("\n\ufeff"), []byte("\n")), err // files joined by cat keep their marks
+	// Files that were concatenated have byte-order marks in the middle too.
+	return bytes.ReplaceAll(data, []byte("\n\ufeff"), []byte("\n")), err
 }
 
-// documents parses a file, and hands over each document that is not empty.
-func documents(name string, data []byte, f func(*yaml.Node) error) error {
+// eachDocument parses a file, and calls f with each document that is not empty.
+func eachDocument(name string, data []byte, f func(*yaml.Node) error) error {
 	data, err := toUTF8(data)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	if line, cause := badText(data); cause != "" {
+	if line, cause := findBadLine(data); cause != "" {
 		return fmt.Errorf("%s:%d: %s", name, line, cause)
 	}
-	// The parser builds a whole document first, and each of these may start a value.
+	// The parser builds a whole document in memory, so bound its size first. Each of these marks may start a value.
 	marks := 0
 	for _, mark := range []string{",", ":", "[", "{", "- ", "-\n", "-\r", "? ", "?\n", "?\r"} {
 		marks += bytes.Count(data, []byte(mark))
@@ -154,9 +157,9 @@ func documents(name string, data []byte, f func(*yaml.Node) error) error {
 	}
 }
 
-// pasted are the slips of copied text. They are looked for only in a file that does
-// not parse, since a value may well hold the same.
-var pasted = []struct {
+// pasteMistakes are common mistakes in copied text. They are looked for only in a file that does not parse, since a
+// valid value may contain the same text.
+var pasteMistakes = []struct {
 	pattern *regexp.Regexp
 	cause   string
 }{
@@ -172,27 +175,25 @@ var pasted = []struct {
 }
 
 func syntaxError(name string, data []byte, err error) error {
-	for _, slip := range pasted {
-		if at := slip.pattern.FindIndex(data); at != nil {
-			return fmt.Errorf("%s:%d: %s", name, 1+bytes.Count(data[:at[0]], []byte("\n")), slip.cause)
+	for _, mistake := range pasteMistakes {
+		if at := mistake.pattern.FindIndex(data); at != nil {
+			return fmt.Errorf("%s:%d: %s", name, 1+bytes.Count(data[:at[0]], []byte("\n")), mistake.cause)
 		}
 	}
-	return fmt.Errorf(
-		"%s: %s; check the indentation (spaces, not tabs) and the quotes there",
-		name,
-		strings.TrimPrefix(err.Error(), "yaml: "),
-	)
+	return fmt.Errorf("%s: %s; check the indentation (spaces, not tabs) and the quotes there", name,
+		strings.TrimPrefix(err.Error(), "yaml: "))
 }
 
-// badText finds the first line that is not text, or only looks indented.
-func badText(data []byte) (number int, cause string) {
+// findBadLine finds the first line that is not valid text, or is indented with no-break spaces.
+func findBadLine(data []byte) (number int, cause string) {
 	for line := range bytes.Lines(data) {
 		number++
 		switch {
 		case !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0:
 			return number, "this is not UTF-8 or UTF-16 text; save the file as UTF-8"
 		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\u00a0")):
-			return number, "the line is indented with no-break spaces, as when copied from a web page; replace them with spaces"
+			return number, "the line is indented with no-break spaces, as when copied from a web page; " +
+				"replace them with spaces"
 		}
 	}
 	return 0, ""
@@ -216,7 +217,7 @@ func parseJSON(data []byte) (values []*yaml.Node, ok bool) {
 		}
 		seen = from
 		token, err := decoder.Token()
-		if err != nil || len(open) > 10*MaxDepth { // the YAML parser then says what is wrong
+		if err != nil || len(open) > 10*MaxDepth { // After a failure, the YAML parser reports what is wrong.
 			return values, errors.Is(err, io.EOF) && len(open) == 0
 		}
 		n := &yaml.Node{Kind: yaml.ScalarNode, Line: line, Column: column, Value: fmt.Sprint(token)}

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A Set is the objects of some files, checked, with their defaults filled in.
+// A Set holds the objects of some files, validated and with their defaults filled in.
 type Set struct {
 	Pods    []*corev1.Pod
 	Secrets []*corev1.Secret
@@ -28,7 +28,7 @@ type Set struct {
 	origins map[metav1.Object]*origin
 	seen    map[string]*origin
 	budget  budget
-	skipped int // objects of other kinds
+	skipped int // This counts the objects of kinds that Berth does not handle.
 }
 
 // NewSet returns an empty set.
@@ -37,10 +37,12 @@ func NewSet() *Set { return &Set{origins: map[metav1.Object]*origin{}, seen: map
 // An origin is where an object was written.
 type origin struct {
 	file, object string
-	lines        map[string]int // by field; "" is the object itself
-	unknown      []string       // the fields that were passed over
+	lines        map[string]int // This has each field's line. The key "" is the object itself.
+	unknown      []string       // These unknown fields were skipped.
 }
 
+// errorf returns an error that gives the file, line, object and field. For a field that is absent from the file, it
+// gives the line of the nearest enclosing one.
 func (o *origin) errorf(field, format string, args ...any) error {
 	where := o.object
 	if field != "" {
@@ -62,13 +64,14 @@ func (s *Set) Errorf(object metav1.Object, field, format string, args ...any) er
 
 // Add reads one file.
 func (s *Set) Add(name string, data []byte) error {
-	return documents(name, data, func(root *yaml.Node) error { return s.document(name, root, "", 0) })
+	return eachDocument(name, data, func(root *yaml.Node) error { return s.document(name, root, "", 0) })
 }
 
 var kinds = []string{"Pod", "Secret", "PersistentVolumeClaim", "PersistentVolume", "StorageClass"}
 
+// document adds one document, or each item of a list. KindOfList is the kind of items that do not give their own.
 func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth int) error {
-	root = resolve(root)
+	root = resolveAlias(root)
 	o := &origin{file: file, object: "document", lines: map[string]int{"": root.Line}}
 	d := decoder{origin: o, budget: &s.budget}
 	var head struct {
@@ -84,7 +87,7 @@ func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth in
 	}
 	kind := cmp.Or(head.Kind, kindOfList)
 	o.object = strings.TrimSuffix(fmt.Sprintf("%s %q", kind, head.Metadata.Name), ` ""`)
-	foreign := strings.Contains(head.APIVersion, "/") && !strings.HasPrefix(head.APIVersion, "storage.k8s.io/")
+	otherAPIGroup := strings.Contains(head.APIVersion, "/") && !strings.HasPrefix(head.APIVersion, "storage.k8s.io/")
 	switch near, misspelt := volume.Nearest(kind, kinds); {
 	case kind == "":
 		o.object = "document"
@@ -98,16 +101,14 @@ func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth in
 		return nil
 	case len(s.origins)+s.skipped >= MaxObjects:
 		return o.errorf("", "one command takes at most %d objects", MaxObjects)
-	case slices.Contains(kinds, kind) && !foreign:
+	case slices.Contains(kinds, kind) && !otherAPIGroup:
 		return s.object(d, root, kind)
-	case misspelt && !foreign && kind != "Node":
+	case misspelt && !otherAPIGroup && kind != "Node":
 		return o.errorf("kind", "unknown kind; did you mean %q?", near)
 	}
 	s.skipped++
-	s.Notes = append(
-		s.Notes,
-		fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object),
-	)
+	s.Notes = append(s.Notes,
+		fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object))
 	return nil
 }
 
@@ -124,12 +125,11 @@ func (s *Set) object(d decoder, root *yaml.Node, kind string) error {
 
 // Put checks and adds an object that was made in code.
 func (s *Set) Put(object metav1.Object) error {
-	return s.admit(
-		object,
-		&origin{object: fmt.Sprintf("%s %q", reflect.TypeOf(object).Elem().Name(), object.GetName())},
-	)
+	return s.admit(object,
+		&origin{object: fmt.Sprintf("%s %q", reflect.TypeOf(object).Elem().Name(), object.GetName())})
 }
 
+// admit validates an object, fills in its defaults and adds it to the set.
 func (s *Set) admit(object metav1.Object, o *origin) error {
 	c := checker{origin: o}
 	kind := metav1.TypeMeta{APIVersion: "v1", Kind: reflect.TypeOf(object).Elem().Name()}

@@ -17,8 +17,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file notes the fields that concern volumes, are accepted, and have no effect.
-// TestEveryFieldIsAccountedFor fails when Kubernetes adds a field that nobody has judged.
+// This file warns of fields that concern volumes and are accepted, but have no effect. TestEveryFieldIsAccountedFor
+// fails when Kubernetes adds a field that has not been classified.
 
 func (c *checker) note(field, format string, args ...any) {
 	c.notes = append(c.notes, c.errorf(field, format, args...).Error())
@@ -200,13 +200,13 @@ func (c *checker) unusedInClass(class *storagev1.StorageClass) {
 	}
 }
 
-// unusedLifecycle notes what would decide in a cluster when a claim or a PV is deleted.
+// unusedLifecycle notes owner references and finalizers, which in a cluster decide when a claim or a PV is deleted.
 func (c *checker) unusedLifecycle(m *metav1.ObjectMeta, field string) {
 	c.unusedIf(len(m.OwnerReferences) > 0, field+".ownerReferences", "it is not deleted with its owner")
 	for _, name := range m.Finalizers {
-		// Berth gives the protection that these stand for by itself.
+		// The finalizers of Kubernetes and of Berth need no note, since Berth gives the same protection without them.
 		domain, _, _ := strings.Cut(name, "/")
-		if domain != "kubernetes.io" && domain != volume.CSIDriver && !storageDomain(domain) {
+		if domain != "kubernetes.io" && domain != volume.CSIDriver && !isStorageDomain(domain) {
 			c.note(field+".finalizers", "%s has no effect: deletion does not wait for it", name)
 		}
 	}

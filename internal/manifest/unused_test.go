@@ -305,7 +305,8 @@ func TestValuesWithoutEffectAreNoted(t *testing.T) {
 		{classWith("provisioner: berth.dev, parameters: {csi.storage.k8s.io/fsType: xfs}"), "did you mean"},
 		{classWith("provisioner: kubernetes.io/no-provisioner, parameters: {wipe: zero, fsType: xfs}"),
 			"parameters.fsType"},
-		{"{kind: StorageClass, provisioner: a, metadata: {name: s, annotations: {" + objects.DefaultClassKey + ": ture}}}",
+		{"{kind: StorageClass, provisioner: a, metadata: {name: s, annotations: {" +
+			objects.DefaultClassKey + ": ture}}}",
 			"neither true nor false"},
 		{classWith("provisioner: kubernetes.io/no-provisioner, mountOptions: [ro]"), "in each PersistentVolume"},
 	} {
@@ -329,7 +330,7 @@ func TestMountOptionsAnnotationIsHonoured(t *testing.T) {
 	for source, want := range map[string][]string{
 		"nfs: {server: s, path: /a}": {"ro", "discard"},
 		"local: {path: /}":           {"ro"},
-		"flexVolume: {driver: a/b}":  nil, // which would refuse them
+		"flexVolume: {driver: a/b}":  nil, // A Flex driver would refuse mount options.
 	} {
 		set, err := read(pvWith(mountOptions, source))
 		if err != nil {
