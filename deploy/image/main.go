@@ -1,5 +1,5 @@
-// Image writes Berth's container image as an archive, without a Docker engine. It
-// holds the given binary, and this machine's filesystem tools with their libraries.
+// Image writes Berth's container image as an archive, without a Docker engine. The image holds the given binary, and
+// the build machine's filesystem tools with their shared libraries.
 //
 // Usage: image BINARY TAG ARCHIVE
 package main
@@ -65,9 +65,10 @@ func build(binary, tag, archive string) error {
 	return tarball.WriteToFile(archive, reference, image)
 }
 
-var library = regexp.MustCompile(`(/\S+) \(0x`)
+// libraryPattern matches the path of a shared library in the output of ldd.
+var libraryPattern = regexp.MustCompile(`(/\S+) \(0x`)
 
-// toolFiles returns where this machine has each file, by its path in the image.
+// toolFiles maps the path of each tool and library in the image to its path on the build machine.
 func toolFiles() (map[string]string, error) {
 	files := map[string]string{"/etc/mke2fs.conf": "/etc/mke2fs.conf"}
 	for _, program := range tool.Names() {
@@ -80,13 +81,14 @@ func toolFiles() (map[string]string, error) {
 		if err != nil {
 			return nil, fmt.Errorf("ldd %s: %w", path, err)
 		}
-		for _, match := range library.FindAllStringSubmatch(string(needs), -1) {
+		for _, match := range libraryPattern.FindAllStringSubmatch(string(needs), -1) {
 			files[match[1]] = match[1]
 		}
 	}
 	return files, nil
 }
 
+// layerOf builds an image layer from a map like that of toolFiles.
 func layerOf(files map[string]string) (v1.Layer, error) {
 	var content bytes.Buffer
 	w := tar.NewWriter(&content)

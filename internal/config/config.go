@@ -1,5 +1,5 @@
-// Package config holds the settings of one node: its flags, and the optional
-// file that names its pools, the directories to discover and wipe commands.
+// Package config holds the settings of one node. They come from its flags, and from an optional file that lists its
+// pools, its discovery directories and its wipe commands.
 package config
 
 import (
@@ -45,7 +45,7 @@ type Config struct {
 	NodeName      string
 	NodeLabels    map[string]string
 	DriverTimeout time.Duration
-	Path          string // of the file; by default config.yaml in Root
+	Path          string // Path names the configuration file. If it is empty, the file is config.yaml in Root.
 	File
 }
 
@@ -57,9 +57,9 @@ type File struct {
 	Inline       Inline                         `json:"inline,omitzero"`
 }
 
-// Inline limits the volumes that a cluster's pod authors write themselves.
+// Inline limits inline volumes on a cluster, which pod authors define in the pod itself, without a claim.
 type Inline struct {
-	// Drivers is nil if the operator has not chosen.
+	// Drivers lists the drivers that inline volumes may use. It is nil if the operator has not set it.
 	Drivers []string `json:"drivers"`
 	MaxSize Size     `json:"maxSize,omitempty"`
 }
@@ -76,10 +76,12 @@ type Pool struct {
 
 // A Discovery is a directory whose entries are offered as local volumes.
 type Discovery struct {
-	Path          string                               `json:"path"`
-	Class         string                               `json:"class"`
-	Directories   bool                                 `json:"directories,omitempty"` // plain ones too
-	VolumeMode    corev1.PersistentVolumeMode          `json:"volumeMode,omitempty"`  // of devices
+	Path  string `json:"path"`
+	Class string `json:"class"`
+	// Directories offers plain directories too, besides devices and mount points.
+	Directories bool `json:"directories,omitempty"`
+	// VolumeMode applies only to devices.
+	VolumeMode    corev1.PersistentVolumeMode          `json:"volumeMode,omitempty"`
 	FSType        string                               `json:"fsType,omitempty"`
 	Wipe          volume.WipeMethod                    `json:"wipe,omitempty"`
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
@@ -123,8 +125,8 @@ func (c *Config) Load() error {
 	return c.readFile()
 }
 
-// Reread returns a copy of a loaded Config with what its file says now. The
-// original does not change, so work that is using it can go on.
+// Reread returns a copy of a loaded Config with the file's current contents. The original does not change, so work that
+// is using it can continue.
 func (c *Config) Reread() (*Config, error) {
 	if c.FromStream() {
 		return nil, fmt.Errorf("%s is not a regular file, so it cannot be read again", c.FilePath())
@@ -136,7 +138,7 @@ func (c *Config) Reread() (*Config, error) {
 	return &next, nil
 }
 
-// FromStream reports whether the file is a pipe, a device or the like.
+// FromStream reports whether the file is not a regular one, such as a pipe, which can be read only once.
 func (c *Config) FromStream() bool {
 	info, err := os.Stat(c.FilePath())
 	return err == nil && !info.Mode().IsRegular()
@@ -144,20 +146,24 @@ func (c *Config) FromStream() bool {
 
 func (c *Config) readFile() error {
 	data, err := readLimited(c.FilePath())
-	if err != nil && (c.Path != "" || !errors.Is(err, fs.ErrNotExist)) {
+	defaultFileMissing := c.Path == "" && errors.Is(err, fs.ErrNotExist)
+	if err != nil && !defaultFileMissing {
 		return err
 	}
 	c.File = File{}
 	if err := yaml.UnmarshalStrict(data, &c.File); err != nil {
-		return fmt.Errorf("%s: %w", c.FilePath(), explain(data, err))
+		return fmt.Errorf("%s: %w", c.FilePath(), explainDecodeError(data, err))
 	}
-	if err := cmp.Or(c.checkPools(), c.checkDiscovery()); err != nil {
+	if err := c.checkPools(); err != nil {
+		return fmt.Errorf("%s: %w", c.FilePath(), err)
+	}
+	if err := c.checkDiscovery(); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), err)
 	}
 	return nil
 }
 
-// readLimited does not go by the file's size, which a pipe or a device lacks.
+// readLimited reads a file of up to maxFileSize bytes. It counts what it reads, since a pipe or a device has no size.
 func readLimited(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -188,7 +194,7 @@ func Resolve(path string) (string, error) {
 	return resolved, err
 }
 
-// Target resolves the path of a mount point, without looking at the point itself.
+// Target resolves the symlinks that lead to a mount point. It does not touch the mount point itself, which may hang.
 func Target(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		return "", volume.Errorf(volume.ErrInvalid, "%q is not an absolute path", path)
@@ -197,6 +203,7 @@ func Target(path string) (string, error) {
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
+// checkPools validates the pools, and adds the default pool if it is not listed.
 func (c *Config) checkPools() error {
 	if !slices.ContainsFunc(c.Pools, func(p Pool) bool { return p.Name == DefaultPool }) {
 		c.Pools = append(c.Pools, Pool{Name: DefaultPool})
@@ -219,6 +226,7 @@ func (c *Config) checkPools() error {
 	return nil
 }
 
+// checkDiscovery validates the wipe commands and the discovery directories, and fills in their defaults.
 func (c *Config) checkDiscovery() error {
 	for name, command := range c.WipeCommands {
 		if name.BuiltIn() || len(command) == 0 {
@@ -239,7 +247,8 @@ func (c *Config) checkDiscovery() error {
 			return fmt.Errorf("discovery[%d].class: %q is not a class name", i, d.Class)
 		case d.VolumeMode != corev1.PersistentVolumeFilesystem && d.VolumeMode != corev1.PersistentVolumeBlock:
 			return fmt.Errorf("discovery[%d].volumeMode: must be Filesystem or Block", i)
-		case d.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete && d.ReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+		case d.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete &&
+			d.ReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
 			return fmt.Errorf("discovery[%d].reclaimPolicy: must be Delete or Retain", i)
 		}
 		if err := c.CheckWipe(d.Wipe); err != nil {
@@ -261,7 +270,8 @@ func (f *File) CheckWipe(method volume.WipeMethod) error {
 	return volume.Errorf(volume.ErrInvalid, "unknown wipe method %q; %s", method, volume.Suggest(string(method), names))
 }
 
-// Labels returns the node's labels: the well-known ones in both spellings, then the operator's.
+// Labels returns the node's labels. Those are hostname, os and arch, under both kubernetes.io and beta.kubernetes.io,
+// and the operator's own, which take precedence.
 func (c *Config) Labels() map[string]string {
 	labels := map[string]string{}
 	for name, value := range map[string]string{"hostname": c.NodeName, "os": runtime.GOOS, "arch": runtime.GOARCH} {

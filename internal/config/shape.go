@@ -12,8 +12,9 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// explain puts a failure to decode the file into its writer's terms, with the line.
-func explain(data []byte, failure error) error {
+// explainDecodeError replaces the decoder's error, which speaks of Go types, with one that names the line and the
+// field. It returns failure itself if it finds no mistake.
+func explainDecodeError(data []byte, failure error) error {
 	var document yaml.Node
 	if err := yaml.Unmarshal(data, &document); err != nil {
 		return fmt.Errorf("%s; check the indentation (spaces, not tabs)", strings.TrimPrefix(err.Error(), "yaml: "))
@@ -26,6 +27,7 @@ func explain(data []byte, failure error) error {
 	return failure
 }
 
+// checkShape checks that a YAML node can be decoded into the type t. Name is what an error calls the node.
 func checkShape(n *yaml.Node, t reflect.Type, name string) (err error) {
 	switch kind := t.Kind(); {
 	case n.Kind == yaml.AliasNode || n.ShortTag() == "!!null":
@@ -51,6 +53,7 @@ func checkShape(n *yaml.Node, t reflect.Type, name string) (err error) {
 	return err
 }
 
+// checkEntry checks one key and value of a mapping that is decoded into the struct or map type in.
 func checkEntry(key, value *yaml.Node, in reflect.Type) error {
 	if in.Kind() == reflect.Map {
 		return checkShape(value, in.Elem(), key.Value)
@@ -63,10 +66,6 @@ func checkEntry(key, value *yaml.Node, in reflect.Type) error {
 	if t := fields[key.Value]; t != nil {
 		return checkShape(value, t, key.Value)
 	}
-	return fmt.Errorf(
-		"line %d: unknown field %q; %s",
-		key.Line,
-		key.Value,
-		volume.Suggest(key.Value, slices.Sorted(maps.Keys(fields))),
-	)
+	return fmt.Errorf("line %d: unknown field %q; %s", key.Line, key.Value,
+		volume.Suggest(key.Value, slices.Sorted(maps.Keys(fields))))
 }

@@ -27,13 +27,13 @@ type Trial struct {
 	Options, Secrets map[string]string
 }
 
-// A Verdict is how one check came out.
+// A Verdict is the outcome of one check.
 type Verdict string
 
 // The verdicts.
 const (
 	OK        Verdict = "ok"
-	Tolerated Verdict = "tolerated" // works under Berth, but not or not well under a stock kubelet
+	Tolerated Verdict = "tolerated" // It works under Berth, but badly or not at all under a stock kubelet.
 	Fault     Verdict = "FAULT"
 )
 
@@ -46,31 +46,42 @@ type Finding struct {
 
 const trialSize = 64 * volume.MiB
 
-// A checker takes one driver through one volume's life.
+// A checker takes one driver through the life cycle of one volume, and collects its findings.
 type checker struct {
-	work     string // all its mounts are below
-	d        *flex.Driver
-	v        *volume.Volume
+	work     string // All mounts are made below this temporary directory.
+	driver   *flex.Driver
+	volume   *volume.Volume
 	findings []Finding
-	calls    []flex.Result // of the check under way
+	calls    []flex.Result // These are the calls of the check in progress.
 }
 
-// Check tries a driver. The caller must be in a mount namespace of its own.
-func Check(ctx context.Context, cfg *config.Config, t Trial) ([]Finding, error) {
-	path, err := filepath.Abs(t.Path)
+// findExecutable resolves the user's argument, which is a driver's executable, its directory or, failing those, the
+// name of an installed driver.
+func findExecutable(pluginDir, arg string) (string, error) {
+	path, err := filepath.Abs(arg)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	installed := filepath.Join(cfg.PluginDir, strings.ReplaceAll(t.Path, "/", "~"))
+	installed := filepath.Join(pluginDir, strings.ReplaceAll(arg, "/", "~"))
 	if _, missing := os.Stat(path); missing != nil {
 		if _, err := os.Stat(installed); err == nil {
 			path = installed
 		}
 	}
 	if info, err := os.Stat(path); err != nil {
-		return nil, err
+		return "", err
 	} else if info.IsDir() {
 		path = filepath.Join(path, filepath.Base(strings.ReplaceAll(path, "~", "/")))
+	}
+	return path, nil
+}
+
+// Check runs a driver through a volume's life cycle, and reports what it finds. The caller must be in a private mount
+// namespace.
+func Check(ctx context.Context, cfg *config.Config, t Trial) ([]Finding, error) {
+	path, err := findExecutable(cfg.PluginDir, t.Path)
+	if err != nil {
+		return nil, err
 	}
 	work, err := os.MkdirTemp("", "berth-check-")
 	if err != nil {
@@ -82,55 +93,45 @@ func Check(ctx context.Context, cfg *config.Config, t Trial) ([]Finding, error) 
 	name := strings.ReplaceAll(filepath.Base(filepath.Dir(path)), "~", "/")
 	if filepath.Base(name) != filepath.Base(path) {
 		name = filepath.Base(path)
-		c.add(
-			"layout",
-			Tolerated,
-			fmt.Sprintf("to be found, it must be installed as VENDOR~%s/%[1]s in the plugin directory", name),
-		)
+		c.add("layout", Tolerated,
+			fmt.Sprintf("to be found, it must be installed as VENDOR~%s/%[1]s in the plugin directory", name))
 	}
-	if c.d, err = dir.LoadFile(ctx, name, path); c.judge("init", err, "") {
-		c.traits()
+	if c.driver, err = dir.LoadFile(ctx, name, path); c.judge("init", err, "") {
+		c.checkTraits()
 		id := "berth-check-" + volume.Digest(8, work)
-		c.v = &volume.Volume{StagePath: filepath.Join(work, "mounts", id), Journal: c, Spec: volume.Spec{
-			ID: volume.ID(
-				id,
-			),
+		c.volume = &volume.Volume{StagePath: filepath.Join(work, "mounts", id), Journal: c, Spec: volume.Spec{
+			ID:      volume.ID(id),
 			Name:    id,
 			Driver:  name,
 			FSType:  t.FSType,
 			Options: t.Options,
 			Size:    trialSize,
-			Dynamic: c.d.Provisions,
+			Dynamic: c.driver.Provisions,
 		}}
-		c.life(ctx, work, t)
+		c.checkLifeCycle(ctx, work, t)
 	}
 	return c.findings, errors.Join(mount.DropBelow(work), tree.Remove(context.WithoutCancel(ctx), work))
 }
 
-func (c *checker) traits() {
+func (c *checker) checkTraits() {
 	switch {
-	case c.d.Convention == volume.Legacy:
-		c.add(
-			"convention",
-			Tolerated,
-			"it takes the arguments of Kubernetes 1.5, which no later kubelet passes; take `mount DIR OPTS`",
-		)
-	case c.d.Attaches == flex.AttachMaybe:
-		c.add(
-			"capabilities",
-			Tolerated,
-			`it does not say whether it attaches, so a stock cluster waits for an attachment; reply to init with "capabilities":{"attach":false}, or true`,
-		)
+	case c.driver.Convention == volume.Legacy:
+		c.add("convention", Tolerated,
+			"it takes the arguments of Kubernetes 1.5, which no later kubelet passes; take `mount DIR OPTS`")
+	case c.driver.Attaches == flex.AttachMaybe:
+		c.add("capabilities", Tolerated,
+			`it does not say whether it attaches, so a stock cluster waits for an attachment; `+
+				`reply to init with "capabilities":{"attach":false}, or true`)
 	default:
-		c.add("capabilities", OK, c.d.Why)
+		c.add("capabilities", OK, c.driver.Why)
 	}
 }
 
-// life goes up as far as the driver can, and then all the way down.
-func (c *checker) life(ctx context.Context, work string, t Trial) {
-	plan, err := c.d.Plan(ctx, c.v.Spec)
+// checkLifeCycle provisions, attaches and mounts the volume until a step fails, and then undoes each step it began.
+func (c *checker) checkLifeCycle(ctx context.Context, work string, t Trial) {
+	plan, err := c.driver.Plan(ctx, c.volume.Spec)
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(c.v.StagePath), 0o700)
+		err = os.MkdirAll(filepath.Dir(c.volume.StagePath), 0o700)
 	}
 	if err != nil {
 		c.judge("options", err, "")
@@ -150,72 +151,70 @@ func (c *checker) life(ctx context.Context, work string, t Trial) {
 		use.Secrets[key] = []byte(value)
 	}
 	if plan.Provision {
-		defer c.twice(undo, "delete", func() error { return c.d.Delete(undo, c.v) })
-		if !c.twice(ctx, "provision", func() error { return c.d.Provision(ctx, c.v) }) {
+		defer c.checkRepeatable(undo, "delete", func() error { return c.driver.Delete(undo, c.volume) })
+		if !c.checkRepeatable(ctx, "provision", func() error { return c.driver.Provision(ctx, c.volume) }) {
 			return
 		}
 	}
 	if plan.Attach {
-		defer c.twice(undo, "detach", func() error { return c.d.Detach(undo, c.v) })
-		if !c.twice(ctx, "attach", func() error { return c.d.Attach(ctx, c.v, use) }) {
+		defer c.checkRepeatable(undo, "detach", func() error { return c.driver.Detach(undo, c.volume) })
+		if !c.checkRepeatable(ctx, "attach", func() error { return c.driver.Attach(ctx, c.volume, use) }) {
 			return
 		}
-		attached, err := c.d.Attached(ctx, c.v)
+		attached, err := c.driver.Attached(ctx, c.volume)
 		if err == nil && !attached {
 			err = errors.New(`it says that what it has just attached is not; reply with "attached":true`)
 		}
 		c.judge("isattached", err, "")
-		defer c.twice(undo, "unmountdevice", func() error { return c.d.Unstage(undo, c.v) })
-		if !c.twice(ctx, "mountdevice", func() error { return c.d.Stage(ctx, c.v, use) }) {
+		defer c.checkRepeatable(undo, "unmountdevice", func() error { return c.driver.Unstage(undo, c.volume) })
+		if !c.checkRepeatable(ctx, "mountdevice", func() error { return c.driver.Stage(ctx, c.volume, use) }) {
 			return
 		}
 	}
-	use.Target = filepath.Join(work, "pods", use.Pod.UID, "volumes", strings.ReplaceAll(c.v.Driver, "/", "~"), c.v.Name)
-	if c.mounted(ctx, "mount", use, func() { c.writes(ctx, use, plan) }) {
+	driverDir := strings.ReplaceAll(c.volume.Driver, "/", "~")
+	use.Target = filepath.Join(work, "pods", use.Pod.UID, "volumes", driverDir, c.volume.Name)
+	if c.whileMounted(ctx, "mount", use, func() { c.checkWriteAndGrowth(ctx, use, plan) }) {
 		use.ReadOnly = true
-		c.mounted(ctx, "mount read-only", use, func() { c.staysUnwritten(use) })
+		c.whileMounted(ctx, "mount read-only", use, func() { c.checkReadOnly(use) })
 	}
 }
 
-// mounted runs try while the volume is mounted.
-func (c *checker) mounted(ctx context.Context, check string, use volume.Use, try func()) bool {
+// whileMounted mounts the volume, runs try and unmounts it. It reports whether the mount succeeded.
+func (c *checker) whileMounted(ctx context.Context, check string, use volume.Use, try func()) bool {
 	undo := context.WithoutCancel(ctx)
-	up := c.twice(ctx, check, func() error {
+	up := c.checkRepeatable(ctx, check, func() error {
 		if err := os.MkdirAll(filepath.Dir(use.Target), 0o700); err != nil {
 			return err
 		}
-		return c.d.Publish(ctx, c.v, use)
+		return c.driver.Publish(ctx, c.volume, use)
 	})
 	if up {
-		c.v.Content = volume.ContentUsed
+		c.volume.Content = volume.ContentUsed
 		try()
 	}
-	c.twice(undo, "un"+check, func() error { return c.d.Unpublish(undo, c.v, use) })
+	c.checkRepeatable(undo, "un"+check, func() error { return c.driver.Unpublish(undo, c.volume, use) })
 	if err := tree.Remove(undo, use.Target); err != nil {
 		c.judge("clean-up", err, "")
 	}
 	return up
 }
 
-func (c *checker) writes(ctx context.Context, use volume.Use, plan volume.Plan) {
+func (c *checker) checkWriteAndGrowth(ctx context.Context, use volume.Use, plan volume.Plan) {
 	mounted, _ := mount.Is(use.Target)
-	if _, notLink := os.Readlink(use.Target); !mounted && notLink != nil {
-		c.add(
-			"write",
-			Tolerated,
-			"it mounts nothing, so the pod's files are on the node's disk and go with the pod; mount something if they should last, and fail if that fails",
-		)
+	if _, errLink := os.Readlink(use.Target); !mounted && errLink != nil {
+		c.add("write", Tolerated,
+			"it mounts nothing, so the pod's files are on the node's disk and go with the pod; "+
+				"mount something if they should last, and fail if that fails")
 	} else if err := probeWrite(use.Target); err != nil {
-		c.add(
-			"write",
-			Tolerated,
-			fmt.Sprintf("a pod cannot write to it (%v); fine only if it is meant to be read-only", err),
-		)
+		c.add("write", Tolerated,
+			fmt.Sprintf("a pod cannot write to it (%v); fine only if it is meant to be read-only", err))
 	} else {
 		c.add("write", OK, "a file can be written")
 	}
-	if plan.Provision && c.twice(ctx, "expandvolume", func() error { return c.d.GrowDevice(ctx, c.v, 2*trialSize) }) {
-		if err := c.d.GrowFilesystem(ctx, c.v, use.Target, 2*trialSize); errors.Is(err, volume.ErrNeedsUnmount) {
+	growDevice := func() error { return c.driver.GrowDevice(ctx, c.volume, 2*trialSize) }
+	if plan.Provision && c.checkRepeatable(ctx, "expandvolume", growDevice) {
+		err := c.driver.GrowFilesystem(ctx, c.volume, use.Target, 2*trialSize)
+		if errors.Is(err, volume.ErrNeedsUnmount) {
 			c.judge("expandfs", nil, "the device grew; on this machine its filesystem would follow at the next mount")
 		} else {
 			c.judge("expandfs", err, "")
@@ -223,16 +222,13 @@ func (c *checker) writes(ctx context.Context, use volume.Use, plan volume.Plan) 
 	}
 }
 
-func (c *checker) staysUnwritten(use volume.Use) {
+func (c *checker) checkReadOnly(use volume.Use) {
 	var st unix.Statfs_t
 	if unix.Statfs(use.Target, &st) == nil && st.Flags&unix.ST_RDONLY != 0 {
 		c.add("read-only", OK, "it cannot be written to")
 	} else {
-		c.add(
-			"read-only",
-			Tolerated,
-			"it is writable unless Berth steps in; mount with the value of kubernetes.io/readwrite",
-		)
+		c.add("read-only", Tolerated,
+			"it is writable unless Berth steps in; mount with the value of kubernetes.io/readwrite")
 	}
 }
 
@@ -242,17 +238,19 @@ func probeWrite(dir string) error {
 		return err
 	}
 	_, err = f.WriteString("check\n")
-	return cmp.Or(err, f.Close(), os.Remove(f.Name()))
+	errClose := f.Close()
+	errRemove := os.Remove(f.Name())
+	return cmp.Or(err, errClose, errRemove)
 }
 
-// twice takes a step, and then makes its last call again, exactly as before.
-func (c *checker) twice(ctx context.Context, check string, step func() error) bool {
+// checkRepeatable runs a step, and reports whether it succeeded. It then repeats the driver call that the check is
+// named after, with the same arguments, to see whether that call is idempotent.
+func (c *checker) checkRepeatable(ctx context.Context, check string, step func() error) bool {
 	err := step()
 	calls := c.calls
-	i := slices.IndexFunc(
-		calls,
-		func(r flex.Result) bool { return r.Verb() == strings.Fields(check)[0] && r.Status == flex.Success },
-	)
+	i := slices.IndexFunc(calls, func(r flex.Result) bool {
+		return r.Verb() == strings.Fields(check)[0] && r.Status == flex.Success
+	})
 	if !c.judge(check, err, "") || i < 0 {
 		return err == nil
 	}
@@ -260,35 +258,22 @@ func (c *checker) twice(ctx context.Context, check string, step func() error) bo
 	again := calls[i].Repeat(ctx)
 	c.calls = nil
 	after, _ := mount.Under(c.work)
-	// Callers look at the mount table before the calls that mount and unmount.
-	guarded := Fault
+	// Berth and kubelet check the mount table before they mount or unmount, so they rarely repeat those calls.
+	ifRepeatFails := Fault
 	if strings.Contains(check, "mount") {
-		guarded = Tolerated
+		ifRepeatFails = Tolerated
 	}
 	switch {
 	case again.Status != flex.Success:
-		c.add(
-			check+" again",
-			guarded,
-			fmt.Sprintf("%v; calls are repeated after a crash, so succeed if the work is done already", again.Err()),
-		)
+		c.add(check+" again", ifRepeatFails,
+			fmt.Sprintf("%v; calls are repeated after a crash, so succeed if the work is done already", again.Err()))
 	case again.Reply.Device != calls[i].Reply.Device:
-		c.add(
-			check+" again",
-			Fault,
-			fmt.Sprintf(
-				"it gave %s and then %s; find the device that is attached already",
-				calls[i].Reply.Device,
-				again.Reply.Device,
-			),
-		)
+		c.add(check+" again", Fault, fmt.Sprintf("it gave %s and then %s; find the device that is attached already",
+			calls[i].Reply.Device, again.Reply.Device))
 	case len(after) > len(mounts):
-		c.add(
-			check+" again",
-			Tolerated,
-			"it mounts a second time on top; succeed at once if the directory is mounted already",
-		)
-		_ = mount.UnmountTop(calls[i].Args[1]) // else unmounting finds it
+		c.add(check+" again", Tolerated,
+			"it mounts a second time on top; succeed at once if the directory is mounted already")
+		_ = mount.UnmountTop(calls[i].Args[1]) // Remove the extra mount, or the check of unmount would report it.
 	default:
 		c.add(check+" again", OK, "repeatable")
 	}

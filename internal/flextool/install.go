@@ -23,11 +23,11 @@ import (
 
 var shimNames = []string{volume.Bounded, volume.BoundedAlias, volume.NFS, volume.NFSAlias}
 
-// Install puts the built-in drivers into the plugin directory, under all their
-// names but those that other drivers have. A kubelet never sees half of one.
+// Install writes a shim for each built-in driver and alias into the plugin directory. It skips a name that another
+// driver has. Each shim appears atomically, so a kubelet never sees half of one.
 func Install(cfg *config.Config) (installed, skipped []string, err error) {
-	// The shims run a copy of this program, which may itself be in a container.
-	// Kubelet passes over names that start with a dot.
+	// The shims run a copy of this program, since the original may be inside a container. Kubelet ignores names that
+	// start with a dot.
 	home := filepath.Join(cfg.PluginDir, ".berth")
 	if err := os.MkdirAll(home, 0o755); err != nil {
 		return nil, nil, err
@@ -41,16 +41,16 @@ func Install(cfg *config.Config) (installed, skipped []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := replace(filepath.Join(home, "berth"), program); err != nil {
+	if err := writeIfChanged(filepath.Join(home, "berth"), program); err != nil {
 		return nil, nil, err
 	}
 	for _, name := range shimNames {
-		path, _ := flex.Executable(cfg.PluginDir, name) // these names are valid
+		path, _ := flex.Executable(cfg.PluginDir, name) // These names are valid.
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !flex.IsShim(path) {
 			skipped = append(skipped, name)
 			continue
 		}
-		if err := place(path, script(cfg, filepath.Join(home, "berth"), name)); err != nil {
+		if err := installDriver(path, shimScript(cfg, filepath.Join(home, "berth"), name)); err != nil {
 			return installed, skipped, err
 		}
 		installed = append(installed, name)
@@ -77,56 +77,46 @@ func InstallFromPod(cfg *config.Config) error {
 	for _, name := range skipped {
 		slog.Warn("somebody else's driver was left as it is", "driver", name)
 	}
-	debug.FreeOSMemory() // the program's copy
+	debug.FreeOSMemory() // Install read the whole program into memory.
 	return err
 }
 
-func script(cfg *config.Config, program, name string) []byte {
+// shimScript returns a shell script that passes a kubelet's call on to `berth flex shim`.
+func shimScript(cfg *config.Config, program, name string) []byte {
 	words := []string{
 		program,
-		"--root",
-		cfg.Root,
-		"--collect-dir",
-		cfg.CollectDir,
-		"--plugin-dir",
-		cfg.PluginDir,
+		"--root", cfg.Root,
+		"--collect-dir", cfg.CollectDir,
+		"--plugin-dir", cfg.PluginDir,
 		"--config=" + cfg.Path,
-		"--driver-timeout",
-		cfg.DriverTimeout.String(),
-		"flex",
-		"shim",
-		name,
-		"--",
+		"--driver-timeout", cfg.DriverTimeout.String(),
+		"flex", "shim", name, "--",
 	}
 	for i, word := range words {
 		words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
-	return fmt.Appendf(
-		nil,
-		"#!/bin/sh\n%s `berth flex install` replaces this file.\nexec %s \"$@\"\n",
-		flex.ShimMark,
-		strings.Join(words, " "),
-	)
+	return fmt.Appendf(nil, "#!/bin/sh\n%s `berth flex install` replaces this file.\nexec %s \"$@\"\n", flex.ShimMark,
+		strings.Join(words, " "))
 }
 
-// place makes a driver's directory appear with its executable already in it.
-func place(path string, content []byte) error {
+// installDriver writes a driver's executable. A new directory appears with the executable already in it.
+func installDriver(path string, content []byte) error {
 	dir := filepath.Dir(path)
 	if _, err := os.Stat(dir); err == nil {
-		return replace(path, content)
+		return writeIfChanged(path, content)
 	}
 	draft := durable.Draft(dir)
 	if err := os.MkdirAll(draft, 0o755); err != nil {
 		return err
 	}
-	if err := replace(filepath.Join(draft, filepath.Base(path)), content); err != nil {
+	if err := writeIfChanged(filepath.Join(draft, filepath.Base(path)), content); err != nil {
 		return err
 	}
 	return durable.Rename(draft, dir)
 }
 
-// replace leaves an unchanged file alone, since each change makes kubelet reload it.
-func replace(path string, content []byte) error {
+// writeIfChanged leaves an identical file alone, since each write makes kubelet reload the driver.
+func writeIfChanged(path string, content []byte) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) {
 		return nil
 	}

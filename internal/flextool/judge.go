@@ -13,13 +13,14 @@ import (
 const leftToCaller = "left to the caller"
 
 func (c *checker) add(check string, verdict Verdict, detail string) {
-	// One habit, such as logging to stdout, is reported once.
+	// A tolerated problem, such as logging to stdout, is reported only once.
 	if verdict != Tolerated || !slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Detail == detail }) {
 		c.findings = append(c.findings, Finding{check, verdict, detail})
 	}
 }
 
-// observe collects a call. A control call is Berth's own, and only explains the one before it.
+// observe collects a call. A control call is not collected, since it only shows whether the driver knew the verb of the
+// call before it.
 func (c *checker) observe(r flex.Result) {
 	if r.Verb() != flex.ControlVerb {
 		c.calls = append(c.calls, r)
@@ -38,10 +39,9 @@ func (c *checker) judge(check string, err error, detail string) bool {
 	}
 	var outcomes []string
 	for _, r := range calls {
-		if fix := stockWouldFail(
-			r,
-		); fix != "" &&
-			(check != "init" || r.Verb() == "init") { // later ones are Berth's probes
+		// The calls that follow init are Berth's own probes, which a kubelet does not make.
+		isProbe := check == "init" && r.Verb() != "init"
+		if fix := stockWouldFail(r); fix != "" && !isProbe {
 			c.add(r.Verb(), Tolerated, fix)
 		}
 		outcome := string(r.Status)
@@ -54,19 +54,22 @@ func (c *checker) judge(check string, err error, detail string) bool {
 	return true
 }
 
-// stockWouldFail says why a kubelet would fail a call that Berth got past, and the fix.
+// stockWouldFail says why a stock kubelet would fail a call that Berth accepted, and how to fix that. It returns "" if
+// the kubelet would accept the call too.
 func stockWouldFail(r flex.Result) string {
 	switch {
 	case r.Status == flex.UnknownVerb && r.Reply.Status != "":
 		return `a stock kubelet fails on that; print {"status":"Not supported"} for a verb that you do not handle`
 	case r.Status == flex.UnknownVerb || r.Status == flex.NoReply:
-		return `a stock kubelet fails on output without a reply; print {"status":"Not supported"} for a verb that you do not handle, and {"status":"Success"} for init`
+		return `a stock kubelet fails on output without a reply; ` +
+			`print {"status":"Not supported"} for a verb that you do not handle, and {"status":"Success"} for init`
 	case r.Status != flex.Success && r.Status != flex.NotSupported:
 		return fmt.Sprintf("%v; a stock kubelet would stop here, so succeed, or answer Not supported", r.Err())
 	case r.Reply.Status != string(r.Status):
 		return fmt.Sprintf("a stock kubelet takes the status %q for a failure; spell it %q", r.Reply.Status, r.Status)
 	case !r.Clean:
-		return "a stock kubelet merges stdout and stderr and wants one JSON value, with unquoted booleans; send all other output to a file"
+		return "a stock kubelet merges stdout and stderr and wants one JSON value, with unquoted booleans; " +
+			"send all other output to a file"
 	case r.Status == flex.Success && r.Code != 0:
 		return fmt.Sprintf("a stock kubelet takes exit status %d for a failure; exit 0", r.Code)
 	}
@@ -83,11 +86,8 @@ func (*checker) Called(volume.Call) {}
 func (c *checker) Note(reason, message string) {
 	switch reason {
 	case flex.ReasonStillMounted:
-		c.add(
-			"unmount",
-			Fault,
-			"it said Success and left the mount, which a stock kubelet never gets past; unmount before replying",
-		)
+		c.add("unmount", Fault,
+			"it said Success and left the mount, which a stock kubelet never gets past; unmount before replying")
 	case flex.ReasonNoDevice:
 		c.add("device", Tolerated, "the device that it names is not there, so a stock kubelet fails; "+
 			`wait for it in waitforattach or, if there is none, reply to init with "capabilities":{"attach":false}`)

@@ -1,6 +1,6 @@
-// Package flextool is for those who write and install FlexVolume drivers: a
-// template, a checker, and the shim through which a stock kubelet uses Berth's
-// own drivers.
+// Package flextool implements the `berth flex` commands, for people who write or install FlexVolume drivers. It has a
+// template for a new driver, a checker, and the shims through which a stock (unmodified) kubelet uses Berth's built-in
+// drivers.
 package flextool
 
 import (
@@ -35,5 +35,6 @@ func New(dir, name string) (string, error) {
 		return "", err
 	}
 	_, err = f.WriteString(strings.ReplaceAll(template, "VENDOR/NAME", name))
-	return path, cmp.Or(err, f.Close())
+	errClose := f.Close()
+	return path, cmp.Or(err, errClose)
 }

@@ -29,12 +29,12 @@ func Shim(ctx context.Context, cfg *config.Config, name string, args []string, o
 	var err error
 	switch verb := cmp.Or(append(args, "")[0], "nothing"); {
 	case verb == "init":
-		// Kubelet changes ownership and labels itself, and must not on a share.
-		own := cmp.Or(driver.Aliases[name], name) == volume.Bounded
+		// Kubelet changes ownership and SELinux labels itself, and must not do that on an NFS share.
+		isBounded := cmp.Or(driver.Aliases[name], name) == volume.Bounded
 		reply.Capabilities = map[string]bool{
 			"attach":           false,
-			"fsGroup":          own,
-			"selinuxRelabel":   own,
+			"fsGroup":          isBounded,
+			"selinuxRelabel":   isBounded,
 			"supportsMetrics":  true,
 			"requiresFSResize": false,
 		}
@@ -66,7 +66,7 @@ func withManager(ctx context.Context, cfg *config.Config, f func(*node.Manager) 
 	}
 	defer m.Close()
 	defer m.Announce()
-	_ = m.Expire(ctx) // a failure is another volume's, and is on its record
+	_ = m.Expire(ctx) // A failure here concerns another volume, and is recorded on that volume.
 	return f(m)
 }
 
@@ -80,12 +80,9 @@ func shimMount(ctx context.Context, m *node.Manager, name, dir, encoded string) 
 		return err
 	}
 	pod := volume.Pod{
-		Namespace: options[flex.KeyPodNamespace],
-		Name:      cmp.Or(options[flex.KeyPodName], "pod"),
-		UID: cmp.Or(
-			options[flex.KeyPodUID],
-			volume.Digest(32, target),
-		),
+		Namespace:      options[flex.KeyPodNamespace],
+		Name:           cmp.Or(options[flex.KeyPodName], "pod"),
+		UID:            cmp.Or(options[flex.KeyPodUID], volume.Digest(32, target)),
 		ServiceAccount: options[flex.KeyServiceAccount],
 	}
 	spec := volume.Spec{

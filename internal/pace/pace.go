@@ -1,5 +1,5 @@
-// Package pace runs work side by side without swamping the machine, and without
-// letting what is stuck hold up the rest.
+// Package pace runs functions concurrently, with a limit so that they do not overload the machine. A function that is
+// stuck soon stops counting against the limit, so that it cannot hold up the rest.
 package pace
 
 import (
@@ -8,33 +8,33 @@ import (
 )
 
 const (
-	places = 32
-	// patience is how long a function keeps its place.
-	patience = time.Second
+	// slots is how many functions count against the limit at once.
+	slots = 32
+	// slotTimeout is how long a function may occupy a slot.
+	slotTimeout = time.Second
 )
 
-// A Group runs functions, only some of them at once. A slow one goes on, but soon
-// gives up its place.
+// A Group runs functions in a limited number of slots. A slow function keeps running, but gives up its slot.
 type Group struct {
 	running chan struct{}
 	all     sync.WaitGroup
 }
 
 // NewGroup returns an empty group.
-func NewGroup() *Group { return &Group{running: make(chan struct{}, places)} }
+func NewGroup() *Group { return &Group{running: make(chan struct{}, slots)} }
 
-// Go waits for a place, and starts f.
+// Go waits for a free slot, and starts f.
 func (g *Group) Go(f func()) {
 	g.running <- struct{}{}
-	leave := sync.OnceFunc(func() { <-g.running })
+	freeSlot := sync.OnceFunc(func() { <-g.running })
 	g.all.Go(func() {
-		defer time.AfterFunc(patience, leave).Stop()
-		defer leave()
+		defer time.AfterFunc(slotTimeout, freeSlot).Stop()
+		defer freeSlot()
 		f()
 	})
 }
 
-// Wait returns once all functions have.
+// Wait blocks until all functions have returned.
 func (g *Group) Wait() { g.all.Wait() }
 
 // Each runs f on all items in a group, and returns their errors in the same order.

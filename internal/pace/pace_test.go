@@ -7,22 +7,22 @@ import (
 	"time"
 )
 
-func TestStuckWorkGivesUpItsPlace(t *testing.T) {
+func TestStuckWorkGivesUpItsSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var begun atomic.Int64
 		stuck := make(chan struct{})
-		go Each(make([]int, places+1), func(int) error {
+		go Each(make([]int, slots+1), func(int) error {
 			begun.Add(1)
 			<-stuck
 			return nil
 		})
 		defer close(stuck)
-		for _, want := range []int64{places, places + 1} {
+		for _, want := range []int64{slots, slots + 1} {
 			synctest.Wait()
 			if begun.Load() != want {
 				t.Errorf("%d have begun, want %d", begun.Load(), want)
 			}
-			time.Sleep(patience)
+			time.Sleep(slotTimeout)
 		}
 	})
 }
