@@ -1,5 +1,5 @@
-// Package testenv gives tests real mounts and devices that the machine never
-// sees, and fails a test that leaves any behind.
+// Package testenv gives tests real mounts and loop devices. It keeps the mounts in a private mount namespace, and fails
+// a test that leaves a mount or a device behind.
 package testenv
 
 import (
@@ -22,17 +22,18 @@ import (
 	"github.com/berth-storage/berth/internal/linux/tool"
 )
 
-const inside = "_BERTH_TEST_NAMESPACE"
+// isolatedVariable is set in the environment of the process that Isolate starts.
+const isolatedVariable = "_BERTH_TEST_NAMESPACE"
 
-// Isolate starts the test binary again in a private mount namespace, and exits
-// with its status. It returns in that copy, and where no namespace can be made.
+// Isolate runs the test binary again in a private mount namespace, and exits with its status. It returns only in that
+// child, or if the namespace cannot be created.
 func Isolate() {
-	if os.Getenv(inside) != "" {
+	if os.Getenv(isolatedVariable) != "" {
 		return
 	}
 	cmd := exec.CommandContext(context.Background(), "/proc/self/exe")
 	cmd.Args, cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Args, os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), inside+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.Env = append(os.Environ(), isolatedVariable+"=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
 	if cmd.Start() == nil {
 		_ = cmd.Wait()
@@ -46,7 +47,7 @@ type Skipper interface {
 	Fatal(args ...any)
 }
 
-// Missing skips a test for want of something, or fails it under CI=true.
+// Missing skips a test that lacks a prerequisite, or fails it under CI=true. It does nothing if want is nil.
 func Missing(t Skipper, want error) {
 	switch {
 	case want == nil:
@@ -59,7 +60,7 @@ func Missing(t Skipper, want error) {
 
 // Need skips a test that cannot have private mounts, loop devices and the tools.
 func Need(t Skipper, tools ...string) {
-	if os.Getenv(inside) == "" {
+	if os.Getenv(isolatedVariable) == "" {
 		Missing(t, errors.New("needs root, for a private mount namespace; run `make test`"))
 	}
 	Missing(t, loop.Available())
@@ -97,7 +98,7 @@ func Dir(t testing.TB, tools ...string) string {
 
 // Leftovers lists the mounts at or below dir, and the loop devices of files there.
 func Leftovers(dir string) (left []string) {
-	for range 100 { // the kernel frees a device shortly after its last close
+	for range 100 { // Retry, because the kernel frees a device shortly after its last close.
 		left, _ = mount.Under(dir)
 		for device, file := range loopsUnder(dir) {
 			left = append(left, device+" on "+file)
@@ -121,16 +122,17 @@ func loopsUnder(dir string) map[string]string {
 	return loops
 }
 
-// Reboot does to a directory what a reboot would: its mounts and loop devices go.
+// Reboot simulates a reboot for dir, by removing the mounts below it and detaching the loop devices of its files.
 func Reboot(dir string) {
 	loops := loopsUnder(dir)
 	_ = mount.DropBelow(dir)
 	for device, file := range loops {
 		if f, err := os.Open(device); err == nil {
-			if now, _ := os.ReadFile(
-				"/sys/block/" + filepath.Base(device) + "/loop/backing_file",
-			); strings.HasPrefix(string(now), dir+"/") ||
-				string(now) == "/"+filepath.Base(file)+"\n" {
+			// Another test may have the device by now. Once a file's mount is gone, the kernel shows its path
+			// relative to that mount.
+			now, _ := os.ReadFile("/sys/block/" + filepath.Base(device) + "/loop/backing_file")
+			stillOurs := strings.HasPrefix(string(now), dir+"/") || string(now) == "/"+filepath.Base(file)+"\n"
+			if stillOurs {
 				_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
 			}
 			_ = f.Close()
@@ -139,7 +141,7 @@ func Reboot(dir string) {
 	}
 }
 
-// Disk makes a blank drive of the test's own, from the file at path.
+// Disk creates a blank file at path, and attaches it to a loop device for the duration of the test.
 func Disk(t testing.TB, path string, size int64) (device string) {
 	t.Helper()
 	Must(t, os.WriteFile(path, nil, 0o600))
@@ -151,7 +153,7 @@ func Disk(t testing.TB, path string, size int64) (device string) {
 	return d.Path()
 }
 
-// Filesystem mounts a new filesystem of the test's own at dir.
+// Filesystem mounts a new filesystem at dir for the duration of the test.
 func Filesystem(t testing.TB, dir string, fsType filesystem.Type, size int64) (device string) {
 	t.Helper()
 	device = Disk(t, dir+".disk", size)
@@ -165,15 +167,16 @@ func Filesystem(t testing.TB, dir string, fsType filesystem.Type, size int64) (d
 // Fill writes to a new file, as an unprivileged user, until there is no space.
 func Fill(t testing.TB, dir string) (bytes int64) {
 	t.Helper()
-	handle, err := os.Open(dir) // that user cannot get there by path
+	handle, err := os.Open(dir) // The unprivileged user cannot reach dir by its path.
 	Must(t, err)
 	defer handle.Close()
 	dd := exec.CommandContext(t.Context(), "dd", "if=/dev/zero", "of=/proc/self/fd/3/fill", "bs=256K", "conv=fsync")
 	dd.Env, dd.ExtraFiles, dd.Dir = []string{"LC_ALL=C"}, []*os.File{handle}, "/"
 	dd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 4242, Gid: 4242}}
-	if out, _ := dd.CombinedOutput(); !strings.Contains(string(out), "No space left on device") &&
-		!strings.Contains(string(out), "quota exceeded") ||
-		strings.Contains(string(out), "Input/output error") {
+	output, _ := dd.CombinedOutput()
+	out := string(output)
+	ranOutOfSpace := strings.Contains(out, "No space left on device") || strings.Contains(out, "quota exceeded")
+	if !ranOutOfSpace || strings.Contains(out, "Input/output error") {
 		t.Fatalf("the writer did not end for want of space: %s", out)
 	}
 	file, err := os.Open(filepath.Join(dir, "fill"))

@@ -14,12 +14,12 @@ import (
 	"github.com/berth-storage/berth/test/script"
 )
 
-// A model is what a user knows of a machine.
+// A model is the state that a user expects the machine to be in.
 type model struct {
 	*script.Machine
-	sizes map[string]int    // of each volume, in MiB
-	data  map[string]string // that each volume holds
-	pods  map[string]string // the volume of each
+	sizes map[string]int    // This is each volume's size in MiB.
+	data  map[string]string // This is the text that each volume holds.
+	pods  map[string]string // This is the volume that each pod uses.
 }
 
 // TestModel runs random commands on real mounts, and compares their outcomes with
@@ -27,13 +27,15 @@ type model struct {
 func TestModel(t *testing.T) {
 	given := map[string]bool{}
 	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "6", "rapid.steps": "25", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{
+		"rapid.seed": "1", "rapid.checks": "6", "rapid.steps": "25", "rapid.nofailfile": "true",
+	} {
 		if !given[name] {
 			testenv.Must(t, flag.Set(name, value))
 		}
 	}
 	t.Parallel()
-	testenv.Need(t, "mkfs.btrfs") // which grows in use on any kernel
+	testenv.Need(t, "mkfs.btrfs") // Btrfs can grow while mounted on any kernel.
 	machine := script.NewMachine(t, "../..")
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{machine, map[string]int{}, map[string]string{}, map[string]string{}}
@@ -57,6 +59,7 @@ var (
 	sizes       = rapid.SampledFrom([]int{240, 260, 300})
 )
 
+// expect runs a shell line, fails the test unless its success is as predicted by works, and returns works.
 func (m *model) expect(t *rapid.T, works bool, line string) bool {
 	if out, err := m.Try(line); works != (err == nil) {
 		t.Fatalf("%s: expected success to be %t:\n%s", line, works, out)
@@ -70,22 +73,16 @@ func (m *model) used(name string) bool {
 
 func (m *model) create(t *rapid.T) {
 	name, size := volumeNames.Draw(t, "volume"), sizes.Draw(t, "size")
-	if m.expect(
-		t,
-		m.sizes[name] == 0 || m.sizes[name] == size,
-		fmt.Sprintf("berth volume create %s --size %dMi -o fsType=btrfs", name, size),
-	) {
+	newOrSame := m.sizes[name] == 0 || m.sizes[name] == size
+	if m.expect(t, newOrSame, fmt.Sprintf("berth volume create %s --size %dMi -o fsType=btrfs", name, size)) {
 		m.sizes[name] = size
 	}
 }
 
 func (m *model) grow(t *rapid.T) {
 	name, size := volumeNames.Draw(t, "volume"), sizes.Draw(t, "size")
-	if m.expect(
-		t,
-		m.sizes[name] > 0 && size >= m.sizes[name],
-		fmt.Sprintf("berth volume grow %s --size %dMi", name, size),
-	) {
+	canGrow := m.sizes[name] > 0 && size >= m.sizes[name]
+	if m.expect(t, canGrow, fmt.Sprintf("berth volume grow %s --size %dMi", name, size)) {
 		m.sizes[name] = size
 	}
 }
@@ -99,16 +96,9 @@ func (m *model) remove(t *rapid.T) {
 
 func (m *model) write(t *rapid.T) {
 	name, text := volumeNames.Draw(t, "volume"), rapid.StringMatching("[a-z]{8}").Draw(t, "text")
-	if m.expect(
-		t,
-		m.sizes[name] > 0,
-		fmt.Sprintf(
-			`berth run -v %s:/data -- sh -ec '[ "$(cat /data/f)" = "%s" ]; echo %s >/data/f; sync /data/f'`,
-			name,
-			m.data[name],
-			text,
-		),
-	) {
+	const checkAndWrite = `berth run -v %s:/data -- sh -ec '[ "$(cat /data/f)" = "%s" ]; ` +
+		`echo %s >/data/f; sync /data/f'`
+	if m.expect(t, m.sizes[name] > 0, fmt.Sprintf(checkAndWrite, name, m.data[name], text)) {
 		m.data[name] = text
 	}
 }
@@ -119,15 +109,9 @@ func (m *model) start(t *rapid.T) {
 	if m.pods[pod] != "" {
 		name = m.pods[pod]
 	}
-	m.expect(
-		t,
-		m.sizes[name] > 0,
-		fmt.Sprintf(
-			`echo '{kind: Pod, metadata: {name: %s}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: %s}}]}}' | berth apply -f -`,
-			pod,
-			name,
-		),
-	)
+	const apply = `echo '{kind: Pod, metadata: {name: %s}, ` +
+		`spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: %s}}]}}' | berth apply -f -`
+	m.expect(t, m.sizes[name] > 0, fmt.Sprintf(apply, pod, name))
 	m.pods[pod] = name
 }
 
@@ -139,11 +123,8 @@ func (m *model) stop(t *rapid.T) {
 
 func (m *model) reboot(t *rapid.T) {
 	testenv.Reboot(m.Dir + "/root")
-	m.expect(
-		t,
-		!slices.ContainsFunc(slices.Collect(maps.Values(m.pods)), func(name string) bool { return m.sizes[name] == 0 }),
-		"berth sync",
-	)
+	missing := func(name string) bool { return m.sizes[name] == 0 }
+	m.expect(t, !slices.ContainsFunc(slices.Collect(maps.Values(m.pods)), missing), "berth sync")
 }
 
 func (m *model) check(t *rapid.T) {
@@ -152,26 +133,16 @@ func (m *model) check(t *rapid.T) {
 		want = append(want, fmt.Sprintf("%s %dMi", name, m.sizes[name]))
 	}
 	want = append(want, fmt.Sprint(len(m.sizes)))
-	if got := m.Must(
-		t,
-		`berth get pvc 2>/dev/null | awk 'NR > 1 {print $1, $4}'; find root -name '*.img' -path '*/pools/*' | wc -l`,
-	); got != strings.Join(
-		want,
-		"\n",
-	) {
+	got := m.Must(t, `berth get pvc 2>/dev/null | awk 'NR > 1 {print $1, $4}'; `+
+		`find root -name '*.img' -path '*/pools/*' | wc -l`)
+	if got != strings.Join(want, "\n") {
 		t.Fatalf("the claims and the number of images are %q, not %q", got, want)
 	}
 	for pod, name := range m.pods {
 		if m.sizes[name] > 0 {
-			m.Must(
-				t,
-				fmt.Sprintf(
-					`dir=$(berth path %s v); mountpoint -q $dir; [ "$(cat $dir/f)" = "%s" ]; [ $(df -m --output=size $dir | tail -1) -ge %d ]`,
-					pod,
-					m.data[name],
-					m.sizes[name],
-				),
-			)
+			const checkMount = `dir=$(berth path %s v); mountpoint -q $dir; [ "$(cat $dir/f)" = "%s" ]; ` +
+				`[ $(df -m --output=size $dir | tail -1) -ge %d ]`
+			m.Must(t, fmt.Sprintf(checkMount, pod, m.data[name], m.sizes[name]))
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package crash takes a volume through its life again and again. In round n each
-// command is killed at its nth failure point, until no command has that many.
+// Package crash tests recovery from crashes. It takes a volume through its life cycle in rounds. In round n each
+// command is killed at its nth failure point, and the rounds end when no command has that many.
 package crash
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/berth-storage/berth/test/script"
 )
 
+// A trial is the state of one subject's rounds.
 type trial struct {
 	Subject
 	*script.Machine
@@ -27,11 +28,11 @@ type trial struct {
 
 	round  int
 	killed bool
-	data   string // what the volume must hold, once that has been synced
+	data   string // The volume must hold this text. It is empty while there is none to check.
 }
 
-// Run runs one subject's rounds, or with a stride above 1 only some of them. The
-// place of each kill is appended to log.
+// Run runs one subject's rounds. With a stride of n it runs only every nth round. The source location of each kill is
+// appended to the file log.
 func Run(t *testing.T, subject Subject, stride int, repo, log string) {
 	x := &trial{Subject: subject, Machine: script.NewMachine(t, repo), t: t, log: log}
 	x.Env = append(x.Env, "DRIVE="+testenv.Disk(t, x.Dir+"/drive", 32*volume.MiB))
@@ -42,7 +43,7 @@ func Run(t *testing.T, subject Subject, stride int, repo, log string) {
 	x.Must(t, subject.Setup)
 	for x.killed = true; x.killed; {
 		x.round, x.killed, x.data = x.round+stride, false, ""
-		x.live()
+		x.runLifeCycle()
 	}
 }
 
@@ -50,44 +51,29 @@ func (x *trial) write(name, text string) {
 	testenv.Must(x.t, os.WriteFile(x.Dir+"/"+name, []byte(x.Expand(text)), 0o600))
 }
 
-func (x *trial) live() {
+func (x *trial) runLifeCycle() {
 	source, mode, mount := x.Source, "Filesystem", ""
 	if x.Block {
 		mode, mount = "Block", ", containers: [{name: c, volumeDevices: [{name: v, devicePath: /dev/v}]}]"
 	}
 	if source == "" {
 		source = "persistentVolumeClaim: {claimName: data}"
-		x.write(
-			"claim.yaml",
-			fmt.Sprintf(
-				"%s\n---\n{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: c, volumeMode: %s,"+
-					" accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}",
-				x.Objects,
-				mode,
-				x.Sizes[0],
-			),
-		)
+		const claim = "{kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: c, " +
+			"volumeMode: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}"
+		x.write("claim.yaml", x.Objects+"\n---\n"+fmt.Sprintf(claim, mode, x.Sizes[0]))
 		x.step("apply -f claim.yaml")
 	}
-	x.write(
-		"pod.yaml",
-		fmt.Sprintf(
-			"{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, %s}]%s}}",
-			source,
-			mount,
-		),
-	)
+	const pod = "{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, %s}]%s}}"
+	x.write("pod.yaml", fmt.Sprintf(pod, source, mount))
 	x.step("apply -f pod.yaml")
 	x.data = fmt.Sprintf("round %05d", x.round)
-	x.Must(
-		x.t,
-		fmt.Sprintf(`printf '%s' | dd of=%s conv=fsync status=none; sync -f "$(berth path p v)"`, x.data, x.file()),
-	)
+	x.Must(x.t,
+		fmt.Sprintf(`printf '%s' | dd of=%s conv=fsync status=none; sync -f "$(berth path p v)"`, x.data, x.file()))
 	if len(x.Sizes) > 1 {
 		x.step("volume grow data --size " + x.Sizes[1])
 	}
 	if x.Source != "" {
-		x.data = "" // it goes with its pod
+		x.data = "" // An inline volume is deleted with its pod.
 	}
 	x.step("delete -f pod.yaml")
 	if x.Source == "" {
@@ -114,18 +100,11 @@ func (x *trial) file() string {
 	return `"$(berth path p v)/file"`
 }
 
-// step runs a command. If that is killed, it has sync recover, and runs it again.
+// step runs a berth command that may be killed at this round's failure point. If it is, step recovers with `berth
+// sync`, checks the result and runs the command again.
 func (x *trial) step(command string) {
-	out, err := x.Try(
-		fmt.Sprintf(
-			"%s=%d %s=%s berth %s || [ $? = 137 ] && exit; exit 1",
-			failpoint.Count,
-			x.round,
-			failpoint.Log,
-			x.Dir+"/killed",
-			command,
-		),
-	)
+	out, err := x.Try(fmt.Sprintf("%s=%d %s=%s berth %s || [ $? = 137 ] && exit; exit 1",
+		failpoint.Count, x.round, failpoint.Log, x.Dir+"/killed", command))
 	if err != nil {
 		x.t.Fatalf("round %d: %s: %s", x.round, command, out)
 	}
@@ -137,7 +116,7 @@ func (x *trial) step(command string) {
 	x.Must(x.t, "cat killed >>"+x.log+"; rm killed")
 	after := fmt.Sprintf("`%s` was killed %s", command, strings.TrimSpace(string(where)))
 	if x.Cut {
-		x.cut()
+		x.cutPower()
 	}
 	if out, err := x.Try("berth sync"); err != nil {
 		x.t.Fatalf("round %d: after %s, sync failed: %s", x.round, after, out)
@@ -148,8 +127,8 @@ func (x *trial) step(command string) {
 	}
 }
 
-// cut does to the root what a power cut would.
-func (x *trial) cut() {
+// cutPower simulates a power cut: the root's filesystem loses whatever it had not synced, and is mounted again.
+func (x *trial) cutPower() {
 	root := x.Dir + "/root"
 	testenv.Must(x.t, filesystem.Halt(x.rootDisk, []string{root}))
 	testenv.Reboot(root)
@@ -157,7 +136,7 @@ func (x *trial) cut() {
 	testenv.Must(x.t, unix.Mount(x.rootDisk, root, "ext4", 0, ""))
 }
 
-// check compares what is on the machine with the objects that there are.
+// check verifies the data if the pod exists. Otherwise it verifies that no mount, file or record has leaked.
 func (x *trial) check(after string) {
 	x.t.Helper()
 	root := x.Dir + "/root"
@@ -169,9 +148,12 @@ func (x *trial) check(after string) {
 		return
 	} else if _, err := x.Try("berth get pvc data"); err == nil {
 		left = x.Leftovers(root+"/pools/*/*.draft", root+"/pools/*/.*.new")
-	} else if left = x.Leftovers(root+"/pools/*/[^.]*", root+"/pools/*/.*.new"); x.Objects == "" || !strings.Contains(x.Objects, "PersistentVolume") {
-		if out := x.Must(x.t, "berth get volumes 2>/dev/null"); out != "" {
-			left = append(left, out)
+	} else {
+		left = x.Leftovers(root+"/pools/*/[^.]*", root+"/pools/*/.*.new")
+		if hasStaticPV := strings.Contains(x.Objects, "PersistentVolume"); !hasStaticPV {
+			if out := x.Must(x.t, "berth get volumes 2>/dev/null"); out != "" {
+				left = append(left, out)
+			}
 		}
 	}
 	if len(left) > 0 {

@@ -1,7 +1,7 @@
 //go:build failpoints
 
-// Package crash_test kills the real program at every failure point, and checks
-// what `berth sync` makes of that. Run it with `make test-crash`.
+// Package crash_test kills the real program at every failure point, and checks that `berth sync` recovers. Run it with
+// `make test-crash`.
 package crash_test
 
 import (

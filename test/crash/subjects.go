@@ -5,35 +5,38 @@ type Subject struct {
 	Name string
 	// Setup is a shell line that runs once.
 	Setup string
-	// Source is a pod's own volume. Without it the pod has a claim.
+	// Source is the source of an inline volume. If it is empty, the pod uses a claim.
 	Source string
-	// Objects come with the claim: its class, named c, and any PV.
+	// Objects are applied with the claim. They are its class, named c, and any PV.
 	Objects string
 	Block   bool
-	// Sizes are the claim's first, then one to grow to in use, then one to grow to unused.
+	// Sizes has the claim's initial size. A second size is grown to while it is mounted, and a third while it is not.
 	Sizes []string
 	// Wiped, if set, is a shell line that must succeed once the claim has gone.
 	Wiped string
-	// Cut also drops, at each kill, whatever the root's filesystem had not synced.
+	// Cut simulates a power cut at each kill, which loses whatever the root's filesystem had not synced.
 	Cut bool
 }
 
 func class(parameters string) string {
-	return "{kind: StorageClass, metadata: {name: c}, provisioner: berth.dev, allowVolumeExpansion: true, parameters: {" + parameters + "}}"
+	return "{kind: StorageClass, metadata: {name: c}, provisioner: berth.dev, allowVolumeExpansion: true, " +
+		"parameters: {" + parameters + "}}"
 }
 
 func localPV(path string) string {
-	return `{kind: StorageClass, metadata: {name: c}, provisioner: kubernetes.io/no-provisioner, allowVolumeExpansion: true}
+	return `{kind: StorageClass, metadata: {name: c}, provisioner: kubernetes.io/no-provisioner,
+  allowVolumeExpansion: true}
 ---
-{kind: PersistentVolume, metadata: {name: disk}, spec: {storageClassName: c, capacity: {storage: 8Mi}, accessModes: [ReadWriteOnce],
-  persistentVolumeReclaimPolicy: Delete, local: {path: ` + path + `}}}`
+{kind: PersistentVolume, metadata: {name: disk}, spec: {storageClassName: c, capacity: {storage: 8Mi},
+  accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: Delete, local: {path: ` + path + `}}}`
 }
 
-const exampleDrivers = `cp -r $REPO/examples/drivers plugins; chmod -R go-w plugins; mkdir -p array; echo BASE=$WORK/array | tee plugins/example~loop/settings >plugins/example~dir/settings`
+const exampleDrivers = `cp -r $REPO/examples/drivers plugins; chmod -R go-w plugins; mkdir -p array; ` +
+	`echo BASE=$WORK/array | tee plugins/example~loop/settings >plugins/example~dir/settings`
 
 var small = []string{"8Mi", "16Mi", "24Mi"}
 
-// Subjects has one or more for each driver that needs no other kernel.
+// Subjects has at least one subject for each driver that can be tested outside the guest.
 var Subjects = []Subject{
 	{Name: "ext4 with power cuts", Objects: class("wipe: zero"), Sizes: small, Cut: true},
 	{Name: "btrfs", Objects: class("fsType: btrfs"), Sizes: []string{"16Mi", "240Mi"}},
@@ -42,7 +45,8 @@ var Subjects = []Subject{
 		Objects: class("layout: quota"),
 		Sizes:   small[:2],
 		Wiped:   `[ -z "$(ls pool)" ]`,
-		Setup:   `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`,
+		Setup: `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; ` +
+			`echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`,
 	},
 	{Name: "raw", Objects: class(""), Sizes: small[:2], Block: true},
 	{

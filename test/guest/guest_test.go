@@ -41,7 +41,9 @@ func TestNFS(t *testing.T) {
 		exec >/dev/null
 		rpcbind
 		rpc.statd --no-notify
-		for client in 127.0.0.1 '[::1]'; do exportfs -o rw,no_root_squash,no_subtree_check,fsid=1 "$client:/scratch/export"; done
+		for client in 127.0.0.1 '[::1]'; do
+			exportfs -o rw,no_root_squash,no_subtree_check,fsid=1 "$client:/scratch/export"
+		done
 		rpc.mountd
 		rpc.nfsd --grace-time 10 --lease-time 10 2`)
 	t.Run("Contract", func(t *testing.T) {

@@ -1,5 +1,6 @@
 #!/bin/sh
-# One boot of power.sh, inside the guest. Usage: power-boot.sh WORK MOMENT
+# One boot of power.sh, inside the guest. It checks what earlier boots acknowledged, starts more work, and resets the
+# guest at MOMENT: during create, grow or write. With none it only checks. Usage: power-boot.sh WORK MOMENT
 set -eu
 [ -e /run/guest ]
 PATH=$1:$PATH
@@ -24,7 +25,8 @@ echo "checked $(wc -l <"$1/acknowledged") acknowledgements"
 
 for fs in ext4 xfs; do
 	berth get pvc $fs >/dev/null 2>&1 || berth volume create $fs --size 300Mi -o fsType=$fs
-	echo "{kind: Pod, metadata: {name: $fs}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: $fs}}]}}" | berth apply -f -
+	echo "{kind: Pod, metadata: {name: $fs}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: $fs}}]}}" |
+		berth apply -f -
 	ln -sfn "$(berth path $fs v)" /scratch/$fs
 	sync /scratch
 	(for i in $(seq 100000); do

@@ -12,7 +12,7 @@ import (
 	"github.com/berth-storage/berth/internal/testenv"
 )
 
-// variables returns those with which berth keeps to a directory.
+// variables returns the environment that confines berth to the directory dir.
 func variables(dir, repo string) []string {
 	return []string{
 		"BERTH_ROOT=" + dir + "/root",
@@ -27,13 +27,13 @@ func variables(dir, repo string) []string {
 	}
 }
 
-// A Machine is a script's surroundings, for a test that is written in Go.
+// A Machine gives a test that is written in Go the same directory and environment that a script has.
 type Machine struct {
 	Dir string
 	Env []string
 }
 
-// NewMachine returns one that lasts as long as the test.
+// NewMachine returns a Machine that lasts as long as the test. Repo is the path of the repository.
 func NewMachine(t testing.TB, repo string) *Machine {
 	dir := testenv.Dir(t, "mkfs.ext4", "blkid")
 	repo, err := filepath.Abs(repo)
@@ -73,7 +73,7 @@ func (m *Machine) Must(t Failer, line string) string {
 	return out
 }
 
-// Leftovers lists what there is of mounted volumes, and the files that match the patterns.
+// Leftovers lists the mounts, loop devices and directories of volumes, and the files that match the patterns.
 func (m *Machine) Leftovers(patterns ...string) []string {
 	root := m.Dir + "/root"
 	var left []string

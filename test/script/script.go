@@ -38,13 +38,14 @@ import (
 func Main(m *testing.M) {
 	if strings.HasSuffix(os.Args[0], ".test") {
 		testenv.Isolate()
-	} else { // a copy of the test binary, started as berth or by it
+	} else { // This is a copy of the test binary that was started as berth, or by berth.
 		os.Exit(cli.Main())
 	}
 	testscript.Main(m, map[string]func(){"berth": func() { os.Exit(cli.Main()) }})
 }
 
-// prelude starts each test driver. It logs the call, with each argument in brackets.
+// prelude is put at the start of each test driver. It logs the call to $WORK/calls, with each argument in brackets, and
+// defines shorthands for the common replies.
 const prelude = `#!/bin/sh
 printf '[%%s]' "$@" >>%[1]s/calls; echo >>%[1]s/calls
 WORK=%[1]s
@@ -69,10 +70,9 @@ func Params(t *testing.T, dir, repo string) testscript.Params {
 			env.Vars = append(env.Vars, variables(env.WorkDir, repo)...)
 			env.Values[testKey{}] = env.T()
 			env.Defer(func() {
-				left := append(
-					testenv.Leftovers(env.WorkDir+"/root/volumes"),
-					testenv.Leftovers(env.WorkDir+"/root/pods")...)
-				testenv.Reboot(env.WorkDir + "/root")
+				root := env.WorkDir + "/root"
+				left := append(testenv.Leftovers(root+"/volumes"), testenv.Leftovers(root+"/pods")...)
+				testenv.Reboot(root)
 				testenv.Reboot(env.WorkDir)
 				if len(left) > 0 {
 					t.Errorf("%s left behind: %q", filepath.Base(env.WorkDir), left)
@@ -136,11 +136,12 @@ func driver(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(os.MkdirAll(dir, 0o755))
 	draft := ts.MkAbs(".driver")
 	ts.Check(os.WriteFile(draft, []byte(fmt.Sprintf(prelude, ts.Getenv("WORK"))+ts.ReadFile(args[1])), 0o600))
-	// Were this process to write the executable, a fork elsewhere in it could leave the file busy.
+	// Let another process write the executable. If this one did, a concurrent fork could make it "text file busy".
 	ts.Check(ts.Exec("install", draft, filepath.Join(dir, filepath.Base(args[0]))))
 }
 
-func attach(ts *testscript.TestScript, name, size string, opts loop.Options) (d *loop.Device, isNew bool) {
+// attachDisk attaches the file $WORK/disks/name to a loop device, and creates the file if it is missing.
+func attachDisk(ts *testscript.TestScript, name, size string, opts loop.Options) (d *loop.Device, isNew bool) {
 	path := filepath.Join(ts.Getenv("WORK"), "disks", name)
 	if _, err := os.Stat(path); err != nil {
 		bytes, err := volume.ParseSize(size)
@@ -156,13 +157,13 @@ func attach(ts *testscript.TestScript, name, size string, opts loop.Options) (d 
 }
 
 func disk(ts *testscript.TestScript, _ bool, args []string) {
-	d, _ := attach(ts, args[0], args[1], loop.Options{})
+	d, _ := attachDisk(ts, args[0], args[1], loop.Options{})
 	d.Close()
 	ts.Setenv(args[0], d.Path())
 }
 
 func mountfs(ts *testscript.TestScript, _ bool, args []string) {
-	d, isNew := attach(ts, filepath.Base(args[0]), args[1], loop.Options{Autoclear: true})
+	d, isNew := attachDisk(ts, filepath.Base(args[0]), args[1], loop.Options{Autoclear: true})
 	defer d.Close()
 	if isNew {
 		ts.Check(filesystem.Format(context.Background(), filesystem.Ext4, d.Path()))
