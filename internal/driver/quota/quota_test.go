@@ -12,6 +12,11 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
+func TestMain(m *testing.M) {
+	testenv.Isolate()
+	m.Run()
+}
+
 // The tests in test/guest run the same checks on XFS and ext4.
 func TestQuotaOnBtrfs(t *testing.T) {
 	testenv.Need(t, "mkfs.btrfs", "btrfs")
