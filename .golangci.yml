@@ -28,6 +28,14 @@ linters:
           files: ["**/internal/store/**", "**/internal/rootdir/**", "!$test"]
           allow: [github.com/berth-storage/berth/internal/linux, github.com/berth-storage/berth/internal/volume]
           deny: *upward
+        operation:
+          list-mode: lax
+          files: ["**/internal/operation/**", "!$test"]
+          allow:
+          - github.com/berth-storage/berth/internal/linux
+          - github.com/berth-storage/berth/internal/store
+          - github.com/berth-storage/berth/internal/volume
+          deny: *upward
         pool:
           list-mode: lax
           files: ["**/internal/pool/**", "!$test"]
@@ -68,6 +76,7 @@ linters:
           - github.com/berth-storage/berth/internal/driver
           - github.com/berth-storage/berth/internal/linux
           - github.com/berth-storage/berth/internal/objects
+          - github.com/berth-storage/berth/internal/operation
           - github.com/berth-storage/berth/internal/pace
           - github.com/berth-storage/berth/internal/pool
           - github.com/berth-storage/berth/internal/rootdir

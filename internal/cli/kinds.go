@@ -81,12 +81,20 @@ var kinds = []kind{
 		"Name Claim Driver State Size Used Users Age Pool Device Mirror",
 		8,
 		listing(
-			func(_ context.Context, h *host.Host) ([]node.VolumeView, error) { return h.Node.Volumes() },
+			func(_ context.Context, h *host.Host) ([]node.VolumeView, error) { return h.Node.Inspect.Volumes() },
 			volumeItem,
 		),
 	},
-	{host.Pools, []string{"pool"}, "Name Size Free Given Volumes Path Keep-free Reserves", 6,
-		listing(func(_ context.Context, h *host.Host) ([]node.PoolView, error) { return h.Node.Pools() }, poolItem)},
+	{
+		host.Pools,
+		[]string{"pool"},
+		"Name Size Free Given Volumes Path Keep-free Reserves",
+		6,
+		listing(
+			func(_ context.Context, h *host.Host) ([]node.PoolView, error) { return h.Node.Inspect.Pools() },
+			poolItem,
+		),
+	},
 	{host.Disks, []string{"disk"}, "Name Path Class Capacity Offered", 5,
 		listing(func(ctx context.Context, h *host.Host) ([]disks.Disk, error) { return h.Disks(ctx) }, diskItem)},
 	{

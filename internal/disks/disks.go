@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -62,10 +63,14 @@ func (k Keeper) HandOut(path, pv string) error {
 
 // GiveUp records that a wipe of the disk at path will not be resumed.
 func (k Keeper) GiveUp(path string) error {
-	record, err := k.unfinishedWipe(path)
+	record, err := k.unfinishedWipe(keyOf(path))
 	if record == nil {
 		return err
-	} else if !block.Is(path) {
+	}
+	if err := (operation.Runner{Store: k.Store}).Discard(volume.IDFor(record.PV)); err != nil {
+		return err
+	}
+	if !block.Is(path) {
 		return k.Store.DeleteDisk(record.Key)
 	}
 	return k.Store.PutDisk(&store.Disk{Key: record.Key, PV: record.PV})
@@ -74,7 +79,7 @@ func (k Keeper) GiveUp(path string) error {
 // SetBound records whether a cluster's claim has the disk at path. A device
 // counts as used from then on, until it is wiped.
 func (k Keeper) SetBound(path, pv string, bound bool) error {
-	if wipe, err := k.unfinishedWipe(path); err != nil {
+	if wipe, err := k.unfinishedWipe(keyOf(path)); err != nil {
 		return err
 	} else if bound && wipe == nil {
 		if err := k.HandOut(path, pv); err != nil {
@@ -97,14 +102,8 @@ func (k Keeper) Bound(path string) bool {
 	return err == nil && record.Bound || err != nil && !errors.Is(err, volume.ErrNotFound)
 }
 
-// Progress returns the record of an unfinished wipe of the disk at path, for showing, or nil.
-func (k Keeper) Progress(path string) *store.Disk {
-	record, _ := k.unfinishedWipe(path)
-	return record
-}
-
-func (k Keeper) unfinishedWipe(path string) (*store.Disk, error) {
-	record, err := k.Store.Disk(keyOf(path))
+func (k Keeper) unfinishedWipe(key string) (*store.Disk, error) {
+	record, err := k.Store.Disk(key)
 	if errors.Is(err, volume.ErrNotFound) || err == nil && record.Wiping == "" {
 		return nil, nil //nolint:nilnil // there is none
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/driver/drivertest"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/loop"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -33,6 +34,15 @@ func keeper(t *testing.T) (k Keeper, dir string) {
 	return Keeper{cfg, s}, filepath.Dir(cfg.Root)
 }
 
+// wipe runs a wipe as an operation, whose progress goes to the observer.
+func wipe(ctx context.Context, k Keeper, w Wipe, observer func(done, total int64)) error {
+	work := func(ctx context.Context, op *operation.Operation) error {
+		op.Observer = observer
+		return k.Wipe(ctx, op, w)
+	}
+	return operation.Runner{Store: k.Store}.Run(ctx, operation.Wipe, volume.IDFor(w.PV), work)
+}
+
 // Guard only looks, so it may be asked about the machine's own directories.
 func TestGuard(t *testing.T) {
 	k, dir := keeper(t)
@@ -40,7 +50,10 @@ func TestGuard(t *testing.T) {
 	testenv.Must(t, os.Mkdir(dir+"/data2", 0o755))
 	testenv.Must(t, os.Symlink("/etc", dir+"/link"))
 	others := map[string]string{"other": dir + "/data"}
-	for _, path := range []string{"/", "/etc/", "/usr", "/var/lib", "/tmp", "/usr/share/doc", dir, dir + "/link", k.Config.Root + "/locks", dir + "/data", dir + "/data/sub"} {
+	for _, path := range []string{
+		"/", "/etc/", "/usr", "/var/lib", "/tmp", "/usr/share/doc",
+		dir, dir + "/link", k.Config.Root + "/locks", dir + "/data", dir + "/data/sub",
+	} {
 		if err := k.Guard(path, others); !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("%s: %v", path, err)
 		}
@@ -48,40 +61,59 @@ func TestGuard(t *testing.T) {
 	testenv.Must(t, k.Guard(dir+"/data2", others))
 }
 
-func TestInterruptedWipeResumes(t *testing.T) {
-	k, dir := keeper(t)
+func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 	const size = checkpoint + 2*stride
-	device := testenv.Disk(t, dir+"/disk", size)
-	f, err := os.OpenFile(device, os.O_RDWR, 0)
-	testenv.Must(t, err)
-	defer f.Close()
-	secret, spots := []byte("secret"), []int64{5 * volume.MiB, size - 5*volume.MiB}
-	for _, at := range spots {
-		_, err = f.WriteAt(secret, at)
-		testenv.Must(t, err)
+	for _, test := range []struct {
+		name string
+		// meanwhile happens between the interruption and the next wipe.
+		meanwhile func(k Keeper, device string) error
+		want      int64
+	}{
+		{"at its checkpoint", func(Keeper, string) error { return nil }, checkpoint},
+		{"at the start, if it was given up", Keeper.GiveUp, 0},
+		{"at the start, if the first release has begun it again", func(k Keeper, device string) error {
+			return k.Store.PutDisk(&store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero"})
+		}, 0},
+		{"at the checkpoint of the first release", func(k Keeper, device string) error {
+			return k.Store.PutDisk(&store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero", Wiped: stride, Total: size})
+		}, stride},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			k, dir := keeper(t)
+			device := testenv.Disk(t, dir+"/disk", size)
+			f, err := os.OpenFile(device, os.O_RDWR, 0)
+			testenv.Must(t, err)
+			defer f.Close()
+			secret, spots := []byte("secret"), []int64{5 * volume.MiB, size - 5*volume.MiB}
+			for _, at := range spots {
+				_, err = f.WriteAt(secret, at)
+				testenv.Must(t, err)
+			}
+			ctx, stop := context.WithCancel(t.Context())
+			defer stop()
+			w := Wipe{Path: device, PV: "pv"}
+			stopAtCheckpoint := func(done, _ int64) {
+				if done == checkpoint {
+					stop()
+				}
+			}
+			if wipe(ctx, k, w, stopAtCheckpoint) == nil || k.HandOut(device, "next") == nil {
+				t.Fatal("a half-wiped drive was handed out")
+			}
+			testenv.Must(t, test.meanwhile(k, device))
+			var first int64
+			testenv.Must(t, wipe(t.Context(), k, w, func(done, _ int64) { first = cmp.Or(first, done) }))
+			if first != test.want+stride {
+				t.Errorf("it went on at %d, not at %d", first-stride, test.want)
+			}
+			for _, at := range spots {
+				if _, err := f.ReadAt(secret, at); err != nil || !block.Zero(secret) {
+					t.Errorf("%q is left at %d (%v)", secret, at, err)
+				}
+			}
+			testenv.Must(t, k.HandOut(device, "next"))
+		})
 	}
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	w := Wipe{Path: device, PV: "pv", Progress: func(done, _ int64) {
-		if done == checkpoint {
-			stop()
-		}
-	}}
-	if k.Wipe(ctx, w) == nil || k.HandOut(device, "next") == nil {
-		t.Fatal("a half-wiped drive was handed out")
-	}
-	var first int64
-	w.Progress = func(done, _ int64) { first = cmp.Or(first, done) }
-	testenv.Must(t, k.Wipe(t.Context(), w))
-	if first != checkpoint+stride {
-		t.Errorf("it went on at %d", first)
-	}
-	for _, at := range spots {
-		if _, err := f.ReadAt(secret, at); err != nil || !block.Zero(secret) {
-			t.Errorf("%q is left at %d (%v)", secret, at, err)
-		}
-	}
-	testenv.Must(t, k.HandOut(device, "next"))
 }
 
 func TestDriveInUseIsNotWiped(t *testing.T) {
@@ -90,7 +122,7 @@ func TestDriveInUseIsNotWiped(t *testing.T) {
 	device, err := loop.Find(dir+"/fs.disk", "")
 	testenv.Must(t, err)
 	defer device.Close()
-	if err := k.Wipe(t.Context(), Wipe{Path: device.Path()}); !errors.Is(err, unix.EBUSY) {
+	if err := wipe(t.Context(), k, Wipe{Path: device.Path()}, nil); !errors.Is(err, unix.EBUSY) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -106,13 +138,11 @@ func TestShreddingOverwritesFilesButNothingOutside(t *testing.T) {
 	own, err := os.Open(dir + "/v/own")
 	testenv.Must(t, err)
 	defer own.Close()
-	testenv.Must(t, k.Wipe(t.Context(), Wipe{Path: dir + "/v", Method: volume.WipeShred}))
+	testenv.Must(t, wipe(t.Context(), k, Wipe{Path: dir + "/v", Method: volume.WipeShred}, nil))
 	left, _ := io.ReadAll(own)
 	outside, _ := os.ReadFile(dir + "/outside")
-	if entries, err := os.ReadDir(
-		dir + "/v",
-	); err != nil || len(entries) > 0 || bytes.Equal(left, secret) ||
-		!bytes.Equal(outside, secret) {
+	entries, err := os.ReadDir(dir + "/v")
+	if err != nil || len(entries) > 0 || bytes.Equal(left, secret) || !bytes.Equal(outside, secret) {
 		t.Errorf("entries %v (%v), own %q, outside %q", entries, err, left, outside)
 	}
 }

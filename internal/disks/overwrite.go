@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/failpoint"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -22,11 +23,8 @@ const (
 	quickSize = 4 * volume.MiB
 )
 
-// A reporter is told how far a wipe is, and whether that much is on the disk.
-type reporter func(done, total int64, durable bool) error
-
-// wipeDevice wipes a device or an image, from an offset that counts across passes.
-func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, from int64, report reporter) error {
+// wipeDevice wipes a device or an image from the last checkpoint on. Progress is counted across all passes.
+func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, op *operation.Operation) error {
 	defer failpoint.Around()()
 	size, err := device.Seek(0, io.SeekEnd)
 	if err != nil {
@@ -59,7 +57,7 @@ func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, 
 			return err
 		}
 	}
-	for done, total := from, int64(len(passes))*size; done < total; {
+	for done, total := op.LastCheckpoint(), int64(len(passes))*size; done < total; {
 		at := done % size
 		n := min(stride, size-at)
 		if err := context.Cause(ctx); err != nil {
@@ -73,13 +71,15 @@ func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, 
 			return err
 		}
 		done += n
-		durable := done%size%checkpoint == 0 // and so between passes, which the cache must not merge
-		if durable {
-			if err := device.Sync(); err != nil {
-				return err
-			}
+		// The end of a pass is a checkpoint too, so that the page cache does not merge two passes into one.
+		if atCheckpoint := done%size%checkpoint == 0; !atCheckpoint {
+			op.Advance(done, total)
+			continue
 		}
-		if err := report(done, total, durable); err != nil {
+		if err := device.Sync(); err != nil {
+			return err
+		}
+		if err := op.Checkpoint(done, total); err != nil {
 			return err
 		}
 	}

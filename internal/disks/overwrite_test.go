@@ -7,6 +7,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -20,7 +21,7 @@ func TestACancelledWipeWritesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	for _, method := range []volume.WipeMethod{volume.WipeZero, volume.WipeShred, volume.WipeQuick} {
-		err := wipeDevice(ctx, image, method, 0, func(_, _ int64, _ bool) error { return nil })
+		err := wipeDevice(ctx, image, method, new(operation.Operation))
 		if now, _ := os.ReadFile(path); !errors.Is(err, context.Canceled) || !bytes.Equal(now, data) {
 			t.Errorf("%s: the error is %v, and the image is unchanged: %v", method, err, bytes.Equal(now, data))
 		}

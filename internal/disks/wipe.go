@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"slices"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/linux/tool"
 	"github.com/berth-storage/berth/internal/linux/tree"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -24,61 +26,69 @@ type Wipe struct {
 	Path   string
 	PV     string
 	Method volume.WipeMethod
-	// Progress, if set, is told how many bytes are done.
-	Progress func(done, total int64)
+	// Reason is why, for the log.
+	Reason string
 }
 
-// Wipe empties a disk, or takes up a wipe of it that was interrupted. The caller
-// holds the volume's lock, and has asked Guard.
-func (k Keeper) Wipe(ctx context.Context, w Wipe) error {
+// Wipe empties a disk, or resumes a wipe of it that was interrupted. It is the work of an operation of the kind
+// operation.Wipe. For a disk that Berth did not make, the caller has asked Guard first.
+func (k Keeper) Wipe(ctx context.Context, op *operation.Operation, w Wipe) error {
 	if err := k.Config.CheckWipe(w.Method); err != nil {
 		return err
 	}
-	disk, info, err := claim(w.Path)
+	disk, info, err := openUnused(w.Path)
 	if err != nil {
 		return volume.Untouched(err)
 	}
 	defer disk.Close()
 	if info.IsDir() {
 		w.Method = cmp.Or(w.Method, volume.WipeRemove)
-	} else if w.Method == "" || w.Method == volume.WipeRemove {
+	} else if !w.Method.Overwrites() {
 		w.Method = volume.WipeZero // a device has no files to remove
 	}
-	record, err := k.unfinishedWipe(w.Path)
-	if err != nil {
+	key := keyOf(w.Path)
+	if err := k.recordWipe(op, key, w); err != nil {
 		return volume.Untouched(err)
 	}
-	if record == nil || record.Wiping != string(w.Method) || record.PV != w.PV {
-		record = &store.Disk{Key: keyOf(w.Path), PV: w.PV, Wiping: string(w.Method)}
-	}
-	if err := k.Store.PutDisk(record); err != nil {
-		return volume.Untouched(err)
-	}
+	slog.Info("wiping a disk", "pv", w.PV, "path", w.Path, "method", w.Method, "from", op.LastCheckpoint(),
+		"reason", w.Reason)
 	switch {
 	case !w.Method.BuiltIn():
 		err = k.runCommand(ctx, w, disk, info.IsDir())
 	case info.IsDir():
 		err = wipeDirectory(ctx, disk, w.Method)
 	default:
-		err = wipeDevice(ctx, disk, w.Method, record.Wiped, func(done, total int64, durable bool) error {
-			if w.Progress != nil {
-				w.Progress(done, total)
-			}
-			record.Wiped, record.Total = done, total
-			if durable {
-				return k.Store.PutDisk(record)
-			}
-			return nil
-		})
+		err = wipeDevice(ctx, disk, w.Method, op)
 	}
 	if err != nil {
 		return fmt.Errorf("the wipe of %s (%s) has not ended, so data may be left: %w", w.Path, w.Method, err)
 	}
-	return k.Store.DeleteDisk(record.Key)
+	return k.Store.DeleteDisk(key)
 }
 
-// claim opens a directory, a device or an image, once it has proved that nothing uses it.
-func claim(path string) (disk *os.File, info os.FileInfo, err error) {
+// recordWipe marks the disk as being wiped, which keeps it from being handed out. The operation's checkpoint is
+// kept only if it was made by the same wipe of this very disk.
+func (k Keeper) recordWipe(op *operation.Operation, key string, w Wipe) error {
+	earlier, err := k.unfinishedWipe(key)
+	if err != nil {
+		return err
+	}
+	sameWipe := earlier != nil && earlier.Wiping == string(w.Method) && earlier.PV == w.PV
+	var done, total int64
+	switch {
+	case sameWipe && earlier.Operation == op.UID():
+		return op.Begin(string(w.Method), op.LastCheckpoint(), op.Total())
+	case sameWipe: // a release without operations kept its checkpoint in the disk's record
+		done, total = earlier.Wiped, earlier.Total
+	}
+	if err := op.Begin(string(w.Method), done, total); err != nil {
+		return err
+	}
+	return k.Store.PutDisk(&store.Disk{Key: key, PV: w.PV, Wiping: string(w.Method), Operation: op.UID()})
+}
+
+// openUnused opens a directory, a device or an image, once it has proved that nothing uses it.
+func openUnused(path string) (disk *os.File, info os.FileInfo, err error) {
 	if info, err = os.Stat(path); err != nil {
 		return nil, nil, err
 	}

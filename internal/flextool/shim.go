@@ -65,7 +65,7 @@ func withManager(ctx context.Context, cfg *config.Config, f func(*node.Manager) 
 		return err
 	}
 	defer m.Close()
-	defer m.Announce()
+	defer m.Store.Announce()
 	_ = m.Expire(ctx) // A failure here concerns another volume, and is recorded on that volume.
 	return f(m)
 }
@@ -103,10 +103,10 @@ func shimMount(ctx context.Context, m *node.Manager, name, dir, encoded string) 
 	spec.Options = options
 
 	// Unless the operator has listed drivers, installing a shim allows its driver.
-	if err := m.Permit(ctx, spec, name); err != nil {
+	if err := m.Inspect.Permit(ctx, spec, name); err != nil {
 		return err
 	}
-	return m.PublishOrUndo(ctx, spec, use)
+	return m.Publish(ctx, spec, use)
 }
 
 func shimUnmount(ctx context.Context, m *node.Manager, dir string) error {

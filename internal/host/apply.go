@@ -16,6 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -46,7 +47,7 @@ func (h *Host) apply(
 		if err := h.record(set, owner, preconditions...); err != nil {
 			return err
 		}
-		h.Node.Announce()
+		h.Node.Store.Announce()
 		return h.converge(ctx, set)
 	})
 }
@@ -121,7 +122,7 @@ func (h *Host) makeWay(ctx context.Context, set *manifest.Set) error {
 		if old, err := orNil(store.PVs.Get(h.store.Tx, "", pv.Name)); err != nil {
 			return err
 		} else if source, _ := objects.FromPV(pv); old == nil && pv.Spec.CSI == nil {
-			if err := h.Node.Forget(ctx, source.ID); err != nil {
+			if err := h.Node.Forget(ctx, source.ID, node.IfNotProvisioned); err != nil {
 				return about(store.PVs.Subject(pv), err)
 			}
 		} else if old != nil && old.Status.Phase == corev1.VolumeReleased && pv.Spec.ClaimRef == nil && !toReclaim(old) {
@@ -253,7 +254,7 @@ func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 	for _, pv := range set.PVs {
 		if source, _ := objects.FromPV(pv); pv.Spec.Local != nil {
 			// This ties the PV to its drive. One that is missing is tied at its first use.
-			path, _ := h.Node.Locate(ctx, source.Spec)
+			path, _ := h.Node.Locate(ctx, node.BySpec(source.Spec))
 			if !block.Is(path) {
 				continue
 			}

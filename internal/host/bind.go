@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -37,7 +38,8 @@ func (h *Host) bind(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	if begun, err := orNil(h.store.Volume(dynamicID(claim))); begun != nil && dynamic {
 		return h.provision(ctx, claim, class)
 	} else if begun != nil {
-		if err := h.Node.Delete(ctx, begun.Spec.ID, nil); err != nil {
+		opts := node.DeleteOptions{Reason: "it is half made, and its claim now takes an existing PV"}
+		if err := h.Node.Delete(ctx, node.ByID(begun.Spec.ID), opts); err != nil {
 			return err
 		}
 	} else if err != nil {

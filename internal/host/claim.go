@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -136,7 +137,8 @@ func (h *Host) finishClaim(ctx context.Context, claim *corev1.PersistentVolumeCl
 		return cmp.Or(h.setCondition(claim, inUse, wait), wait)
 	}
 	if claim.Status.Phase != corev1.ClaimBound {
-		if err := h.Node.Delete(ctx, dynamicID(claim), nil); err != nil { // it may be half made
+		opts := node.DeleteOptions{Reason: "its claim was deleted before it was bound"}
+		if err := h.Node.Delete(ctx, node.ByID(dynamicID(claim)), opts); err != nil { // it may be half made
 			return err
 		}
 	}
@@ -195,7 +197,7 @@ func (h *Host) resolveClaim(
 	if err := checkMode(pod, v.Name, source.Block); err != nil || pv.Spec.Local == nil {
 		return claim, source, err
 	}
-	path, err := h.Node.Locate(ctx, source.Spec)
+	path, err := h.Node.Locate(ctx, node.BySpec(source.Spec))
 	if err == nil {
 		err = h.disks.HandOut(path, pv.Name)
 	}

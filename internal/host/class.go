@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -77,15 +78,15 @@ func (h *Host) provision(
 		}
 	}
 	spec := objects.ForClaim(dynamicID(claim), claim, parameters, class.MountOptions)
-	if err := h.Node.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
+	if err := h.Node.Inspect.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
 		return err
 	}
-	if err := h.Node.CheckStray(spec); err != nil {
+	if err := h.Node.Inspect.CheckStray(spec); err != nil {
 		return err
 	}
-	record, err := h.Node.Define(ctx, spec)
+	record, err := h.Node.Provision(ctx, node.BySpec(spec))
 	if errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.Undone {
-		return join(err, h.Node.Delete(ctx, spec.ID, nil))
+		return join(err, h.Node.Forget(ctx, spec.ID, node.IfNotProvisioned))
 	} else if err != nil {
 		return err
 	}

@@ -205,7 +205,7 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	}); err != nil {
 		return err
 	}
-	h.Node.Announce()
+	h.Node.Store.Announce()
 	err = h.settleClaim(ctx, claim)
 	_, pv, unread := claimVolume(h.store.Tx, claim)
 	erasesLater := unread == nil && pv != nil && pv.Status.Phase == corev1.VolumeReleased && toReclaim(pv)
@@ -228,7 +228,7 @@ func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	if err != nil || pv == nil || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return err
 	}
-	if err := h.Node.Settle(ctx, id); err != nil {
+	if err := h.Node.Reconcile(ctx, id, node.ReconcileOptions{}); err != nil {
 		return err
 	}
 	record, err := orNil(h.store.Volume(id))
@@ -237,7 +237,7 @@ func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	}
 	// A directory can be unmounted from under its users.
 	source, _ := objects.FromPV(pv)
-	path, _ := h.Node.Locate(ctx, source.Spec) // reclaiming says what is missing
+	path, _ := h.Node.Locate(ctx, node.BySpec(source.Spec)) // reclaiming says what is missing
 	if info, err := os.Stat(
 		path,
 	); err == nil && info.IsDir() &&
@@ -294,7 +294,7 @@ func (h *Host) deletePV(ctx context.Context, name string) error {
 	} else if record != nil && record.Provision == store.Done {
 		h.to.Note("its data stays; `berth delete volume " + string(source.ID) + "` erases it")
 	}
-	return h.deleted(subject, about(subject, h.Node.Forget(ctx, source.ID)))
+	return h.deleted(subject, about(subject, h.Node.Forget(ctx, source.ID, node.IfNotProvisioned)))
 }
 
 // deleteVolume destroys a volume that has outlived its pod or its PV.
@@ -324,7 +324,7 @@ func (h *Host) deleteVolume(ctx context.Context, id volume.ID, force bool) error
 	_, stuck := record.Due()
 	switch {
 	case pv != nil && force && stuck:
-		if err := h.Node.ForceDown(ctx, id, node.ForceDriver); err != nil {
+		if err := h.Node.Reconcile(ctx, id, node.ReconcileOptions{Force: node.ForceDriver}); err != nil {
 			return err
 		}
 		h.to.Changed(node.Subject(id), "released; it belongs to "+store.PVs.Subject(pv)+", so its data stays")
@@ -337,9 +337,10 @@ func (h *Host) deleteVolume(ctx context.Context, id volume.ID, force bool) error
 			store.PVs.Subject(pv),
 		)
 	case force:
-		return h.deleted(node.Subject(id), h.Node.DeleteWith(ctx, id, nil, node.ForceData))
+		opts := node.DeleteOptions{Reason: "`berth delete volume --force` named it", Force: node.ForceData}
+		return h.deleted(node.Subject(id), h.Node.Delete(ctx, node.ByID(id), opts))
 	}
-	err = h.Node.Delete(ctx, id, nil)
+	err = h.Node.Delete(ctx, node.ByID(id), node.DeleteOptions{Reason: "`berth delete volume` named it"})
 	if errors.Is(err, volume.ErrForeign) {
 		err = fmt.Errorf("%w; --force forgets the volume here, and leaves its data", err)
 	}

@@ -9,7 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/rootdir"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -92,10 +94,10 @@ func (h *Host) offer(ctx context.Context, d disks.Disk) error {
 	if taken, err := orNil(store.PVs.Get(h.store.Tx, "", pv.Name)); taken != nil || err != nil {
 		return err
 	}
-	if err := h.Node.Forget(ctx, source.ID); err != nil {
+	if err := h.Node.Forget(ctx, source.ID, node.IfNotProvisioned); err != nil {
 		return err
 	}
-	if _, err := h.Node.Locate(ctx, source.Spec); err != nil {
+	if _, err := h.Node.Locate(ctx, node.BySpec(source.Spec)); err != nil {
 		return err
 	}
 	d.Tidy()
@@ -115,8 +117,8 @@ func (h *Host) offer(ctx context.Context, d disks.Disk) error {
 func (h *Host) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.Disk) (withdrawn bool, err error) {
 	source, _ := objects.FromPV(pv)
 	problem := d.Unfit
-	if problem == "" && !h.store.Locked(store.VolumeLock, string(source.ID)) {
-		if _, err := h.Node.Locate(ctx, source.Spec); err != nil {
+	if problem == "" && !h.Node.Inspect.Busy(source.ID) {
+		if _, err := h.Node.Locate(ctx, node.BySpec(source.Spec)); err != nil {
 			problem = err.Error()
 		}
 	}
@@ -146,7 +148,7 @@ func (h *Host) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.
 	if err != nil || !withdrawn {
 		return false, err
 	}
-	return true, h.Node.Forget(ctx, source.ID)
+	return true, h.Node.Forget(ctx, source.ID, node.IfNotProvisioned)
 }
 
 func (h *Host) markHealth(pv *corev1.PersistentVolume, problem string) error {
@@ -172,13 +174,8 @@ func (h *Host) markHealth(pv *corev1.PersistentVolume, problem string) error {
 // that it is offered again.
 func (h *Host) WipeDisk(ctx context.Context, name string) error {
 	return h.change(ctx, func() error {
-		held, err := h.store.Lock(ctx, store.VolumeLock, name)
-		if err != nil {
-			return err
-		}
-		err = h.wipeDisk(ctx, name)
-		held.Release()
-		if err != nil {
+		wipe := func(ctx context.Context, op *operation.Operation) error { return h.wipeDisk(ctx, op, name) }
+		if err := h.Node.Operations.Run(ctx, operation.Wipe, volume.IDFor(name), wipe); err != nil {
 			return err
 		}
 		h.to.Changed("disk/"+name, "wiped")
@@ -186,7 +183,7 @@ func (h *Host) WipeDisk(ctx context.Context, name string) error {
 	})
 }
 
-func (h *Host) wipeDisk(ctx context.Context, name string) error {
+func (h *Host) wipeDisk(ctx context.Context, op *operation.Operation, name string) error {
 	if originals, err := rootdir.Originals(h.cfg.Root); err != nil {
 		return err
 	} else if len(originals) > 0 { // which may have handed it out again
@@ -209,5 +206,5 @@ func (h *Host) wipeDisk(ctx context.Context, name string) error {
 	if err := cmp.Or(h.guard(found[i].Path, name), disks.Unmounted(found[i].Path)); err != nil {
 		return err
 	}
-	return h.wiper(name, found[i].From.Wipe)(ctx, found[i].Path)
+	return h.wiper(name, found[i].From.Wipe, "`berth volume wipe` named it")(ctx, op, found[i].Path)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/process"
 	"github.com/berth-storage/berth/internal/linux/socket"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -199,7 +200,7 @@ func (d docker) describe(claim *corev1.PersistentVolumeClaim) (*plugin.Volume, e
 	if record != nil {
 		if i := slices.IndexFunc(
 			record.Uses,
-			func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && d.h.Node.Live(u) },
+			func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && node.Live(u) },
 		); i >= 0 {
 			v.Mountpoint = record.Uses[i].Target
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -96,7 +97,7 @@ func (d docker) tidy(name string) {
 }
 
 func (h *Host) saveCount(known *corev1.Pod, count mountCount) error {
-	defer h.Node.Announce()
+	defer h.Node.Store.Announce()
 	return h.store.Update(func(tx store.Tx) error {
 		pod, err := store.Pods.Get(tx, known.Namespace, known.Name)
 		if err != nil {
@@ -162,7 +163,7 @@ func (h *Host) releaseIfAbandoned(ctx context.Context, podName string) error {
 func (h *Host) containerMayRun(pod *corev1.Pod) (bool, error) {
 	records, err := h.store.VolumesOfPod(string(pod.UID))
 	own := usesOf(pod, records)[mountedVolume]
-	if err != nil || pod.DeletionTimestamp != nil || !h.Node.Live(own) {
+	if err != nil || pod.DeletionTimestamp != nil || !node.Live(own) {
 		return false, err
 	}
 	table, err := mount.ReadTable()

@@ -197,7 +197,7 @@ func checkStore(ctx context.Context, cfg *config.Config) (strays int, faults []F
 	if err != nil {
 		return 0, nil, err
 	}
-	found, _ := m.Strays() // each pool has a check of its own
+	found, _ := m.Inspect.Strays() // each pool has a check of its own
 	if err = m.Store.Check(); err == nil {
 		faults, err = checkVolumes(m)
 	}
@@ -214,7 +214,7 @@ func checkVolumes(m *node.Manager) ([]Finding, error) {
 	var mu sync.Mutex
 	var findings []Finding
 	err = each(records, func(v *store.Volume) error {
-		check, faults := "volume "+string(v.Spec.ID), m.Faults(v)
+		check, faults := "volume "+string(v.Spec.ID), m.Inspect.Faults(v)
 		mu.Lock()
 		defer mu.Unlock()
 		for _, fault := range faults {

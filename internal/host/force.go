@@ -34,7 +34,10 @@ func (h *Host) removePod(ctx context.Context, namespace, name string, force bool
 	}
 	// The pod's uses have been released, so only what nobody else has goes down.
 	if err := each(records, func(v *store.Volume) error {
-		return about(node.Subject(v.Spec.ID), h.Node.ForceDown(ctx, v.Spec.ID, node.ForceDriver))
+		return about(
+			node.Subject(v.Spec.ID),
+			h.Node.Reconcile(ctx, v.Spec.ID, node.ReconcileOptions{Force: node.ForceDriver}),
+		)
 	}); err != nil {
 		return err
 	}
@@ -59,7 +62,7 @@ func (h *Host) removeClaim(ctx context.Context, namespace, name string, force bo
 		if len(users) > 0 { // the deletion may yet be refused, so no data is given up
 			degree = node.ForceDriver
 		}
-		if err := h.Node.ForceDown(ctx, id, degree); err != nil {
+		if err := h.Node.Reconcile(ctx, id, node.ReconcileOptions{Force: degree}); err != nil {
 			return about(store.Claims.Subject(claim), err)
 		}
 	}
@@ -80,7 +83,7 @@ func (h *Host) removePV(ctx context.Context, name string, force bool) error {
 		if pv.Status.Phase == corev1.VolumeBound { // the deletion is refused, so no data is given up
 			degree = node.ForceDriver
 		}
-		if err := h.Node.ForceDown(ctx, source.ID, degree); err != nil {
+		if err := h.Node.Reconcile(ctx, source.ID, node.ReconcileOptions{Force: degree}); err != nil {
 			return about(store.PVs.Subject(pv), err)
 		}
 	}
@@ -94,7 +97,10 @@ func (h *Host) forceLeftovers(ctx context.Context, set *manifest.Set) error {
 		if _, stuck := v.Due(); !stuck || !belongsTo(set, v.Spec) {
 			return nil
 		}
-		return about(node.Subject(v.Spec.ID), h.Node.ForceDown(ctx, v.Spec.ID, node.ForceDriver))
+		return about(
+			node.Subject(v.Spec.ID),
+			h.Node.Reconcile(ctx, v.Spec.ID, node.ReconcileOptions{Force: node.ForceDriver}),
+		)
 	}))
 }
 

@@ -27,7 +27,10 @@ func (h *Host) checkUp(ctx context.Context) error {
 
 func (h *Host) mendVolumes(ctx context.Context) error {
 	ids, err := h.store.VolumeIDs()
-	return join(err, each(ids, func(id volume.ID) error { return about(node.Subject(id), h.Node.Mend(ctx, id)) }))
+	return join(err, each(ids, func(id volume.ID) error {
+		_, err := h.Node.Mend(ctx, id)
+		return about(node.Subject(id), err)
+	}))
 }
 
 // remountOrphans mounts anew the volumes of applied pods whose FUSE daemon has ended.
@@ -54,11 +57,15 @@ func (h *Host) brokenVolumes(said error) error {
 		return !slices.ContainsFunc(v.Reported, volume.FaultReason.Broken)
 	})
 	return join(err, each(records, func(v *store.Volume) error {
-		faults := h.Node.Faults(v)
+		faults := h.Node.Inspect.Faults(v)
 		if len(faults) == 0 || !faults[0].Reason.Broken() ||
 			said != nil && strings.Contains(said.Error(), faults[0].Message) {
 			return nil
 		}
 		return about(node.Subject(v.Spec.ID), errors.New(faults[0].Message))
 	}))
+}
+
+func (h *Host) reconcileVolume(ctx context.Context, id volume.ID) error {
+	return h.Node.Reconcile(ctx, id, node.ReconcileOptions{})
 }

@@ -119,7 +119,7 @@ func orNil[T any](object *T, err error) (*T, error) {
 
 // change brackets a command that changes something.
 func (h *Host) change(ctx context.Context, f func() error) error {
-	defer h.Node.Announce()
+	defer h.Node.Store.Announce()
 	h.expire(ctx)
 	err := f()
 	h.unblock(ctx)

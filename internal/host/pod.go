@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/linux/tree"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -39,7 +40,7 @@ func (h *Host) ready(pod *corev1.Pod) bool {
 	records, err := h.store.VolumesOfPod(string(pod.UID))
 	uses := usesOf(pod, records)
 	return err != nil ||
-		!slices.ContainsFunc(wanted(pod), func(v *corev1.Volume) bool { return !h.Node.Live(uses[v.Name]) })
+		!slices.ContainsFunc(wanted(pod), func(v *corev1.Volume) bool { return !node.Live(uses[v.Name]) })
 }
 
 // wanted lists the pod's volumes that are Berth's.
@@ -220,7 +221,7 @@ func (h *Host) release(ctx context.Context, pod *corev1.Pod, picked func(*store.
 		}
 	}
 	return join(err, each(uses, func(u *store.Use) error {
-		return about(fmt.Sprintf("volume %q", u.Name), h.Node.Release(ctx, u.Target, ownerOf(pod)))
+		return about(fmt.Sprintf("volume %q", u.Name), h.Node.Unpublish(ctx, u.Target, ownerOf(pod)))
 	}))
 }
 

@@ -10,7 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -86,7 +88,7 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 	if record == nil && err == nil && pv.Annotations[deletingKey] == string(pv.UID) {
 		return store.PVs.Delete(h.store.Tx, pv) // all that was left to do
 	} else if err == nil && (record == nil || !record.Deleting) { // the record may be of another source
-		record, err = h.Node.Define(ctx, source.Spec)
+		record, err = h.Node.Provision(ctx, node.BySpec(source.Spec))
 	}
 	if err != nil {
 		return err
@@ -95,11 +97,12 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 	if err != nil {
 		return err
 	}
+	const reason = "its PV is released, and has the reclaim policy Delete"
 	switch removePV := func() error { return store.PVs.Delete(h.store.Tx, pv) }; {
 	case record.Plan.Provision:
-		var wipe func(context.Context, string) error
-		if method != "" && method != volume.WipeRemove && record.Plan.OnNode {
-			wipe = h.wiper(pv.Name, method)
+		opts := node.DeleteOptions{Reason: reason}
+		if method.Overwrites() && record.Plan.OnNode {
+			opts.Wipe = h.wiper(pv.Name, method, reason)
 		}
 		if !record.Plan.OnNode { // only its record says that Berth made it, and that goes first
 			if err := h.editPV(pv, func(_ store.Tx, now *corev1.PersistentVolume) error {
@@ -109,21 +112,22 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 				return err
 			}
 		}
-		if err := h.Node.Delete(ctx, source.ID, wipe); err != nil {
+		if err := h.Node.Delete(ctx, node.ByID(source.ID), opts); err != nil {
 			return err
 		}
 		return removePV()
 	case record.Plan.OnNode:
-		return h.Node.Delete(ctx, source.ID, func(ctx context.Context, path string) error {
+		wipe := func(ctx context.Context, op *operation.Operation, path string) error {
 			if err := cmp.Or(h.guard(path, pv.Name), disks.Unmounted(path)); err != nil {
 				return volume.Untouched(err)
 			}
-			if err := h.wiper(pv.Name, method)(ctx, path); err != nil {
+			if err := h.wiper(pv.Name, method, reason)(ctx, op, path); err != nil {
 				return err
 			}
 			// The PV goes before the record of its drive, or a repeat could wipe another.
 			return removePV()
-		})
+		}
+		return h.Node.Delete(ctx, node.ByID(source.ID), node.DeleteOptions{Reason: reason, Wipe: wipe})
 	}
 	return volume.Errorf(
 		volume.ErrRefused,
@@ -142,11 +146,10 @@ func (h *Host) wipeMethod(pv *corev1.PersistentVolume) (volume.WipeMethod, error
 	return volume.WipeMethod(method), err
 }
 
-func (h *Host) wiper(pv string, method volume.WipeMethod) func(context.Context, string) error {
-	return func(ctx context.Context, path string) error {
-		return h.disks.Wipe(ctx, disks.Wipe{Path: path, PV: pv, Method: method, Progress: func(done, total int64) {
-			h.to.Progress(store.Subject(store.PVs.Kind, "", pv), done, total)
-		}})
+func (h *Host) wiper(pv string, method volume.WipeMethod, reason string) node.Wipe {
+	return func(ctx context.Context, op *operation.Operation, path string) error {
+		op.Observer = func(done, total int64) { h.to.Progress(store.Subject(store.PVs.Kind, "", pv), done, total) }
+		return h.disks.Wipe(ctx, op, disks.Wipe{Path: path, PV: pv, Method: method, Reason: reason})
 	}
 }
 

@@ -102,7 +102,7 @@ func (r *reloader) switchTo(ctx context.Context, cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := h.Node.RecordPools(ctx); err != nil {
+	if err := h.Node.CheckRoot(ctx); err != nil {
 		stop()
 		return err
 	}

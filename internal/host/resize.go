@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -32,10 +33,7 @@ func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) 
 	if err != nil && !errors.Is(err, errWaiting) { // without them it grows at its next mount
 		return err
 	}
-	record, err := h.Node.Define(ctx, source.Spec)
-	if err == nil {
-		record, err = h.Node.Grow(ctx, source.ID, want, secrets)
-	}
+	record, err := h.Node.Grow(ctx, node.BySpec(source.Spec), node.GrowOptions{Size: want, Secrets: secrets})
 	switch {
 	case errors.Is(err, volume.ErrRefused):
 		refusal := fmt.Errorf("cannot grow to %s, and nothing was changed: %w", volume.FormatSize(want), err)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/sandbox"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -70,7 +71,7 @@ func (h *Host) withPod(
 	if err != nil {
 		return err
 	}
-	defer h.Node.Announce()
+	defer h.Node.Store.Announce()
 	defer alive.Release()
 	keep := false
 	if err = h.apply(ctx, set, owner); err == nil {
@@ -183,7 +184,7 @@ func (h *Host) sandboxFor(pod *corev1.Pod, command []string) (sandbox.Spec, erro
 	}
 	for _, m := range mounts {
 		u := uses[m.Name]
-		if !h.Node.Live(u) {
+		if !node.Live(u) {
 			return spec, fmt.Errorf("%s: volume %q is no longer mounted", store.Pods.Subject(pod), m.Name)
 		}
 		spec.Mounts = append(spec.Mounts, sandbox.Mount{

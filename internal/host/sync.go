@@ -91,7 +91,7 @@ func (h *Host) plan(thorough bool) (agenda, error) {
 	for _, v := range records {
 		_, due := v.Due()
 		if v.Lingers() {
-			staged, _ := mount.Is(h.Node.StagePath(v.Spec))
+			staged, _ := mount.Is(h.Node.Inspect.StagePath(v.Spec))
 			due = !staged
 			if a.expiry.IsZero() || v.Expires.Before(a.expiry) {
 				a.expiry = v.Expires
@@ -99,9 +99,9 @@ func (h *Host) plan(thorough bool) (agenda, error) {
 		}
 		// A released use of a pod here is that pod's task.
 		if due && !slices.ContainsFunc(v.Uses, func(u *store.Use) bool { return u.Released && ownsPods(u.Owner) }) {
-			a.tasks = append(a.tasks, h.volumeTask(v.Spec.ID, h.Node.Settle))
+			a.tasks = append(a.tasks, h.volumeTask(v.Spec.ID, h.reconcileVolume))
 		} else if v.Attach != store.Undone && !v.Facts.NothingAttached {
-			a.attached = append(a.attached, h.volumeTask(v.Spec.ID, h.Node.Verify))
+			a.attached = append(a.attached, h.volumeTask(v.Spec.ID, h.Node.Reattach))
 		}
 	}
 	if !thorough && len(records)+len(h.cfg.Discovery) > 0 {
@@ -126,7 +126,7 @@ func (h *Host) volumeTask(id volume.ID, f func(context.Context, volume.ID) error
 // Sync does, once, whatever any object needs. It leaves alone what another
 // process is working on, and every use that is not this machine's own.
 func (h *Host) Sync(ctx context.Context) error {
-	defer h.Node.Announce()
+	defer h.Node.Store.Announce()
 	errDiscovery := h.discover(ctx)
 	a, err := h.plan(true)
 	if err != nil {

@@ -77,15 +77,15 @@ func (h *Host) viewPod(pod *corev1.Pod) (PodView, error) {
 		pv, u := PodVolume{Name: v.Name}, uses[v.Name]
 		if i := slices.IndexFunc(records, func(r *store.Volume) bool { return slices.Contains(r.Uses, u) }); i >= 0 {
 			pv.ID = records[i].Spec.ID
-			faults := h.Node.Faults(records[i])
+			faults := h.Node.Inspect.Faults(records[i])
 			var state node.State
-			state, pv.Waiting = h.Node.StatusWith(records[i], faults)
-			if len(faults) > 0 && h.Node.Live(u) {
+			state, pv.Waiting = h.Node.Inspect.Status(records[i], faults)
+			if len(faults) > 0 && node.Live(u) {
 				troubles = append(troubles, fmt.Sprintf("volume %q: %s", v.Name, faults[0].Message))
 				broken = broken || state == node.Broken
 			}
 		}
-		if h.Node.Live(u) {
+		if node.Live(u) {
 			pv.Path = u.Target
 		} else if why := cmp.Or(pv.Waiting, "it is not mounted yet; `berth sync` mounts it"); why == said {
 			waits = append(waits, fmt.Sprintf("%q too", v.Name))
@@ -225,15 +225,7 @@ func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string 
 	mismatch := objects.CheckAffinity(pv, h.cfg.NodeName, h.cfg.Labels())
 	switch {
 	case toReclaim(pv) && h.store.Locked(store.PVLock, string(pv.UID)):
-		if record, _ := h.store.Volume(spec.ID); record != nil && pv.Spec.Local != nil {
-			if wipe := h.disks.Progress(
-				disks.Whereabouts(pv.Spec.Local.Path, record.Facts.DriveID),
-			); wipe != nil &&
-				wipe.Total > 0 {
-				return fmt.Sprintf("its wipe (%s) is %d%% done", wipe.Wiping, wipe.Wiped/(wipe.Total/100+1))
-			}
-		}
-		return "it is being wiped or deleted"
+		return cmp.Or(h.Node.Inspect.Operation(spec.ID), "it is being wiped or deleted")
 	case toReclaim(pv):
 		return cmp.Or(pv.Status.Message, "it is to be wiped or deleted; `berth sync` does that")
 	case pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed:
@@ -250,7 +242,7 @@ func (h *Host) boundWaitsFor(pv *corev1.PersistentVolume, id volume.ID) string {
 	if record, err := orNil(h.store.Volume(id)); err != nil {
 		return err.Error()
 	} else if record != nil && waits == "" {
-		_, waits = h.Node.Status(record)
+		_, waits = h.Node.Inspect.Status(record, h.Node.Inspect.Faults(record))
 	}
 	return waits
 }

@@ -11,8 +11,8 @@ import (
 // watch connects the server to all that can give it work.
 func (s *server) watch(ctx context.Context, hangups <-chan os.Signal) error {
 	h := s.host()
-	h.Node.Announce() // so that there is a file to watch
-	if err := watch.File(ctx, h.Node.ChangedPath(), s.poke); err != nil {
+	h.Node.Store.Announce() // so that there is a file to watch
+	if err := watch.File(ctx, h.Node.Store.ChangedPath(), s.poke); err != nil {
 		return err
 	}
 	if err := h.Node.Drivers.Watch(ctx, s.retryNow); err != nil {
@@ -24,7 +24,7 @@ func (s *server) watch(ctx context.Context, hangups <-chan os.Signal) error {
 // watchStorage watches the pools and the discovery directories of one configuration.
 func (s *server) watchStorage(ctx context.Context, h *Host) (stop func(), err error) {
 	ctx, stop = context.WithCancel(ctx)
-	if err = h.Node.WatchPools(ctx, s.retryNow); err == nil {
+	if err = h.Node.Inspect.WatchPools(ctx, s.retryNow); err == nil {
 		err = disks.Watch(ctx, h.cfg.Discovery, func() {
 			s.noteDisks(true)
 			s.poke()

@@ -105,8 +105,8 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	volumes, errVolumes := s.m.Volumes()
-	pools, errPools := s.m.Pools()
+	volumes, errVolumes := s.m.Inspect.Volumes()
+	pools, errPools := s.m.Inspect.Pools()
 	if err := cmp.Or(errVolumes, errPools); err != nil {
 		out <- prometheus.NewInvalidMetric(volumeCapacity, err)
 		return

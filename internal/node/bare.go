@@ -1,7 +1,6 @@
 package node
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -15,6 +14,7 @@ import (
 // A script that does not check its mount reports success over an empty directory of
 // the node's own disk. The pod of a persistent volume expects what it writes to last.
 
+// markBare records that the driver has left only such an empty directory, and warns of it.
 func (j *job) markBare(u *store.Use) {
 	if u.Publish.Mounted || j.Spec.Pod != nil {
 		return
@@ -22,12 +22,9 @@ func (j *job) markBare(u *store.Use) {
 	info, err := os.Lstat(u.Dir())
 	if entries, _ := os.ReadDir(u.Dir()); err == nil && info.IsDir() && len(entries) == 0 {
 		u.Bare = true
-		j.event(
-			true,
-			"NothingMounted",
-			fmt.Sprintf("driver %s reported success and mounted nothing, so the pod writes to this node's disk, "+
-				"and the next pod will not see its files; check the driver with `berth flex check`", j.Plan.Driver),
-		)
+		j.warn("NothingMounted", "driver "+j.Plan.Driver+" reported success and mounted nothing, "+
+			"so the pod writes to this node's disk, and the next pod will not see its files; "+
+			"check the driver with `berth flex check`")
 	}
 }
 

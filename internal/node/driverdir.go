@@ -105,8 +105,7 @@ func (m *Manager) unmountLostDriverDirs(target string) error {
 }
 
 func hasDriverDir(v *store.Volume, uid, name string) bool {
-	return slices.ContainsFunc(
-		v.Uses,
-		func(u *store.Use) bool { return u.Pod.UID == uid && filepath.Base(u.Dir()) == name },
-	)
+	return slices.ContainsFunc(v.Uses, func(u *store.Use) bool {
+		return u.Pod.UID == uid && filepath.Base(u.Dir()) == name
+	})
 }

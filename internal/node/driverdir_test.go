@@ -28,7 +28,7 @@ func TestAUseKeepsItsDriverDirectory(t *testing.T) {
 	for _, use := range []volume.Use{old, fresh} { // each mount is lost, and kubelet asks again
 		testenv.Must(t, mount.Unmount(use.Target))
 		testenv.Must(t, m.Publish(t.Context(), spec, use))
-		testenv.Must(t, m.Release(t.Context(), use.Target, use.Owner))
+		testenv.Must(t, m.Unpublish(t.Context(), use.Target, use.Owner))
 	}
 	names, err := os.ReadFile(dir + "/names")
 	if want := []string{"mount", "pv", "mount", "pv"}; !slices.Equal(strings.Fields(string(names)), want) {

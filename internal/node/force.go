@@ -22,17 +22,9 @@ const (
 	ForceData
 )
 
-// ForceDown is Settle, with force. A mount that a process uses still stays.
-func (m *Manager) ForceDown(ctx context.Context, id volume.ID, force Force) error {
-	return ignoreUnknown(m.with(ctx, id, func(j *job) error {
-		j.force = force
-		return j.settle(ctx)
-	}))
-}
-
-// overrule follows a step that unmounts. If a Flex driver has failed at it, it does the
-// step without the driver or, lacking force, says how to have that done.
-func (j *job) overrule(
+// unmountWithoutDriver follows a step that unmounts. If a Flex driver has failed at that step, it does the step
+// without the driver. Without force, it only adds to the failure how the user can ask for that.
+func (j *job) unmountWithoutDriver(
 	ctx context.Context,
 	s step,
 	failure error,
@@ -51,10 +43,11 @@ func (j *job) overrule(
 		j.Problem += hint
 		return fmt.Errorf("%w%s", failure, hint)
 	}
+	j.logDecision("unmounting a volume by force", "--force was given, and its driver failed: "+failure.Error())
 	if err := j.supervise(ctx, s, j.m.Config.DriverTimeout, unmount); err != nil {
 		j.Problem = fmt.Sprintf("%s: %v", s, err)
 		return err
 	}
-	j.event(true, "Forced", fmt.Sprintf("it was unmounted without its driver, after: %v", failure))
+	j.warn("Forced", fmt.Sprintf("it was unmounted without its driver, after: %v", failure))
 	return nil
 }

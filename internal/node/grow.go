@@ -1,10 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/berth-storage/berth/internal/linux/filesystem"
@@ -12,33 +11,55 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Grow makes a volume hold size bytes, and returns its record. If that still has
-// a Growth, the filesystem has yet to follow, and the Growth says why. After an
-// error that is ErrRefused, nothing has changed.
+// GrowOptions say how far a volume is to grow.
+type GrowOptions struct {
+	Size int64
+	// DeviceDone says that the device of a network volume has been grown, perhaps by another node.
+	DeviceDone bool
+	// Secrets are for mounting a volume that is not in use.
+	Secrets volume.Secrets
+}
+
+// Grow makes a volume hold a size, and returns its record. If that still has a Growth, the filesystem has yet to
+// follow, and the Growth says why. After an error that is ErrRefused, nothing has changed.
 //
-// An unused volume is mounted for the purpose, with the given secrets.
-func (m *Manager) Grow(
-	ctx context.Context,
-	id volume.ID,
-	size int64,
-	secrets volume.Secrets,
-) (v *store.Volume, err error) {
-	err = m.with(ctx, id, func(j *job) error {
+// An unused volume is mounted to grow its filesystem, unless it is a cluster's network volume, which another node
+// may have mounted.
+func (m *Manager) Grow(ctx context.Context, ref Ref, opts GrowOptions) (v *store.Volume, err error) {
+	err = m.with(ctx, ref, func(j *job) error {
 		v = j.Volume
-		if unused, err := j.grow(ctx, size); err != nil || !unused {
-			return err
+		if ref.inCluster {
+			j.Facts.Capacity = cmp.Or(j.Facts.Capacity, ref.spec.Size)
 		}
-		return j.growUnused(ctx, secrets)
+		if opts.DeviceDone {
+			j.recordDeviceGrown(opts.Size)
+		}
+		needsMount, err := j.grow(ctx, opts.Size)
+		switch {
+		case err != nil || !needsMount:
+			return err
+		case ref.inCluster && !j.Plan.OnNode:
+			j.Growth.Waiting = "it grows at its next mount"
+			return nil
+		}
+		return j.growUnused(ctx, opts.Secrets)
 	})
 	return v, err
 }
 
+// recordDeviceGrown records that a network volume's device has a size, so that only its filesystem is left to grow.
+func (j *job) recordDeviceGrown(size int64) {
+	if !j.Plan.OnNode && size > j.Facts.Capacity {
+		j.Growth = &store.Growth{Size: size, DeviceDone: true}
+	}
+}
+
 // grow goes as far as it can without a new mount, and says whether it needs one.
-func (j *job) grow(ctx context.Context, size int64) (unused bool, err error) {
+func (j *job) grow(ctx context.Context, size int64) (needsMount bool, err error) {
 	if err := j.growDevice(ctx, size); err != nil || j.Growth == nil {
 		return false, err
 	}
-	if i := slices.IndexFunc(j.Uses, func(u *store.Use) bool { return u.Writable() && j.m.Live(u) }); i >= 0 {
+	if i := slices.IndexFunc(j.Uses, func(u *store.Use) bool { return u.Writable() && Live(u) }); i >= 0 {
 		_ = j.growFilesystem(ctx, j.Uses[i]) // the record has the reason
 		return false, nil
 	}
@@ -54,11 +75,8 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 	case !j.Plan.Grow || j.Spec.ReadOnly:
 		return volume.Errorf(volume.ErrInvalid, "this kind of volume cannot grow")
 	case size < j.Floor():
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"it has begun to grow to %s, and cannot shrink; ask for at least that",
-			volume.FormatSize(j.Floor()),
-		)
+		return volume.Errorf(volume.ErrInvalid,
+			"it has begun to grow to %s, and cannot shrink; ask for at least that", volume.FormatSize(j.Floor()))
 	}
 	if err := j.provision(ctx); err != nil {
 		return err
@@ -71,12 +89,9 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 		return nil
 	}
 	j.Growth = &store.Growth{Size: size}
-	err := do(
-		ctx,
-		j,
-		stepGrowDevice,
-		func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowDevice(ctx, v, size) },
-	)
+	err := do(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+		return d.GrowDevice(ctx, v, size)
+	})
 	if errors.Is(err, volume.ErrRefused) {
 		j.Growth, j.Problem = before, ""
 	} else if err == nil {
@@ -102,7 +117,7 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 	if j.Growth != nil {
 		j.Growth.Failed = !errors.Is(err, volume.ErrNeedsUnmount) && !errors.Is(err, volume.ErrDeviceTooSmall)
 	} else if slices.Contains(j.Reported, volume.FaultShrunk) {
-		j.report(j.m.examine(j.Volume, nil))
+		j.report(j.m.Inspect.examine(j.Volume, nil))
 	}
 	return err
 }
@@ -121,40 +136,36 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 		err = j.unstage(ctx)
 	}
 	if err == nil {
-		err = do(
-			ctx,
-			j,
-			stepGrowUnmounted,
-			func(ctx context.Context, d volume.Grower, v *volume.Volume) error { return d.GrowUnmounted(ctx, v) },
-		)
+		err = do(ctx, j, stepGrowUnmounted, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+			return d.GrowUnmounted(ctx, v)
+		})
 	}
 	if err := j.mount(ctx, u); err != nil {
 		return err
 	}
 	if err != nil {
 		j.Growth.Waiting, j.Growth.Failed = err.Error(), true
-		j.event(true, "GrowFailed", err.Error())
+		j.warn("GrowFailed", err.Error())
 		return nil
 	}
 	filesystem.Tidy(u.Target)
-	_ = j.growFilesystem(ctx, u) // this measures
+	_ = j.growFilesystem(ctx, u) // this measures the result, and the record has the reason for a failure
 	return nil
 }
 
-func (m *Manager) growPath(id volume.ID) string { return filepath.Join(m.volumeDir(id), ".grow") }
-
+// growUnused mounts a volume that has no user, to grow its filesystem.
 func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 	// A release that was interrupted may have left a mount, which would keep the filesystem from growing.
 	for _, u := range slices.Clone(j.Uses) {
 		if !u.Released {
 			continue
 		}
-		if err := j.drop(ctx, u); err != nil {
+		if err := j.removeUse(ctx, u); err != nil {
 			j.Growth.Waiting, j.Growth.Failed = "it grows once its last pod's mount has gone: "+err.Error(), false
 			return nil //nolint:nilerr // the growth waits, and its record says for what
 		}
 	}
-	target := j.m.growPath(j.Spec.ID)
+	target := j.m.Inspect.growPath(j.Spec.ID)
 	// Released from the start, so that whoever finds it after a crash undoes it.
 	u := &store.Use{Released: true}
 	j.Uses = append(j.Uses, u)
@@ -175,13 +186,11 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 		err = j.growOnMount(ctx, u)
 	}
 	if err != nil && j.Growth != nil {
-		j.Growth.Waiting = fmt.Sprintf(
-			"its device has grown, and its filesystem follows at its next mount; mounting it now failed: %v",
-			err,
-		)
+		j.Growth.Waiting = "its device has grown, and its filesystem follows at its next mount; " +
+			"mounting it now failed: " + err.Error()
 		j.Growth.Failed = !j.m.Drivers.IsExternal(j.Plan.Driver) // a Flex driver may need a real pod, or its secrets
 	}
-	if err := j.settle(ctx); !errors.Is(err, volume.ErrInUse) { // which would pass for a refusal to grow
+	if err := j.reconcile(ctx); !errors.Is(err, volume.ErrInUse) { // ErrInUse would look like a refusal to grow
 		return err
 	}
 	return nil

@@ -31,7 +31,7 @@ type Usage = volume.Usage
 const statsTimeout = 2 * time.Second
 
 // Faults lists what is wrong with a volume, the worst first.
-func (m *Manager) Faults(v *store.Volume) []Fault { return m.examine(v, v.Uses).Faults }
+func (in *Inspector) Faults(v *store.Volume) []Fault { return in.examine(v, v.Uses).Faults }
 
 // A probe is one place at which a volume may be mounted.
 type probe struct {
@@ -41,15 +41,15 @@ type probe struct {
 
 // examine looks at a volume's storage, its stage path and the given uses. It gives up
 // on a filesystem that does not answer.
-func (m *Manager) examine(v *store.Volume, uses []*store.Use) volume.Health {
+func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 	writable := !v.Spec.ReadOnly && !v.Facts.StagedReadOnly
-	probes := []probe{{m.StagePath(v.Spec), writable}}
+	probes := []probe{{in.StagePath(v.Spec), writable}}
 	for _, u := range uses {
 		if u.Hold == "" && u.Publish.Progress == store.Done {
 			probes = append(probes, probe{u.Dir(), writable && u.Writable()})
 		}
 	}
-	timeout := min(statsTimeout, m.Config.DriverTimeout)
+	timeout := min(statsTimeout, in.config.DriverTimeout)
 	var silent volume.Health
 	if v.Facts.Pool == "" {
 		silent.Add(volume.FaultNoAnswer, "its filesystem did not answer within %s; check its server or drive", timeout)
@@ -57,30 +57,30 @@ func (m *Manager) examine(v *store.Volume, uses []*store.Use) volume.Health {
 		silent.Add(volume.FaultNoAnswer, "pool %s: the volume's storage did not answer within %s; "+
 			"check the pool's server or drive", v.Facts.Pool, timeout)
 	}
-	if _, blocked := m.unanswered.Load(v.Spec.ID); blocked { // one blocked thread for each volume is enough
+	if _, blocked := in.unanswered.Load(v.Spec.ID); blocked { // one blocked thread for each volume is enough
 		return silent
 	}
-	record := *v // the look may outlast this call
+	record := *v // the check may outlast this call
 	var health volume.Health
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
-		health = m.look(&record, probes)
+		health = in.probeAll(&record, probes)
 	}()
 	select {
 	case <-answered:
 		return health
 	case <-time.After(timeout):
-		m.unanswered.Store(record.Spec.ID, true)
+		in.unanswered.Store(record.Spec.ID, true)
 		go func() {
 			<-answered
-			m.unanswered.Delete(record.Spec.ID)
+			in.unanswered.Delete(record.Spec.ID)
 		}()
 		return silent
 	}
 }
 
-func (m *Manager) look(v *store.Volume, probes []probe) (health volume.Health) {
+func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.Health) {
 	if v.Link == store.LinkStale {
 		health.Add(volume.FaultDisconnected, "%v", errStale)
 	}
@@ -89,10 +89,10 @@ func (m *Manager) look(v *store.Volume, probes []probe) (health volume.Health) {
 			break
 		}
 		if mounted, _ := mount.Is(p.path); mounted {
-			lookAtMount(v, p, &health)
+			probeMount(v, p, &health)
 		}
 		if !v.Plan.Stats && v.Facts.Pool == "" && p.writable { // a pool's driver looks at the pool itself
-			lookAtHolder(p.path, &health)
+			probeParentFilesystem(p.path, &health)
 		}
 	}
 	if v.PartlyErased && !v.Deleting {
@@ -100,8 +100,8 @@ func (m *Manager) look(v *store.Volume, probes []probe) (health volume.Health) {
 			"so some of its data may be gone")
 	}
 	exists := v.Provision == store.Done || !v.Plan.Provision
-	if d, ok := driver.Ability[volume.Inspector](m.Drivers, v.Plan.Driver); ok && exists {
-		d.Inspect(&volume.Volume{Spec: v.Spec, Facts: v.Facts, StagePath: m.StagePath(v.Spec)}, &health)
+	if d, ok := driver.Ability[volume.Inspector](in.drivers, v.Plan.Driver); ok && exists {
+		d.Inspect(&volume.Volume{Spec: v.Spec, Facts: v.Facts, StagePath: in.StagePath(v.Spec)}, &health)
 	}
 	if health.Holds > 0 {
 		health.Add(volume.FaultShrunk, "it holds only %s of its %s, as if restored from before a growth; "+
@@ -120,6 +120,7 @@ func (m *Manager) look(v *store.Volume, probes []probe) (health volume.Health) {
 	return health
 }
 
+// rank orders faults, the worst highest.
 func rank(f Fault) int {
 	switch {
 	case f.Reason == volume.FaultImageDeleted: // other faults' advice to unmount it would lose its data
@@ -130,7 +131,7 @@ func rank(f Fault) int {
 	return 0
 }
 
-func lookAtMount(v *store.Volume, p probe, health *volume.Health) {
+func probeMount(v *store.Volume, p probe, health *volume.Health) {
 	const restart = "see dmesg, remove the cause, such as a full pool or a failed drive, " +
 		"and then stop all of its pods and start them again"
 	var st unix.Statfs_t
@@ -174,8 +175,9 @@ func lookAtMount(v *store.Volume, p probe, health *volume.Health) {
 	}
 }
 
-// lookAtHolder reports that the filesystem is full in which a volume without figures of its own is kept.
-func lookAtHolder(path string, health *volume.Health) {
+// probeParentFilesystem is for a volume with no usage figures of its own. It reports if the filesystem
+// that holds the volume is full.
+func probeParentFilesystem(path string, health *volume.Health) {
 	var st unix.Statfs_t
 	if unix.Statfs(path, &st) != nil || st.Flags&unix.ST_RDONLY != 0 {
 		return
@@ -223,7 +225,7 @@ func usageOf(st unix.Statfs_t) Usage {
 }
 
 // UsageAt measures the filesystem at path.
-func (m *Manager) UsageAt(path string) (Usage, error) {
-	st, err := mount.Statfs(path, min(statsTimeout, m.Config.DriverTimeout))
+func (in *Inspector) UsageAt(path string) (Usage, error) {
+	st, err := mount.Statfs(path, min(statsTimeout, in.config.DriverTimeout))
 	return usageOf(st), err
 }

@@ -15,42 +15,42 @@ import (
 // ReasonRecovered is the reason of the event that tells of a fault's end.
 const ReasonRecovered = "Recovered"
 
-// Mend repairs what it can of a volume without its owner's secrets, and has an event
-// tell of each fault that is new or has ended. A fault that stays is no error. It
-// leaves alone a volume that is being worked on.
-func (m *Manager) Mend(ctx context.Context, id volume.ID) error {
+// Mend repairs what it can of a volume without its owner's secrets, adds an event for each fault that is new or has
+// ended, and returns the faults that are left. Those are no error. It does not change a volume that is being worked on.
+func (m *Manager) Mend(ctx context.Context, id volume.ID) ([]Fault, error) {
 	v, err := m.Store.Volume(id)
 	if errors.Is(err, volume.ErrNotFound) {
-		return nil
+		return nil, nil
 	} else if err != nil {
-		return err
+		return nil, err
 	}
-	health := m.examine(v, v.Uses)
+	health := m.Inspect.examine(v, v.Uses)
 	upToDate := !health.Mendable && slices.Equal(reasons(health), v.Reported)
-	if upToDate || m.Store.Locked(store.VolumeLock, string(id)) {
-		return nil
+	if upToDate || m.Inspect.Busy(id) {
+		return health.Faults, nil
 	}
-	return ignoreUnknown(m.with(ctx, id, func(j *job) error {
+	err = m.ifKnown(ctx, id, func(j *job) (err error) {
 		j.keepsProblem = true
-		_, err := j.mend(ctx, j.Uses)
+		health, err = j.mend(ctx, j.Uses)
 		return err
-	}))
+	})
+	return health.Faults, err
 }
 
-// mend returns the volume's health after the driver has had its try.
+// mend has the driver repair what it can, and returns the volume's health after that.
 func (j *job) mend(ctx context.Context, uses []*store.Use) (health volume.Health, err error) {
-	if health = j.m.examine(j.Volume, uses); health.Mendable {
+	if health = j.m.Inspect.examine(j.Volume, uses); health.Mendable {
 		problem, before := j.Problem, reasons(health)
 		err = do(ctx, j, stepMend, func(ctx context.Context, d volume.Mender, v *volume.Volume) error {
 			return d.Mend(ctx, v)
 		})
 		if errors.Is(err, volume.ErrForeign) {
-			err = nil // it is for the root that this one was copied from to mend
+			err = nil // only the root that this one was copied from may mend it
 		}
-		health, j.Problem = j.m.examine(j.Volume, uses), problem
+		health, j.Problem = j.m.Inspect.examine(j.Volume, uses), problem
 		j.Reported = append(j.Reported, slices.DeleteFunc(before, func(r FaultReason) bool {
 			return health.Has(r) || slices.Contains(j.Reported, r)
-		})...) // so that an event tells of what was mended
+		})...) // so that what was mended gets an event too
 	}
 	j.report(health)
 	return health, err
@@ -63,16 +63,16 @@ func reasons(health volume.Health) (all []FaultReason) {
 	return all
 }
 
-// report has an event tell of each fault that is new, and of each that has ended.
+// report adds an event for each fault that is new, and for each that has ended.
 func (j *job) report(health volume.Health) {
 	for _, fault := range health.Faults {
 		if !slices.Contains(j.Reported, fault.Reason) {
-			j.event(true, string(fault.Reason), fault.Message)
+			j.warn(string(fault.Reason), fault.Message)
 		}
 	}
 	for _, reason := range j.Reported {
 		if !health.Has(reason) && !health.Has(volume.FaultNoAnswer) {
-			j.event(false, ReasonRecovered, "the fault "+string(reason)+" has ended")
+			j.inform(ReasonRecovered, "the fault "+string(reason)+" has ended")
 		}
 	}
 	j.Reported = reasons(health)
@@ -124,7 +124,7 @@ func (j *job) growBack(ctx context.Context) {
 		return d.GrowDevice(ctx, v, size)
 	})
 	if err != nil {
-		j.event(true, "GrowFailed", err.Error())
+		j.warn("GrowFailed", err.Error())
 	} else if j.Growth == nil || !j.Growth.DeviceDone {
 		j.Growth = &store.Growth{Size: size, DeviceDone: true}
 	}

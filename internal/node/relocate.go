@@ -105,7 +105,7 @@ func (m *Manager) clearMountPoints(v *store.Volume) error {
 		}
 	}
 	if v.Stage.Mounted {
-		points = append(points, m.StagePath(v.Spec))
+		points = append(points, m.Inspect.StagePath(v.Spec))
 	}
 	for _, point := range points {
 		if mounted, err := mount.Is(point); err != nil {
@@ -140,7 +140,7 @@ func isEmpty(path string) bool {
 // leaveToOriginal forgets the mounts, devices and attachment of a volume whose record was
 // copied. They are the original's, and this root must never undo them.
 func (m *Manager) leaveToOriginal(v *store.Volume) {
-	if staged, _ := mount.Is(m.StagePath(v.Spec)); staged {
+	if staged, _ := mount.Is(m.Inspect.StagePath(v.Spec)); staged {
 		return // the other root is a new one, at the path from which this one was moved
 	}
 	had := len(v.Uses)

@@ -19,7 +19,7 @@ var bootID = sync.OnceValue(func() string {
 })
 
 // Live reports whether a use is complete, and the kernel agrees.
-func (m *Manager) Live(u *store.Use) bool {
+func Live(u *store.Use) bool {
 	if u == nil || u.Publish.Progress != store.Done || u.DriverDir != "" && !shown(u.Target) {
 		return false
 	}
@@ -30,8 +30,6 @@ func (m *Manager) Live(u *store.Use) bool {
 	_, err := os.Lstat(u.Dir())
 	return err == nil && u.Publish.Boot == bootID()
 }
-
-func (j *job) anyLive() bool { return slices.ContainsFunc(j.Uses, j.m.Live) }
 
 // A State is a volume's condition in one word.
 type State string
@@ -46,55 +44,80 @@ const (
 	Releasing State = "Releasing" // something is left to undo
 )
 
-// Status returns a volume's state and, if it waits, one sentence on what for.
-func (m *Manager) Status(v *store.Volume) (State, string) { return m.StatusWith(v, m.Faults(v)) }
-
-// StatusWith is Status for a caller that has the volume's faults already.
-func (m *Manager) StatusWith(v *store.Volume, faults []Fault) (State, string) {
-	state, waits := Mounted, ""
-	_, due := v.Due()
-	var messages []string
-	for _, fault := range faults {
-		messages = append(messages, fault.Message)
+// Status returns the state of a volume that has the given faults and, if it waits, one sentence on what for.
+func (in *Inspector) Status(v *store.Volume, faults []Fault) (State, string) {
+	state, waits := in.state(v, faults)
+	if state == Lingering {
+		return state, waits
 	}
-	working := v.Doing != "" && m.Store.Locked(store.VolumeLock, string(v.Spec.ID))
-	switch {
-	case len(faults) > 0 && faults[0].Reason.Broken() && !due && m.Mounted(v):
-		state = Broken
-	case v.Lingers():
-		return Lingering, fmt.Sprintf(
-			"its pod has gone; the data is at %s until %s",
-			m.StagePath(v.Spec),
-			v.Expires.Format(time.RFC3339),
-		)
-	case due:
-		state, waits = Releasing, "it is no longer wanted; `berth sync` takes it down"
-	case slices.ContainsFunc(v.Uses, func(u *store.Use) bool { return u.Hold == "" && !m.Live(u) }):
-		state, waits = Pending, "it is not mounted, as after a reboot; `berth sync` mounts it"
-	case v.Spec.Dynamic && v.Provision != store.Done:
-		state, waits = Pending, "it has not been made yet; `berth sync` makes it"
-	case !slices.ContainsFunc(v.Uses, m.Live):
-		state = Idle
+	if step := in.stepUnderWay(v); step != "" {
+		return state, step
 	}
+	var sentences []string
 	switch {
-	case working:
-		waits = fmt.Sprintf("driver %s is at the step %q", v.Plan.Driver, v.Doing)
-		if v.Problem != "" {
-			waits += ", after: " + v.Problem
-		}
 	case state == Broken:
-		return state, strings.Join(messages, "; also, ")
 	case v.Growth != nil && v.Growth.Waiting != "" && waits == "":
 		waits = fmt.Sprintf("growing to %s: %s", volume.FormatSize(v.Growth.Size), v.Growth.Waiting)
 	case v.Problem != "":
 		waits = v.Problem
 	}
-	messages = slices.DeleteFunc(
-		messages,
-		func(message string) bool { return working || strings.Contains(waits, message) },
-	)
 	if waits != "" {
-		messages = slices.Insert(messages, 0, waits)
+		sentences = append(sentences, waits)
 	}
-	return state, strings.Join(messages, "; also, ")
+	for _, fault := range faults {
+		if repeated := strings.Contains(waits, fault.Message); !repeated { // a step may have failed with this fault
+			sentences = append(sentences, fault.Message)
+		}
+	}
+	return state, strings.Join(sentences, "; also, ")
+}
+
+// state returns a volume's state, and what a volume in that state normally waits for.
+func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
+	_, due := v.Due()
+	notMounted := func(u *store.Use) bool { return u.Hold == "" && !Live(u) }
+	switch {
+	case len(faults) > 0 && faults[0].Reason.Broken() && !due && in.Mounted(v):
+		return Broken, ""
+	case v.Lingers():
+		until := v.Expires.Format(time.RFC3339)
+		return Lingering, fmt.Sprintf("its pod has gone; the data is at %s until %s", in.StagePath(v.Spec), until)
+	case due:
+		return Releasing, "it is no longer wanted; `berth sync` takes it down"
+	case slices.ContainsFunc(v.Uses, notMounted):
+		return Pending, "it is not mounted, as after a reboot; `berth sync` mounts it"
+	case v.Spec.Dynamic && v.Provision != store.Done:
+		return Pending, "it has not been made yet; `berth sync` makes it"
+	case !slices.ContainsFunc(v.Uses, Live):
+		return Idle, ""
+	}
+	return Mounted, ""
+}
+
+// stepUnderWay describes what a live process is doing with the volume, or returns "".
+func (in *Inspector) stepUnderWay(v *store.Volume) string {
+	if v.Doing == "" || !in.store.Locked(store.VolumeLock, string(v.Spec.ID)) {
+		return in.Operation(v.Spec.ID)
+	}
+	step := fmt.Sprintf("driver %s is at the step %q", v.Plan.Driver, v.Doing)
+	if v.Problem != "" {
+		step += ", after: " + v.Problem
+	}
+	return step
+}
+
+// Operation describes how far the long operation on a volume is, or returns "" if none is queued or running.
+func (in *Inspector) Operation(id volume.ID) string {
+	op, active, err := in.operations.Active(id)
+	switch {
+	case err != nil:
+		return "it is not known whether it is being worked on: " + err.Error()
+	case !active:
+		return ""
+	case op.Phase == store.OperationQueued:
+		return fmt.Sprintf("its %s waits for its turn, since too many others are running", op.Kind)
+	case op.Total == 0:
+		return fmt.Sprintf("its %s is under way", op.Kind)
+	}
+	return fmt.Sprintf("its %s (%s) is %d%% done", op.Kind, op.Method, op.Done/(op.Total/100+1))
 }

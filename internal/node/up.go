@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,11 +18,12 @@ func (j *job) up(ctx context.Context, u *store.Use) error {
 	if u.Hold != "" {
 		return j.hold(ctx, u)
 	}
-	if j.m.Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())) {
-		return unfitFor(u.Use, j.m.examine(j.Volume, []*store.Use{u}))
+	if Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())) {
+		return unfitFor(u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
 	}
-	// What kept the volume from going down may be an earlier pod's process.
-	if u.Exclusive && len(j.Uses) == 1 && u.Publish.Progress == store.Undone && j.Stage.Progress == store.Uncertain {
+	// If the last unmount failed, a process of an earlier pod may still be using the volume.
+	unmountFailed := len(j.Uses) == 1 && u.Publish.Progress == store.Undone && j.Stage.Progress == store.Uncertain
+	if u.Exclusive && unmountFailed {
 		if err := j.unstage(ctx); err != nil {
 			return fmt.Errorf("its access mode allows one pod, and: %w", err)
 		}
@@ -34,18 +34,19 @@ func (j *job) up(ctx context.Context, u *store.Use) error {
 	if err := j.growOnMount(ctx, u); err != nil {
 		return err
 	}
-	if err := j.own(ctx, u); err != nil {
+	if err := j.setOwnership(ctx, u); err != nil {
 		return err
 	}
 	u.Publish.Progress, u.Served, j.Served, j.Facts.Content = store.Done, true, true, volume.ContentUsed
-	if j.PartlyErased { // an event has said so, and the user has taken the volume back all the same
-		j.report(j.m.examine(j.Volume, nil))
+	if j.PartlyErased { // the user has taken the volume back; warn once more, and then drop the fault
+		j.report(j.m.Inspect.examine(j.Volume, nil))
 		j.PartlyErased = false
 		j.Reported = slices.DeleteFunc(j.Reported, func(r FaultReason) bool { return r == volume.FaultPartlyErased })
 	}
 	return nil
 }
 
+// hold attaches or stages the volume for a use that does not appear anywhere.
 func (j *job) hold(ctx context.Context, u *store.Use) error {
 	err := j.provision(ctx)
 	if err == nil && u.Hold == volume.HoldAttached {
@@ -60,7 +61,7 @@ func (j *job) hold(ctx context.Context, u *store.Use) error {
 // mount makes the volume appear at the use's target, and leaves the use uncertain.
 func (j *job) mount(ctx context.Context, u *store.Use) error {
 	if u.Publish.Progress != store.Undone {
-		// What a failed call left mounted, or a dead daemon, must not pass for success.
+		// A mount that a failed call has left, or whose FUSE daemon has died, must not be taken for a working one.
 		if mounted, err := mount.Is(u.Dir()); err != nil {
 			return err
 		} else if mounted || u.DriverDir != "" && shown(u.Target) {
@@ -85,39 +86,19 @@ func (j *job) mount(ctx context.Context, u *store.Use) error {
 	return j.publish(ctx, u)
 }
 
-func (j *job) provision(ctx context.Context) error {
-	if !j.Plan.Provision || j.Provision == store.Done {
-		return nil
-	}
-	before := j.Provision
-	j.Provision = store.Uncertain
-	err := do(
-		ctx,
-		j,
-		stepProvision,
-		func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error { return d.Provision(ctx, v) },
-	)
-	if err == nil {
-		j.Provision = store.Done
-	} else if errors.Is(err, volume.ErrRefused) {
-		j.Provision = before
-	}
-	return err
-}
-
-// stage attaches the volume and mounts it for the node, unless that still stands.
+// stage attaches the volume and mounts it for the node, unless it still is mounted.
 func (j *job) stage(ctx context.Context, use volume.Use) error {
 	if !j.Plan.Stage {
 		return nil
 	}
-	mounted, err := mount.Is(j.m.StagePath(j.Spec))
+	mounted, err := mount.Is(j.stagePath())
 	if err != nil {
 		return err
 	}
 	if j.Link == store.LinkStale && j.anyLive() {
 		return errStale
 	}
-	sound := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.m.StagePath(j.Spec))
+	sound := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.stagePath())
 	if j.Stage.Progress == store.Done && (sound || !j.Stage.Mounted && j.anyLive()) {
 		return nil
 	}
@@ -144,44 +125,8 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 	}
 	j.Stage.Progress = store.Done
 	j.Stage.Device, _ = block.Number(j.Facts.Device) // it may have none
-	j.Stage.Mounted, err = mount.Is(j.m.StagePath(j.Spec))
+	j.Stage.Mounted, err = mount.Is(j.stagePath())
 	return err
-}
-
-// attach is called again whenever the volume is staged anew: a reboot may have undone it.
-func (j *job) attach(ctx context.Context, use volume.Use) error {
-	if !j.Plan.Attach {
-		return nil
-	}
-	first := j.Attach == store.Undone
-	j.Attach = store.Uncertain
-	if first && j.Spec.Pod != nil {
-		// A driver knows what to detach only by name, so no two may share one.
-		if err := j.saveAfter(func(tx store.Tx) error {
-			taken, err := tx.NameTaken(j.Volume)
-			j.Facts.Alias = ""
-			if taken {
-				j.Facts.Alias = j.Spec.Name + "-" + volume.Digest(8, string(j.Spec.ID))
-			}
-			return err
-		}); err != nil {
-			return err
-		}
-	}
-	err := do(
-		ctx,
-		j,
-		stepAttach,
-		func(ctx context.Context, d volume.Attacher, v *volume.Volume) error { return d.Attach(ctx, v, use) },
-	)
-	if err != nil {
-		return err
-	}
-	j.Attach = store.Done
-	if j.Link == store.LinkLost {
-		j.relink()
-	}
-	return nil
 }
 
 func (j *job) publish(ctx context.Context, u *store.Use) error {
@@ -229,15 +174,4 @@ func (j *job) seal(u *store.Use) error {
 		return err
 	}
 	return mount.Bind(u.Dir(), u.Dir(), true)
-}
-
-func (j *job) locate(ctx context.Context) (string, error) {
-	path := new(string) // a stuck call may write it late
-	if err := do(ctx, j, stepLocate, func(ctx context.Context, d volume.Wipeable, v *volume.Volume) (err error) {
-		*path, err = d.Storage(ctx, v)
-		return err
-	}); err != nil {
-		return "", err
-	}
-	return *path, nil
 }

@@ -33,10 +33,10 @@ type VolumeView struct {
 }
 
 // Volumes lists and measures all volumes.
-func (m *Manager) Volumes() ([]VolumeView, error) {
-	records, err := m.Store.Volumes()
+func (in *Inspector) Volumes() ([]VolumeView, error) {
+	records, err := in.store.Volumes()
 	views := make([]VolumeView, len(records))
-	var wg sync.WaitGroup // dead servers cost one wait in all
+	var wg sync.WaitGroup // so that several dead servers cost only one timeout
 	for i, v := range records {
 		view := &views[i]
 		*view = VolumeView{
@@ -59,12 +59,10 @@ func (m *Manager) Volumes() ([]VolumeView, error) {
 		slices.Sort(view.Users)
 		view.Users = slices.Compact(view.Users)
 		wg.Go(func() {
-			health := m.examine(v, v.Uses)
-			view.Status.State, view.Status.Waiting = m.StatusWith(v, health.Faults)
-			view.Usage, view.Status.Faults, view.Capacity = health.Usage, health.Faults, cmp.Or(
-				health.Holds,
-				view.Capacity,
-			)
+			health := in.examine(v, v.Uses)
+			view.Status.State, view.Status.Waiting = in.Status(v, health.Faults)
+			view.Usage, view.Status.Faults = health.Usage, health.Faults
+			view.Capacity = cmp.Or(health.Holds, view.Capacity)
 		})
 	}
 	wg.Wait()
@@ -84,10 +82,10 @@ type PoolView struct {
 }
 
 // Pools lists and measures all pools.
-func (m *Manager) Pools() ([]PoolView, error) {
-	records, err := m.Store.Volumes()
+func (in *Inspector) Pools() ([]PoolView, error) {
+	records, err := in.store.Volumes()
 	var views []PoolView
-	for _, p := range pool.All(m.Config) {
+	for _, p := range pool.All(in.config) {
 		view := PoolView{Name: p.Name, Path: p.Path, KeepFree: int64(p.KeepFree), Volumes: []volume.ID{}}
 		var problem error
 		if view.Space, problem = p.Space(); problem != nil {
@@ -104,9 +102,9 @@ func (m *Manager) Pools() ([]PoolView, error) {
 }
 
 // WatchPools calls changed when a pool's disk has been mounted or unmounted.
-func (m *Manager) WatchPools(ctx context.Context, changed func()) error {
+func (in *Inspector) WatchPools(ctx context.Context, changed func()) error {
 	present := func() (sizes []int64) {
-		for _, p := range pool.All(m.Config) {
+		for _, p := range pool.All(in.config) {
 			space, _ := p.Space() // a missing pool has none
 			sizes = append(sizes, space.Total)
 		}

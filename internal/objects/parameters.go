@@ -122,7 +122,10 @@ func FromAttributes(attributes map[string]string) volume.Spec {
 }
 
 func ownParameter(key string) bool {
-	return slices.Contains([]string{volume.ParamDriver, volume.ParamFSType, "fstype", volume.ParamWipe, volume.ParamAffinity}, key) ||
+	return slices.Contains(
+		[]string{volume.ParamDriver, volume.ParamFSType, "fstype", volume.ParamWipe, volume.ParamAffinity},
+		key,
+	) ||
 		strings.HasPrefix(key, csiPrefix) ||
 		strings.HasPrefix(key, kubernetesPrefix)
 }

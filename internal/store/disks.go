@@ -9,7 +9,9 @@ type Disk struct {
 	Bound bool `json:"bound,omitempty"`
 	// Wiping is the method of a wipe that has begun.
 	Wiping string `json:"wiping,omitempty"`
-	// Wiped is how many of Total bytes that wipe has durably written.
+	// Operation is the UID of the operation whose checkpoint belongs to that wipe.
+	Operation string `json:"operation,omitempty"`
+	// Wiped is how many of Total bytes the wipe has durably written, if a release without operations began it.
 	Wiped int64 `json:"wiped,omitempty"`
 	Total int64 `json:"total,omitempty"`
 }

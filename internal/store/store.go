@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/failpoint"
-	"github.com/berth-storage/berth/internal/linux/lock"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -159,38 +158,6 @@ func (s *Store) Check() error {
 	}
 	return err
 }
-
-// A Scope is a family of locks.
-type Scope string
-
-// The scopes. Take locks in this order.
-const (
-	RunLock    Scope = "run" // held for as long as a pod's owner lives
-	PodLock    Scope = "pod"
-	ClaimLock  Scope = "claim"
-	PVLock     Scope = "pv"
-	NodeLock   Scope = "node" // things that a node has one of
-	VolumeLock Scope = "volume"
-)
-
-// The names of the NodeLocks that the daemons hold while they run.
-const (
-	AgentName = "agent"
-	ServeName = "serve"
-)
-
-// LockPath returns the file of a lock.
-func (s *Store) LockPath(scope Scope, name string) string {
-	return filepath.Join(s.root, "locks", string(scope)+"."+string(volume.IDFor(name)))
-}
-
-// Lock waits for a lock.
-func (s *Store) Lock(ctx context.Context, scope Scope, name string) (*lock.Lock, error) {
-	return lock.Wait(ctx, s.LockPath(scope, name))
-}
-
-// Locked reports whether somebody has a lock.
-func (s *Store) Locked(scope Scope, name string) bool { return lock.Held(s.LockPath(scope, name)) }
 
 func (t Tx) exec(query string, args ...any) error {
 	if !t.inside {

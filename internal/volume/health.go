@@ -72,7 +72,7 @@ func (h *Health) Add(reason FaultReason, format string, args ...any) {
 }
 
 // Has reports whether a fault of this kind has been noted.
-func (h *Health) Has(reason FaultReason) bool {
+func (h Health) Has(reason FaultReason) bool {
 	return slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Reason == reason })
 }
 

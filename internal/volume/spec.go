@@ -113,6 +113,9 @@ const (
 	OwnerController Owner = "controller"
 )
 
+// IsKubelet reports whether kubelet asked for the use, through CSI or through the Flex shim.
+func (o Owner) IsKubelet() bool { return o == OwnerCSI || o == OwnerShim }
+
 // A Hold is a use that stops short of appearing anywhere. Its target only names it.
 type Hold string
 

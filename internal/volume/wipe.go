@@ -19,3 +19,6 @@ var WipeMethods = []WipeMethod{WipeRemove, WipeZero, WipeShred, WipeDiscard, Wip
 
 // BuiltIn reports whether the method is Berth's own, not an operator's command.
 func (m WipeMethod) BuiltIn() bool { return m == "" || slices.Contains(WipeMethods, m) }
+
+// Overwrites reports whether the method does more than remove files.
+func (m WipeMethod) Overwrites() bool { return m != "" && m != WipeRemove }

@@ -250,7 +250,7 @@ func BenchmarkFlexMount(b *testing.B) {
 		return milliseconds(func() { run("mount", dir+"/direct", "{}") })
 	}, func(int) float64 {
 		use := volume.Use{Target: dir + "/target", Owner: volume.OwnerApply}
-		defer func() { testenv.Must(b, m.Release(b.Context(), use.Target, use.Owner)) }()
+		defer func() { testenv.Must(b, m.Unpublish(b.Context(), use.Target, use.Owner)) }()
 		return milliseconds(func() {
 			testenv.Must(
 				b,

@@ -59,7 +59,7 @@ func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
 // Adopt returns, as YAML, a retained PV for each persistent volume in the node's
 // pools, reserved for its claim's name. An agent may not create PVs itself.
 func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
-	defer m.Announce() // so that the agent reports them
+	defer m.Store.Announce() // so that the agent reports them
 	records, err := adopt(ctx, m)
 	reserved := map[string]bool{}
 	for _, v := range records {

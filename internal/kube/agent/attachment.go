@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -51,17 +52,15 @@ func (a *agent) attachment(ctx context.Context, job *berthv1.Assignment) error {
 		if job.Status.Used {
 			content = volume.ContentUsed
 		}
-		if device, failure = a.m.Attach(ctx, api.SpecFromV1(v.VolumeSpec), content); failure == nil && v.GrowTo > 0 {
-			failure = a.m.DeviceGrown(ctx, v.ID, v.GrowTo)
-		}
+		device, failure = a.m.Attach(ctx, api.SpecFromV1(v.VolumeSpec), node.AttachOptions{Content: content, GrownTo: v.GrowTo})
 	case berthv1.Detach:
-		if failure = a.m.ReleaseStale(ctx, v.ID, volume.OwnerCSI); failure == nil {
+		if failure = a.m.Reconcile(ctx, v.ID, node.ReconcileOptions{StaleOwner: volume.OwnerCSI}); failure == nil {
 			failure = a.m.Detach(ctx, api.SpecFromV1(v.VolumeSpec))
 		}
 	case berthv1.Revoke:
-		failure = a.m.Abandon(ctx, v.ID)
+		failure = a.m.Forget(ctx, v.ID, node.DropMounts)
 	case berthv1.Disown:
-		failure = a.m.Disown(ctx, v.ID)
+		failure = a.m.Forget(ctx, v.ID, node.LeaveAttached)
 	}
 	err = a.answer(ctx, job, failure, func(s *berthv1.Status) { s.Device, s.InUse = device, a.mounted(v.ID) })
 	if task := job.Spec.Task; task == berthv1.Revoke || task == berthv1.Disown {
@@ -95,7 +94,7 @@ func (a *agent) mounted(id volume.ID) bool {
 	if err != nil {
 		return !errors.Is(err, volume.ErrNotFound)
 	}
-	return a.m.Store.Locked(store.VolumeLock, string(id)) || a.m.Mounted(record)
+	return a.m.Inspect.Busy(id) || a.m.Inspect.Mounted(record)
 }
 
 // endUse clears "in use" if that is no longer true, and else looks again later.
@@ -209,7 +208,7 @@ func (a *agent) Leave(ctx context.Context, id volume.ID, down func() error) erro
 		if err := down(); err != nil {
 			return err
 		}
-		return a.m.LetGo(ctx, id)
+		return a.m.Forget(ctx, id, node.IfRemote)
 	}
 	held, err := a.m.Store.Lock(ctx, store.PVLock, string(id))
 	if err != nil {
@@ -230,7 +229,7 @@ func (a *agent) Leave(ctx context.Context, id volume.ID, down func() error) erro
 	case job == nil:
 		return down()
 	case job.Spec.Task == berthv1.Revoke:
-		return a.m.Abandon(ctx, id)
+		return a.m.Forget(ctx, id, node.DropMounts)
 	}
 	err = down()
 	_ = a.endUse(ctx, job) // it is tried again

@@ -80,7 +80,7 @@ func (f *fixture) start() {
 	s, err := store.Open(f.T.Context(), cfg.Root)
 	testenv.Must(f.T, err)
 	f.T.Cleanup(func() { testenv.Must(f.T, s.Close()) })
-	a := newAgent(&node.Manager{Config: cfg, Store: s, Drivers: driver.NewRegistry(cfg)})
+	a := newAgent(node.New(cfg, s, driver.NewRegistry(cfg)))
 	f.agent = a
 	f.T.Cleanup(a.health.queue.ShutDown)
 	f.stop = f.Start(func(ctx context.Context) {

@@ -73,13 +73,14 @@ func (a *agent) watchHealth(ctx context.Context) {
 }
 
 func (a *agent) examine(ctx context.Context, id volume.ID) error {
-	if err := a.m.Mend(ctx, id); err != nil && ctx.Err() == nil { // the next round tries again
+	faults, err := a.m.Mend(ctx, id)
+	if err != nil && ctx.Err() == nil { // the next round tries again
 		slog.Warn("cannot mend a volume", "volume", id, "error", err)
 	}
 	var now finding
 	v, err := a.m.Store.Volume(id)
 	if err == nil {
-		now = finding{a.m.Faults(v), v.Spec.Pod != nil}
+		now = finding{faults, v.Spec.Pod != nil}
 	} else if !errors.Is(err, volume.ErrNotFound) {
 		return err
 	}

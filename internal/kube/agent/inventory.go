@@ -11,6 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -28,7 +29,7 @@ func (a *agent) refresh() {
 }
 
 func (a *agent) watchNode(ctx context.Context) error {
-	if err := a.m.WatchPools(ctx, a.refresh); err != nil {
+	if err := a.m.Inspect.WatchPools(ctx, a.refresh); err != nil {
 		return err
 	}
 	if err := disks.Watch(ctx, a.m.Config.Discovery, a.refresh); err != nil {
@@ -41,7 +42,7 @@ func (a *agent) watchNode(ctx context.Context) error {
 func (a *agent) report(ctx context.Context, job *berthv1.Assignment) error {
 	a.tasks.AddAfter(job.Name, reportEvery)
 	inventory := &berthv1.Inventory{}
-	pools, err := a.m.Pools()
+	pools, err := a.m.Inspect.Pools()
 	if err != nil {
 		return err
 	}
@@ -114,7 +115,7 @@ func (a *agent) survey(ctx context.Context) (*berthv1.Assignment, []disks.Disk, 
 }
 
 // wipe empties a local volume, which kubelet mounted without Berth.
-func (a *agent) wipe(ctx context.Context, v *berthv1.Volume) error {
+func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Volume) error {
 	path := v.Options["path"]
 	if v.Discovered {
 		job, found, err := a.survey(ctx)
@@ -153,6 +154,7 @@ func (a *agent) wipe(ctx context.Context, v *berthv1.Volume) error {
 		if err := disks.Unmounted(path); err != nil {
 			return err
 		}
-		return a.disks.Wipe(ctx, disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe})
+		reason := "the controller assigned the wipe of the released PV"
+		return a.disks.Wipe(ctx, op, disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Reason: reason})
 	})
 }

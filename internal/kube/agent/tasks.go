@@ -17,6 +17,7 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -180,16 +181,17 @@ func (a *agent) perform(ctx context.Context, job *berthv1.Assignment) (answer be
 	case berthv1.Delete:
 		return answer, a.delete(ctx, v)
 	case berthv1.Wipe:
-		return answer, a.wipe(ctx, v)
+		wipe := func(ctx context.Context, op *operation.Operation) error { return a.wipe(ctx, op, v) }
+		return answer, a.m.Operations.Run(ctx, operation.Wipe, v.ID, wipe)
 	case berthv1.Fence:
-		return answer, a.m.DetachFrom(ctx, api.SpecFromV1(v.VolumeSpec), spec.From)
+		return answer, a.m.Fence(ctx, api.SpecFromV1(v.VolumeSpec), spec.From)
 	default:
 		return answer, fmt.Errorf("%s is not a one-off task", spec.Task)
 	}
 }
 
 func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (answer berthv1.Status, err error) {
-	if err := a.m.CheckClass(ctx, api.SpecFromV1(v.VolumeSpec), v.Wipe); err != nil {
+	if err := a.m.Inspect.CheckClass(ctx, api.SpecFromV1(v.VolumeSpec), v.Wipe); err != nil {
 		return answer, volume.Errorf(volume.ErrRefused, "%w", err)
 	}
 	if v.Pooled {
@@ -201,7 +203,7 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (answer berthv
 	a.mu.Lock()
 	a.notes[v.ID] = nil
 	a.mu.Unlock()
-	record, err := a.m.Create(ctx, api.SpecFromV1(v.VolumeSpec))
+	record, err := a.m.Provision(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)))
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	defer delete(a.notes, v.ID)
@@ -218,7 +220,7 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (answer berthv
 }
 
 func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (answer berthv1.Status, err error) {
-	record, err := a.m.GrowShared(ctx, api.SpecFromV1(v.VolumeSpec), v.GrowTo, deviceDone)
+	record, err := a.m.Grow(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), node.GrowOptions{Size: v.GrowTo, DeviceDone: deviceDone})
 	if err != nil {
 		return answer, err
 	}
@@ -234,14 +236,15 @@ func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (a
 }
 
 func (a *agent) delete(ctx context.Context, v *berthv1.Volume) error {
-	if err := a.m.ReleaseStale(ctx, v.ID, volume.OwnerCSI); err != nil {
+	if err := a.m.Reconcile(ctx, v.ID, node.ReconcileOptions{StaleOwner: volume.OwnerCSI}); err != nil {
 		return err
 	}
-	var wipe node.Wipe
-	if v.Wipe != "" && v.Wipe != volume.WipeRemove {
-		wipe = func(ctx context.Context, path string) error {
-			return a.onHost(func() error { return a.disks.Wipe(ctx, disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe}) })
+	opts := node.DeleteOptions{Reason: "the controller assigned the deletion of PV " + v.PV, VolumeContext: v.VolumeContext}
+	if v.Wipe.Overwrites() {
+		opts.Wipe = func(ctx context.Context, op *operation.Operation, path string) error {
+			wipe := disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Reason: opts.Reason}
+			return a.onHost(func() error { return a.disks.Wipe(ctx, op, wipe) })
 		}
 	}
-	return a.m.Destroy(ctx, api.SpecFromV1(v.VolumeSpec), v.VolumeContext, wipe)
+	return a.m.Delete(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), opts)
 }

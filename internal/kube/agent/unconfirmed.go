@@ -65,7 +65,7 @@ func markClaimData(m *node.Manager) error {
 // strays lists the claims' volumes that are in the pools and not on record. It passes
 // over a pool or a record that cannot be read, whose claims nobody can know.
 func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume) {
-	found, err := m.Strays()
+	found, err := m.Inspect.Strays()
 	if err != nil {
 		slog.Debug("some volumes in the pools cannot be listed", "error", err)
 	}

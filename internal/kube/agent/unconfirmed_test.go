@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -27,7 +28,7 @@ func TestAVolumeIsUnconfirmedUntilItsPVIsSeen(t *testing.T) {
 	m, err := open(t.Context(), cfg)
 	testenv.Must(t, err)
 	defer m.Close()
-	_, err = m.Create(t.Context(), volume.Spec{
+	_, err = m.Provision(t.Context(), node.InCluster(volume.Spec{
 		ID:      "v",
 		Name:    "v",
 		Driver:  volume.Bounded,
@@ -35,7 +36,7 @@ func TestAVolumeIsUnconfirmedUntilItsPVIsSeen(t *testing.T) {
 		Size:    16 * volume.MiB,
 		Dynamic: true,
 		Claim:   "app/data",
-	})
+	}))
 	testenv.Must(t, err)
 
 	a, report := &agent{m: m}, &berthv1.Assignment{}
@@ -61,6 +62,6 @@ func TestAVolumeIsUnconfirmedUntilItsPVIsSeen(t *testing.T) {
 	_, err = Adopt(t.Context(), m)
 	testenv.Must(t, err)
 	expect("adopted, while its PV is not applied", true)
-	testenv.Must(t, m.Delete(t.Context(), "v", nil))
+	testenv.Must(t, m.Delete(t.Context(), node.ByID("v"), node.DeleteOptions{}))
 	expect("erased", false)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/linux/watch"
-	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -30,19 +30,19 @@ func (a *agent) keepUp(ctx context.Context) error {
 		return err
 	})
 	queue.Add(all)
-	a.m.Announce() // so that there is a file to watch
-	return watch.File(ctx, a.m.ChangedPath(), func() { queue.AddAfter(all, gather) })
+	a.m.Store.Announce() // so that there is a file to watch
+	return watch.File(ctx, a.m.Store.ChangedPath(), func() { queue.AddAfter(all, gather) })
 }
 
 func (a *agent) settle(ctx context.Context, id volume.ID, queue work.Queue[volume.ID]) error {
 	v, err := a.m.Store.Volume(id)
-	settle := func() error { return a.m.Settle(ctx, id) }
+	settle := func() error { return a.m.Reconcile(ctx, id, node.ReconcileOptions{}) }
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
 		return nil
 	case err != nil:
 		return err
-	case a.m.Store.Locked(store.VolumeLock, string(id)):
+	case a.m.Inspect.Busy(id):
 		queue.AddAfter(id, time.Second)
 		return nil
 	case v.Lingers():

@@ -103,7 +103,7 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 			s.Manager.Config.NodeName,
 		)
 	}
-	record, err := s.Manager.Create(ctx, v)
+	record, err := s.Manager.Provision(ctx, node.InCluster(v))
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,8 @@ func (s *Server) DeleteVolume(ctx context.Context, r *spec.DeleteVolumeRequest) 
 	} else if err != nil {
 		return nil, err
 	}
-	return &spec.DeleteVolumeResponse{}, s.Manager.Delete(ctx, record.Spec.ID, nil)
+	opts := node.DeleteOptions{Reason: "a CSI client called DeleteVolume"}
+	return &spec.DeleteVolumeResponse{}, s.Manager.Delete(ctx, node.ByID(record.Spec.ID), opts)
 }
 
 // ValidateVolumeCapabilities implements the Controller service.
@@ -193,7 +194,7 @@ func (s *Server) ListVolumes(_ context.Context, r *spec.ListVolumesRequest) (*sp
 
 // GetCapacity implements the Controller service.
 func (s *Server) GetCapacity(_ context.Context, r *spec.GetCapacityRequest) (*spec.GetCapacityResponse, error) {
-	pools, err := s.Manager.Pools()
+	pools, err := s.Manager.Inspect.Pools()
 	name := cmp.Or(r.GetParameters()["pool"], config.DefaultPool)
 	i := slices.IndexFunc(pools, func(p node.PoolView) bool { return p.Name == name })
 	if i < 0 || !s.here(r.GetAccessibleTopology()) {
@@ -219,7 +220,7 @@ func (s *Server) ControllerExpandVolume(
 		return nil, err
 	}
 	size := r.GetCapacityRange().GetRequiredBytes()
-	if record, err = s.Manager.Grow(ctx, record.Spec.ID, size, nil); err != nil {
+	if record, err = s.Manager.Grow(ctx, node.ByID(record.Spec.ID), node.GrowOptions{Size: size}); err != nil {
 		return nil, err
 	}
 	return &spec.ControllerExpandVolumeResponse{

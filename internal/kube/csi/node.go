@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -67,7 +68,7 @@ func (s *Server) NodePublishVolume(
 	}
 	// Whatever a pod's author writes, kubelet gives an inline volume no staging path.
 	if v.Pod != nil {
-		err = s.Manager.Permit(ctx, v, volume.Bounded)
+		err = s.Manager.Inspect.Permit(ctx, v, volume.Bounded)
 	} else if r.GetStagingTargetPath() == "" {
 		err = volume.Errorf(volume.ErrRefused, "the request has no staging path; stage the volume first")
 	}
@@ -108,7 +109,7 @@ func (s *Server) up(ctx context.Context, v volume.Spec, use volume.Use) error {
 		}
 	}
 	return s.detached(ctx, v.ID, "up "+use.Target, func(ctx context.Context) error {
-		publish := func(v volume.Spec) error { return s.Manager.PublishOrUndo(ctx, v, use) }
+		publish := func(v volume.Spec) error { return s.Manager.Publish(ctx, v, use) }
 		if controlled {
 			return s.Cluster.Use(ctx, v, publish)
 		}
@@ -186,10 +187,7 @@ func (s *Server) NodeExpandVolume(
 	defer cancel()
 	id, size := record.Spec.ID, r.GetCapacityRange().GetRequiredBytes()
 	if err := s.detached(ctx, id, fmt.Sprint("grow ", id, size), func(ctx context.Context) error {
-		if err := s.Manager.DeviceGrown(ctx, id, size); err != nil {
-			return err
-		}
-		record, err := s.Manager.Grow(ctx, id, size, nil)
+		record, err := s.Manager.Grow(ctx, node.ByID(id), node.GrowOptions{Size: size, DeviceDone: true})
 		if err == nil && record.Growth != nil {
 			return volume.Errorf(volume.ErrInUse, "%s", record.Growth.Waiting)
 		}
@@ -237,7 +235,7 @@ func (s *Server) detached(ctx context.Context, id volume.ID, key string, f func(
 		if s.Cluster != nil {
 			defer s.Cluster.Changed(id)
 		}
-		defer s.Manager.Announce()
+		defer s.Manager.Store.Announce()
 		return f(context.WithoutCancel(ctx))
 	})
 }
@@ -250,7 +248,7 @@ func (s *Server) join(ctx context.Context, id volume.ID, key string, f func() er
 	}
 	waits := "it is still being worked on"
 	if record, err := s.Manager.Store.Volume(id); err == nil {
-		if _, why := s.Manager.Status(record); why != "" {
+		if _, why := s.Manager.Inspect.Status(record, s.Manager.Inspect.Faults(record)); why != "" {
 			waits = why
 		}
 	} else if !errors.Is(err, volume.ErrNotFound) {

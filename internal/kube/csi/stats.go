@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -90,7 +91,7 @@ func severity(reason volume.FaultReason) spec.VolumeHealthErrorType {
 
 // measure returns a use's figures, and what is wrong with it or with its volume.
 func (s *Server) measure(record *store.Volume, use *store.Use) ([]*spec.VolumeUsage, []volume.Fault) {
-	faults := s.Manager.Faults(record)
+	faults := s.Manager.Inspect.Faults(record)
 	size := []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: record.Facts.Capacity}}
 	silent := slices.ContainsFunc(faults, func(f volume.Fault) bool { return f.Reason == volume.FaultNoAnswer })
 	if use == nil || use.Hold != "" || silent {
@@ -109,7 +110,7 @@ func (s *Server) measure(record *store.Volume, use *store.Use) ([]*spec.VolumeUs
 
 // usage returns nothing for a volume that shares its filesystem with other things.
 func (s *Server) usage(record *store.Volume, use *store.Use) ([]*spec.VolumeUsage, error) {
-	if !s.Manager.Live(use) {
+	if !node.Live(use) {
 		return nil, errors.New("it is no longer mounted; restart the pod")
 	}
 	if record.Spec.Block {
@@ -119,7 +120,7 @@ func (s *Server) usage(record *store.Volume, use *store.Use) ([]*spec.VolumeUsag
 		}
 		return []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: total}}, nil
 	}
-	u, err := s.Manager.UsageAt(use.Target)
+	u, err := s.Manager.Inspect.UsageAt(use.Target)
 	if err != nil || !record.Plan.Stats {
 		return nil, err
 	}

@@ -50,13 +50,13 @@ func array(t *testing.T, dir, device, mountdevice string) {
 
 func mountShared(t *testing.T, m *node.Manager, dir, fsType string) (spec volume.Spec, target string) {
 	spec, target = volume.Spec{ID: "disk", Name: "disk", Driver: "test/array", FSType: fsType}, dir+"/target"
-	_, err := m.Attach(t.Context(), spec, volume.ContentNew)
+	_, err := m.Attach(t.Context(), spec, node.AttachOptions{Content: volume.ContentNew})
 	testenv.Must(t, err)
 	testenv.Must(t, m.Publish(t.Context(), spec, volume.Use{Target: target, Owner: volume.OwnerCSI}))
 	return spec, target
 }
 
-func TestAbandonWritesNothing(t *testing.T) {
+func TestDroppingMountsWritesNothing(t *testing.T) {
 	for _, fsType := range []string{"ext4", "xfs"} {
 		t.Run(fsType, func(t *testing.T) {
 			m, dir := open(t)
@@ -70,7 +70,7 @@ func TestAbandonWritesNothing(t *testing.T) {
 				t.Fatalf("a detach in use gave %v", err)
 			}
 
-			testenv.Must(t, m.Abandon(t.Context(), spec.ID)) // with a file still open
+			testenv.Must(t, m.Forget(t.Context(), spec.ID, node.DropMounts)) // with a file still open
 			if _, err := stale.WriteString("later"); err == nil {
 				t.Error("the old pod can still write")
 			}
@@ -87,17 +87,13 @@ func TestAbandonWritesNothing(t *testing.T) {
 	}
 }
 
-func TestAbandonSparesAFilesystemThatIsNotTheVolumes(t *testing.T) {
+func TestDroppingMountsSparesAFilesystemThatIsNotTheVolumes(t *testing.T) {
 	m, dir := open(t)
 	testenv.Filesystem(t, dir+"/host", "ext4", 32*volume.MiB)
-	array(
-		t,
-		dir,
-		testenv.Disk(t, dir+"/disk", volume.MiB),
-		`mount --bind `+dir+`/host "$2" && echo '{"status": "Success"}'`,
-	)
+	bindHost := `mount --bind ` + dir + `/host "$2" && echo '{"status": "Success"}'`
+	array(t, dir, testenv.Disk(t, dir+"/disk", volume.MiB), bindHost)
 	spec, _ := mountShared(t, m, dir, "")
-	testenv.Must(t, m.Abandon(t.Context(), spec.ID))
+	testenv.Must(t, m.Forget(t.Context(), spec.ID, node.DropMounts))
 	testenv.Must(t, os.WriteFile(dir+"/host/file", nil, 0o600))
 }
 
@@ -105,14 +101,10 @@ func TestADiskUsedOnAnotherNodeIsNeverFormatted(t *testing.T) {
 	m, dir := open(t)
 	array(t, dir, testenv.Disk(t, dir+"/disk", 32*volume.MiB), `echo '{"status": "Not supported"}'`)
 	spec := volume.Spec{ID: "disk", Name: "disk", Driver: "test/array"}
-	_, err := m.Attach(t.Context(), spec, volume.ContentUsed)
+	_, err := m.Attach(t.Context(), spec, node.AttachOptions{Content: volume.ContentUsed})
 	testenv.Must(t, err)
-	if err := m.PublishOrUndo(
-		t.Context(),
-		spec,
-		volume.Use{Target: dir + "/target", Owner: volume.OwnerCSI},
-	); err == nil ||
-		!strings.Contains(err.Error(), "has been used before") {
+	err = m.Publish(t.Context(), spec, volume.Use{Target: dir + "/target", Owner: volume.OwnerCSI})
+	if err == nil || !strings.Contains(err.Error(), "has been used before") {
 		t.Errorf("got %v", err)
 	}
 	testenv.Must(t, m.Detach(t.Context(), spec))
@@ -123,25 +115,21 @@ func TestADiskUsedOnAnotherNodeIsNeverFormatted(t *testing.T) {
 
 // provisioner installs a mount-only driver whose provision and delete fail while a file says so.
 func provisioner(t *testing.T, dir string) (dynamic, fromPV volume.Spec) {
-	testenv.Script(
-		t,
-		dir+"/plugins",
-		"test/share",
-		`[ ! -e `+dir+`/fail-$1 ] || { echo '{"status": "Failure"}'; exit 1; }
+	testenv.Script(t, dir+"/plugins", "test/share", `
+	[ ! -e `+dir+`/fail-$1 ] || { echo '{"status": "Failure"}'; exit 1; }
 	case $1 in
 		init) echo '{"status": "Success", "capabilities": {"attach": false, "provision": true}}'; exit ;;
 		delete) touch `+dir+`/deleted ;;
 	esac
-	echo '{"status": "Success"}'`,
-	)
+	echo '{"status": "Success"}'`)
 	fromPV = objects.FromHandle("share", "", map[string]string{"driver": "test/share", "kept": "by provision"})
 	return volume.Spec{ID: "share", Name: "share", Driver: "test/share", Dynamic: true}, fromPV
 }
 
 func useAndFindKept(t *testing.T, m *node.Manager, dir string, spec volume.Spec) {
-	testenv.Must(t, m.Settle(t.Context(), spec.ID))
+	testenv.Must(t, m.Reconcile(t.Context(), spec.ID, node.ReconcileOptions{}))
 	testenv.Must(t, m.Publish(t.Context(), spec, volume.Use{Target: dir + "/target", Owner: volume.OwnerCSI}))
-	testenv.Must(t, m.Release(t.Context(), dir+"/target", volume.OwnerCSI))
+	testenv.Must(t, m.Unpublish(t.Context(), dir+"/target", volume.OwnerCSI))
 	if _, err := os.Stat(dir + "/deleted"); err == nil {
 		t.Error("the volume was deleted")
 	}
@@ -151,7 +139,7 @@ func TestAHalfMadeRecordDoesNotDeleteWhatAnotherNodeMade(t *testing.T) {
 	m, dir := open(t)
 	dynamic, fromPV := provisioner(t, dir)
 	testenv.Must(t, os.WriteFile(dir+"/fail-provision", nil, 0o600))
-	if _, err := m.Define(t.Context(), dynamic); err == nil {
+	if _, err := m.Provision(t.Context(), node.BySpec(dynamic)); err == nil {
 		t.Fatal("the provision was to fail")
 	}
 	useAndFindKept(t, m, dir, fromPV)
@@ -161,7 +149,7 @@ func TestAFailedDeletionIsNotResumedUnasked(t *testing.T) {
 	m, dir := open(t)
 	dynamic, fromPV := provisioner(t, dir)
 	testenv.Must(t, os.WriteFile(dir+"/fail-delete", nil, 0o600))
-	if err := m.Destroy(t.Context(), dynamic, nil, nil); err == nil {
+	if err := m.Delete(t.Context(), node.InCluster(dynamic), node.DeleteOptions{}); err == nil {
 		t.Fatal("the deletion was to fail")
 	}
 	testenv.Must(t, os.Remove(dir+"/fail-delete"))

@@ -22,9 +22,10 @@ import (
 // placeLock is held while the root's record is changed.
 const placeLock = "place"
 
-// checkPlace notices that the root is not where it was, and keeps its record current.
-func (m *Manager) checkPlace(ctx context.Context) error {
-	was, now, err := m.places()
+// CheckRoot notices if the root is not where it was, and keeps the root's record current. That record lists the
+// configured pools, so that no copy of the root takes them for its own. Open calls it; call it again after WithConfig.
+func (m *Manager) CheckRoot(ctx context.Context) error {
+	was, now, err := m.rootRecords()
 	if err != nil || samePlace(was, now) {
 		return err
 	}
@@ -33,7 +34,7 @@ func (m *Manager) checkPlace(ctx context.Context) error {
 		return err
 	}
 	defer held.Release()
-	if was, now, err = m.places(); err != nil || samePlace(was, now) {
+	if was, now, err = m.rootRecords(); err != nil || samePlace(was, now) {
 		return err
 	}
 	if was.Path == "" {
@@ -46,7 +47,7 @@ func (m *Manager) checkPlace(ctx context.Context) error {
 		if inUse, err := m.hasLiveUser(); err != nil {
 			return err
 		} else if inUse {
-			m.onlyLook(was.Path)
+			m.becomeReadOnly(was.Path)
 			return nil
 		}
 	}
@@ -87,9 +88,9 @@ func (m *Manager) hasLiveUser() (bool, error) {
 	return slices.ContainsFunc(records, func(v *store.Volume) bool { return slices.ContainsFunc(v.Uses, running) }), err
 }
 
-// onlyLook keeps this process from changing a root that is in use at another path. If that path is
+// becomeReadOnly keeps this process from changing a root that is in use at another path. If that path is
 // a link to the root, the journal's paths work here too, and nothing needs to be refused.
-func (m *Manager) onlyLook(theirs string) {
+func (m *Manager) becomeReadOnly(theirs string) {
 	if rootdir.Same(theirs, m.Config.Root) {
 		return
 	}
@@ -122,8 +123,8 @@ func (m *Manager) originalOf(was, now rootdir.Record) (rootdir.Original, error) 
 	return original, err
 }
 
-// places returns the root's record as it is stored, and as it should be.
-func (m *Manager) places() (was, now rootdir.Record, err error) {
+// rootRecords returns the root's record as it is stored, and as it should be.
+func (m *Manager) rootRecords() (was, now rootdir.Record, err error) {
 	if was, err = rootdir.Read(m.Config.Root); err != nil {
 		return was, now, err
 	}

@@ -18,34 +18,32 @@ const (
 	ReasonDeviceChanged = "DeviceChanged"
 )
 
-var errStale = errors.New(
-	"its disk was lost and has come back as another device, so its mount is dead; restart all of its pods",
-)
+var errStale = errors.New("its disk was lost and has come back as another device, so its mount is dead; " +
+	"restart all of its pods")
 
 // Attached asks the driver whether an attachment still stands.
 func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, err error) {
-	err = ignoreUnknown(m.with(ctx, id, func(j *job) (err error) {
+	err = m.ifKnown(ctx, id, func(j *job) (err error) {
 		attached, err = j.attached(ctx)
 		return err
-	}))
+	})
 	return attached, err
 }
 
-// Verify asks whether a volume in use is still attached, and if not attaches it again.
-func (m *Manager) Verify(ctx context.Context, id volume.ID) error {
-	return ignoreUnknown(m.with(ctx, id, func(j *job) error {
-		// An attachment that the controller holds is for the controller to renew.
-		if j.Attach == store.Undone || !j.anyLive() || j.Use(attachmentOf(j.Spec.ID)) != nil {
+// Reattach asks whether a volume in use is still attached, and attaches it again if it is not.
+func (m *Manager) Reattach(ctx context.Context, id volume.ID) error {
+	return m.ifKnown(ctx, id, func(j *job) error {
+		controllerRenewsIt := j.Use(attachmentTarget(id)) != nil
+		if j.Attach == store.Undone || !j.anyLive() || controllerRenewsIt {
 			return nil
 		}
-		if attached, err := j.attached(
-			ctx,
-		); err != nil ||
-			attached && j.Attach == store.Done && j.Link != store.LinkLost {
+		attached, err := j.attached(ctx)
+		intact := attached && j.Attach == store.Done && j.Link != store.LinkLost
+		if err != nil || intact {
 			return err
 		}
 		return j.attach(ctx, volume.Use{ReadOnly: j.Facts.StagedReadOnly})
-	}))
+	})
 }
 
 func (j *job) attached(ctx context.Context) (bool, error) {
@@ -62,21 +60,16 @@ func (j *job) attached(ctx context.Context) (bool, error) {
 	return *answer, nil
 }
 
-// relink follows the attach of a volume that was lost. Its device's path may be the same
-// as before, and lead elsewhere.
-func (j *job) relink() {
-	if now, none := block.Number(
-		j.Facts.Device,
-	); none == nil && j.Stage.Device != 0 &&
-		!block.Overlap(j.Stage.Device, now) {
+// checkReattachedDevice follows the attach of a volume that was lost. Its device may have the same path as before,
+// and yet be another device.
+func (j *job) checkReattachedDevice() {
+	now, err := block.Number(j.Facts.Device)
+	if changed := err == nil && j.Stage.Device != 0 && !block.Overlap(j.Stage.Device, now); changed {
 		j.Link = store.LinkStale
-		j.event(true, ReasonDeviceChanged, errStale.Error())
+		j.warn(ReasonDeviceChanged, errStale.Error())
 		return
 	}
 	j.Link = store.LinkSound
-	j.event(
-		true,
-		ReasonReattached,
-		"the driver said that it was no longer attached, and has attached it again; restart its pods if they see I/O errors",
-	)
+	j.warn(ReasonReattached, "the driver said that it was no longer attached, and has attached it again; "+
+		"restart its pods if they see I/O errors")
 }

@@ -1,0 +1,134 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// attachmentTarget names the hold that stands for the controller's attachment of a volume.
+func attachmentTarget(id volume.ID) string { return "attachment of " + string(id) }
+
+// AttachOptions are what the cluster knows about a volume that other nodes may have used.
+type AttachOptions struct {
+	// Content decides whether the device may be formatted.
+	Content volume.Content
+	// GrownTo, if set, is the size to which another node has grown the device. Its filesystem follows here.
+	GrownTo int64
+}
+
+// Attach attaches a cluster's volume until Detach, and returns its device if it has one.
+func (m *Manager) Attach(ctx context.Context, spec volume.Spec, opts AttachOptions) (device string, err error) {
+	hold := volume.Use{Target: attachmentTarget(spec.ID), Owner: volume.OwnerController, Hold: volume.HoldAttached}
+	err = m.with(ctx, BySpec(spec), func(j *job) error {
+		u, err := j.admit(hold)
+		if err != nil {
+			return err
+		}
+		if j.Facts.Content != volume.ContentUsed {
+			j.Facts.Content = opts.Content
+		}
+		if err = j.hold(ctx, u); err == nil {
+			j.recordDeviceGrown(opts.GrownTo)
+		}
+		device = j.Facts.Device
+		return err
+	})
+	return device, err
+}
+
+// Detach undoes Attach, also if this node has no record of it. It fails while the volume is in use.
+func (m *Manager) Detach(ctx context.Context, spec volume.Spec) error {
+	return m.with(ctx, InCluster(spec), func(j *job) error {
+		if u := j.Use(attachmentTarget(spec.ID)); u != nil {
+			u.Released = true
+		}
+		if j.Plan.Attach && j.Attach == store.Undone {
+			j.Attach = store.Uncertain
+		}
+		return j.takeDownIfUnused(ctx)
+	})
+}
+
+// Fence has the driver detach a cluster's volume from another node.
+func (m *Manager) Fence(ctx context.Context, spec volume.Spec, node string) error {
+	return m.with(ctx, InCluster(spec), func(j *job) error {
+		j.logDecision("detaching a volume by force", "the controller is taking it from node "+node)
+		return do(ctx, j, stepFence, func(ctx context.Context, d volume.Fencer, v *volume.Volume) error {
+			return d.DetachFrom(ctx, v, node)
+		})
+	})
+}
+
+// attach is called again whenever the volume is staged anew, because a reboot may have undone the attachment.
+func (j *job) attach(ctx context.Context, use volume.Use) error {
+	if !j.Plan.Attach {
+		return nil
+	}
+	first := j.Attach == store.Undone
+	j.Attach = store.Uncertain
+	if first && j.Spec.Pod != nil {
+		if err := j.saveWith(j.chooseAlias); err != nil {
+			return err
+		}
+	}
+	err := do(ctx, j, stepAttach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
+		return d.Attach(ctx, v, use)
+	})
+	if err != nil {
+		return err
+	}
+	j.Attach = store.Done
+	if j.Link == store.LinkLost {
+		j.checkReattachedDevice()
+	}
+	return nil
+}
+
+// chooseAlias gives a pod's own volume another name towards its driver, if its name is taken. A driver knows what
+// to detach only by name, so no two volumes may share one.
+func (j *job) chooseAlias(tx store.Tx) error {
+	taken, err := tx.NameTaken(j.Volume)
+	j.Facts.Alias = ""
+	if taken {
+		j.Facts.Alias = j.Spec.Name + "-" + volume.Digest(8, string(j.Spec.ID))
+	}
+	return err
+}
+
+func (j *job) detach(ctx context.Context) error {
+	if j.Attach == store.Undone {
+		return nil
+	}
+	j.Attach = store.Uncertain
+	err := do(ctx, j, stepDetach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
+		return d.Detach(ctx, v)
+	})
+	othersDetachIt := errors.Is(err, volume.ErrForeign) || errors.Is(err, unix.EBUSY) && j.sharesAttachment()
+	if err != nil && !othersDetachIt {
+		return err
+	}
+	j.Attach, j.Facts.StagedReadOnly = store.Undone, false
+	return nil
+}
+
+// sharesAttachment reports whether another volume in use has the same device, from a driver that detaches by
+// device. The last of them to go detaches it.
+func (j *job) sharesAttachment() bool {
+	if j.Facts.Convention != volume.Legacy || j.Facts.DriveID == "" {
+		return false
+	}
+	others, err := j.m.Store.VolumesOnDrive(j.Facts.DriveID)
+	if err != nil {
+		return false // the detach then fails, and is tried again
+	}
+	return slices.ContainsFunc(others, func(other *store.Volume) bool {
+		sameDriver := other.Spec.ID != j.Spec.ID && other.Plan.Driver == j.Plan.Driver
+		return sameDriver && other.Attach == store.Done && other.Needed()
+	})
+}

@@ -1,0 +1,188 @@
+package node
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth-storage/berth/internal/operation"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Wipe empties the directory, device or file at path. It runs without the volume's lock.
+type Wipe func(ctx context.Context, op *operation.Operation, path string) error
+
+// DeleteOptions say how and why a volume is deleted.
+type DeleteOptions struct {
+	// Reason is why, for the log.
+	Reason string
+	// Wipe, if set, is run first, as a long operation.
+	Wipe Wipe
+	// Force may be ForceData, which also forgets a volume whose storage belongs to another root.
+	Force Force
+	// VolumeContext is what the driver's provision returned. It is needed for a cluster's volume of which this
+	// node has no record.
+	VolumeContext map[string]string
+}
+
+// Delete has the driver destroy an unused volume, if the driver made it, and forgets the volume. It succeeds for a
+// volume that is referred to by id and is not on record.
+func (m *Manager) Delete(ctx context.Context, ref Ref, opts DeleteOptions) error {
+	if ref.spec == nil {
+		return m.delete(ctx, ref.id, opts)
+	}
+	if err := m.recordForDeletion(ctx, *ref.spec, opts); err != nil {
+		return err
+	}
+	failure := m.delete(ctx, ref.id, opts)
+	if ref.inCluster {
+		return errors.Join(failure, m.Forget(ctx, ref.id, IfRemote))
+	}
+	return failure
+}
+
+// recordForDeletion puts a volume on record that another node may have made.
+func (m *Manager) recordForDeletion(ctx context.Context, spec volume.Spec, opts DeleteOptions) error {
+	if err := m.Forget(ctx, spec.ID, IfRemote); err != nil {
+		return err
+	}
+	return m.with(ctx, BySpec(spec), func(j *job) error {
+		if j.Provision != store.Undone {
+			return nil
+		}
+		j.Provision, j.Facts.Kept = store.Uncertain, opts.VolumeContext
+		if opts.Wipe != nil { // only a volume that is whole is wiped
+			if _, err := j.locate(ctx); err == nil {
+				j.Provision = store.Done
+			}
+		}
+		return nil
+	})
+}
+
+func (m *Manager) delete(ctx context.Context, id volume.ID, opts DeleteOptions) error {
+	if opts.Wipe != nil {
+		return m.wipeAndDelete(ctx, id, opts)
+	}
+	return m.ifKnown(ctx, id, func(j *job) error {
+		j.force = opts.Force
+		return j.destroyOnRequest(ctx, opts.Reason)
+	})
+}
+
+// wipeAndDelete holds the volume's lock for a short step before the wipe, and for another one after it. The
+// operation is exclusive, so nothing mounts the volume in between.
+func (m *Manager) wipeAndDelete(ctx context.Context, id volume.ID, opts DeleteOptions) error {
+	if err := m.checkChangeable(id); err != nil {
+		return err
+	}
+	step := func(ctx context.Context, f func(*job) error) error {
+		return m.runJob(ctx, id, func(j *job) error {
+			if j.force = opts.Force; j.absent {
+				return nil
+			}
+			return f(j)
+		})
+	}
+	return m.Operations.Run(ctx, operation.Wipe, id, func(ctx context.Context, op *operation.Operation) error {
+		var path string
+		var wasPartlyErased bool
+		err := step(ctx, func(j *job) (err error) {
+			wasPartlyErased = j.PartlyErased
+			path, err = j.prepareWipe(ctx, op)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if path != "" {
+			err = opts.Wipe(ctx, op, path)
+		}
+		if err == nil {
+			return step(ctx, func(j *job) error { return j.destroyOnRequest(ctx, opts.Reason) })
+		}
+		if erasedNothing(err) {
+			// If this cannot be recorded, the volume is shown as partly erased, which errs on the safe side.
+			_ = step(context.WithoutCancel(ctx), func(j *job) error {
+				j.PartlyErased, j.keepsProblem = wasPartlyErased, true
+				return nil
+			})
+		}
+		return err
+	})
+}
+
+// prepareWipe takes the volume down and marks it as partly erased. It returns the path to wipe, or "" if no
+// storage is left.
+func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string, error) {
+	if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
+		return "", err
+	}
+	if halfMade := j.Plan.Provision && j.Provision != store.Done; halfMade {
+		return "", nil
+	}
+	path, err := j.locate(ctx)
+	if alreadyDeleted := j.Plan.Provision && errors.Is(err, volume.ErrNotFound); alreadyDeleted {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	if usedSinceLastWipe := !j.PartlyErased && op.LastCheckpoint() > 0; usedSinceLastWipe {
+		if err := op.Begin("", 0, 0); err != nil {
+			return "", err
+		}
+	}
+	j.PartlyErased = j.mayHoldData()
+	return path, nil
+}
+
+// destroyOnRequest takes an unused volume down and destroys it, for a deletion that the user may still take back.
+func (j *job) destroyOnRequest(ctx context.Context, reason string) error {
+	if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
+		return err
+	}
+	before := j.Provision
+	err := j.destroy(ctx, reason)
+	if err != nil {
+		// Do not retry a failed deletion unasked: the user may change the policy to Retain.
+		j.Deleting, j.Provision = false, before
+	}
+	return err
+}
+
+// destroy deletes a volume that is down. Unless that fails before it has begun, the volume is on record as partly
+// erased from then on, also after a crash.
+func (j *job) destroy(ctx context.Context, reason string) error {
+	hasStorage := j.Provision != store.Undone || j.Spec.MustExist && j.Plan.Provision
+	if !hasStorage {
+		return j.dropRecord()
+	}
+	j.logDecision("deleting a volume", reason)
+	wasPartlyErased := j.PartlyErased
+	j.Deleting, j.Provision, j.PartlyErased = true, store.Uncertain, j.mayHoldData()
+	err := do(ctx, j, stepDelete, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
+		return d.Delete(ctx, v)
+	})
+	if erasedNothing(err) {
+		j.PartlyErased = wasPartlyErased
+	}
+	mayLeaveData := j.Spec.Pod != nil || j.force == ForceData
+	if errors.Is(err, volume.ErrForeign) && mayLeaveData {
+		j.inform("Forgotten", "its data stays: "+err.Error())
+	} else if err != nil {
+		return err
+	}
+	if wasPartlyErased { // an interrupted wipe may have left a checkpoint
+		if err := j.m.Operations.Discard(j.Spec.ID); err != nil {
+			return err
+		}
+	}
+	return j.dropRecord()
+}
+
+// mayHoldData is false only for a volume that was made here and never handed to a workload.
+func (j *job) mayHoldData() bool { return j.Served || j.Spec.MustExist || !j.Plan.Provision }
+
+func erasedNothing(err error) bool {
+	return errors.Is(err, volume.ErrUntouched) || errors.Is(err, volume.ErrRefused)
+}

@@ -1,0 +1,73 @@
+package node
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Provision puts a persistent volume on record, has its driver create it if it is dynamic, and returns the record.
+// After a failure it returns the record too, if there is one.
+func (m *Manager) Provision(ctx context.Context, ref Ref) (v *store.Volume, err error) {
+	err = m.with(ctx, ref, func(j *job) error {
+		v = j.Volume
+		if ref.spec != nil && !ref.spec.Dynamic {
+			return nil
+		}
+		return j.provision(ctx)
+	})
+	return v, err
+}
+
+func (j *job) provision(ctx context.Context) error {
+	if !j.Plan.Provision || j.Provision == store.Done {
+		return nil
+	}
+	if !j.Spec.MustExist { // otherwise the driver only finds what was made earlier
+		j.logDecision("creating a volume", creationReason(j.Spec))
+	}
+	before := j.Provision
+	j.Provision = store.Uncertain
+	err := do(ctx, j, stepProvision, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
+		return d.Provision(ctx, v)
+	})
+	if err == nil {
+		j.Provision = store.Done
+	} else if errors.Is(err, volume.ErrRefused) {
+		j.Provision = before
+	}
+	return err
+}
+
+func creationReason(spec volume.Spec) string {
+	switch {
+	case spec.Pod != nil:
+		return "pod " + spec.Pod.String() + " declares it"
+	case spec.Claim != "":
+		return "claim " + spec.Claim + " has no volume"
+	}
+	return "it was asked for by name, and does not exist"
+}
+
+// Locate returns the directory, device or file that holds a volume's bytes. The first call ties the volume to the
+// drive that it finds.
+func (m *Manager) Locate(ctx context.Context, ref Ref) (path string, err error) {
+	err = m.with(ctx, ref, func(j *job) error {
+		path, err = j.locate(ctx)
+		return err
+	})
+	return path, err
+}
+
+func (j *job) locate(ctx context.Context) (string, error) {
+	path := new(string) // a stuck call may write it late
+	if err := do(ctx, j, stepLocate, func(ctx context.Context, d volume.Wipeable, v *volume.Volume) (err error) {
+		*path, err = d.Storage(ctx, v)
+		return err
+	}); err != nil {
+		return "", err
+	}
+	return *path, nil
+}

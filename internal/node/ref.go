@@ -1,0 +1,65 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Ref names the volume that a verb acts on, and says what to do if the node has no record of it.
+type Ref struct {
+	id   volume.ID
+	spec *volume.Spec
+	// inCluster is set if the lasting record of a network volume is the cluster's PV, and not this node's journal.
+	inCluster bool
+}
+
+// ByID refers to a volume that is on record.
+func ByID(id volume.ID) Ref { return Ref{id: id} }
+
+// BySpec refers to the volume that a spec describes. It is put on record if need be, and stays there.
+func BySpec(spec volume.Spec) Ref { return Ref{id: spec.ID, spec: &spec} }
+
+// InCluster is BySpec for a cluster's volume. Other nodes may use a network volume too, so this node keeps a record
+// of one only while that volume is attached or mounted here.
+func InCluster(spec volume.Spec) Ref { return Ref{id: spec.ID, spec: &spec, inCluster: true} }
+
+// errUnknown is a volume that is not on record, as opposed to one whose storage or driver is missing.
+var errUnknown = fmt.Errorf("no such volume: %w", volume.ErrNotFound)
+
+func ignoreUnknown(err error) error {
+	if errors.Is(err, errUnknown) {
+		return nil
+	}
+	return err
+}
+
+// with runs f on a volume, under that volume's lock.
+func (m *Manager) with(ctx context.Context, ref Ref, f func(*job) error) error {
+	if ref.spec != nil && ref.id != volume.IDFor(string(ref.id)) {
+		return volume.Errorf(volume.ErrInvalid, "%q cannot be a volume's id", ref.id)
+	}
+	return m.locked(ctx, ref.id, func(j *job) error {
+		if ref.spec != nil {
+			if err := j.recordSpec(ctx, *ref.spec); err != nil {
+				return err
+			}
+		} else if j.absent {
+			return volume.Errorf(errUnknown, "volume %s does not exist", ref.id)
+		}
+		failure := f(j)
+		if ref.inCluster { // a volume that failed to come up is forgotten too
+			if err := j.forgetIfRemote(); failure == nil {
+				return err
+			}
+		}
+		return failure
+	})
+}
+
+// ifKnown is with for a verb that has nothing to do if the volume is not on record.
+func (m *Manager) ifKnown(ctx context.Context, id volume.ID, f func(*job) error) error {
+	return ignoreUnknown(m.with(ctx, ByID(id), f))
+}

@@ -1,0 +1,100 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// recordSpec makes the job's record that of the volume which a spec describes.
+func (j *job) recordSpec(ctx context.Context, spec volume.Spec) error {
+	if !j.absent {
+		if err := j.reconcileSpec(ctx, spec); err != nil || !j.absent {
+			return err
+		}
+	}
+	plan, err := j.m.Drivers.Plan(ctx, spec)
+	if err != nil {
+		return err
+	}
+	j.beginRecord(spec, plan)
+	return nil
+}
+
+// beginRecord starts the record of a volume that has none.
+func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) {
+	j.Volume, j.absent = &store.Volume{Spec: spec, Plan: plan, Created: time.Now()}, false
+	if !plan.Provision {
+		j.Facts.Capacity = spec.Size
+	}
+	// A volume can be mounted without a record if the database was lost.
+	if staged, _ := mount.Is(j.m.Inspect.StagePath(spec)); staged && plan.Stage {
+		j.Stage, j.Facts.Content = store.Step{Progress: store.Uncertain, Mounted: true}, volume.ContentUsed
+		j.Inherited = plan.Provision || spec.Block
+	}
+}
+
+// reconcileSpec decides between the record and a spec for the same id. It
+// discards the record only if no data can be lost by that.
+func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
+	made := j.Spec.Pod == nil && j.Provision == store.Done
+	sameVolume := j.Spec.SameSource(spec) && (!spec.Dynamic || spec.Size == j.Spec.Size || made)
+	// A PV need not repeat the options with which its volume was made.
+	refersToIt := made && !spec.Dynamic && j.Spec.Driver == spec.Driver && j.Spec.Block == spec.Block
+	switch {
+	case j.Deleting:
+		return j.discard(ctx, true)
+	case sameVolume, refersToIt:
+		return j.updateSpec(ctx, spec)
+	case !made && !j.Served:
+		// If a PV refers to it, another node may have finished what this one began, so its storage stays.
+		return j.discard(ctx, spec.Dynamic)
+	}
+	return volume.Errorf(volume.ErrConflict,
+		"volume %s exists with another source, and may hold data; delete it first", spec.ID)
+}
+
+// updateSpec takes over those settings of a spec that can change while the volume's data stays the same.
+func (j *job) updateSpec(ctx context.Context, spec volume.Spec) error {
+	j.Spec.Claim = cmp.Or(spec.Claim, j.Spec.Claim)
+	if j.anyLive() {
+		return nil
+	}
+	j.Spec.MountOptions, j.Spec.ReadOnly = spec.MountOptions, spec.ReadOnly
+	if !j.Plan.Provision && j.Growth == nil && spec.Size > 0 {
+		j.Facts.Capacity = min(j.Facts.Capacity, spec.Size) // only a measurement raises it
+	}
+	if j.Attach == store.Done || j.Stage.Mounted {
+		return nil
+	}
+	// While the volume is neither attached nor mounted, it can follow a driver that has been replaced.
+	plan, err := j.m.Drivers.Plan(ctx, j.Spec)
+	if err == nil && (plan.Driver == j.Plan.Driver || j.Provision == store.Undone && len(j.Uses) == 0) {
+		j.Plan = plan
+		if !plan.Attach {
+			j.Attach = store.Undone
+		}
+	}
+	if j.Provision == store.Done {
+		return nil // what exists stays reachable, and its steps will say what is wrong
+	}
+	return err
+}
+
+// discard takes down a volume that never held data, or that is being deleted.
+func (j *job) discard(ctx context.Context, destroy bool) error {
+	for _, u := range j.Uses {
+		u.Released = true
+	}
+	if err := j.reconcile(ctx); err != nil || j.absent {
+		return err
+	}
+	if j.Spec.Dynamic && destroy {
+		return j.destroy(ctx, "it never held data or was being deleted, and is now asked for anew")
+	}
+	return j.dropRecord()
+}

@@ -1,0 +1,170 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A step is one of the things that a driver is asked to do.
+type step string
+
+const (
+	stepProvision     step = "provision"
+	stepAttach        step = "attach"
+	stepStage         step = "stage"
+	stepPublish       step = "publish"
+	stepOwn           step = "set ownership"
+	stepUnpublish     step = "unpublish"
+	stepUnstage       step = "unstage"
+	stepDetach        step = "detach"
+	stepFence         step = "detach from another node"
+	stepDelete        step = "delete"
+	stepGrowDevice    step = "grow the device"
+	stepGrow          step = "grow the filesystem"
+	stepGrowUnmounted step = "grow the unmounted filesystem"
+	stepLocate        step = "locate"
+	stepVerify        step = "verify"
+	stepMend          step = "mend"
+)
+
+// readOnly steps change nothing, and so need no record of intent.
+func (s step) readOnly() bool { return s == stepLocate || s == stepVerify }
+
+// long steps take time in proportion to the data, and so have no deadline.
+func (s step) long() bool { return s == stepOwn || s == stepGrowUnmounted }
+
+// grace is how long a call gets to notice that its deadline has passed.
+const grace = time.Second
+
+// do records the intent, and has the driver take one step. D is the ability
+// that the step needs.
+func do[D any](ctx context.Context, j *job, s step, f func(context.Context, D, *volume.Volume) error) error {
+	if j.stuck != nil {
+		return errors.New(j.Problem)
+	}
+	if err := j.checkOwner(ctx, s); err != nil {
+		j.Problem = err.Error()
+		return err
+	}
+	if !s.readOnly() {
+		j.Doing = string(s)
+		if err := j.save(); err != nil {
+			return err
+		}
+	}
+	start := time.Now()
+	d, err := j.m.Drivers.Get(ctx, j.Plan.Driver)
+	if able, ok := d.(D); err == nil && !ok {
+		err = volume.Errorf(volume.ErrInvalid, "driver %s cannot %s", j.Plan.Driver, s)
+	} else if err == nil {
+		timeout := j.m.Config.DriverTimeout
+		if pacer, ok := d.(volume.Pacer); ok {
+			timeout = pacer.StepTimeout()
+		}
+		err = j.supervise(ctx, s, timeout, func(ctx context.Context, v *volume.Volume) error { return f(ctx, able, v) })
+	}
+	if j.m.Observe != nil {
+		j.m.Observe(string(s), j.Plan.Driver, time.Since(start), err)
+	}
+	if err != nil {
+		j.Problem = fmt.Sprintf("%s: %v", s, err)
+	}
+	return err
+}
+
+// supervise runs f on a copy of the volume, and gives up on it at the deadline
+// even if it is blocked in the kernel.
+func (j *job) supervise(
+	ctx context.Context,
+	s step,
+	timeout time.Duration,
+	f func(context.Context, *volume.Volume) error,
+) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	if !s.long() {
+		var cancel context.CancelFunc
+		cause := fmt.Errorf("no answer within %s (see --driver-timeout): %w", timeout, context.DeadlineExceeded)
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, cause)
+		defer cancel()
+	}
+	saves, ended, returned := make(chan saveRequest), make(chan struct{}), make(chan struct{})
+	defer func() {
+		j.noting.Lock()
+		defer j.noting.Unlock()
+		close(ended)
+	}()
+	v := &volume.Volume{
+		Spec:      j.Spec,
+		Facts:     j.Facts,
+		StagePath: j.stagePath(),
+		Journal:   journal{j, saves, ended},
+	}
+	var err error
+	go func() {
+		defer close(returned)
+		err = f(ctx, v)
+	}()
+	var giveUp <-chan time.Time
+	for expired := ctx.Done(); ; {
+		select {
+		case <-returned:
+			j.Facts = v.Facts
+			return err
+		case request := <-saves:
+			j.Facts = request.facts
+			request.done <- j.save()
+		case <-expired:
+			expired, giveUp = nil, time.After(grace)
+		case <-giveUp:
+			j.stuck = returned
+			return fmt.Errorf("%s is blocked in the kernel, as by a dead server or drive, or a frozen filesystem: %w",
+				s, context.Cause(ctx))
+		}
+	}
+}
+
+// journal is the volume.Journal that a driver is given for one call.
+type journal struct {
+	j     *job
+	saves chan<- saveRequest
+	ended <-chan struct{}
+}
+
+type saveRequest struct {
+	facts volume.Facts
+	done  chan error
+}
+
+// Save hands the facts to the job's own goroutine, which alone touches the record.
+func (l journal) Save(facts volume.Facts) error {
+	done := make(chan error)
+	select {
+	case l.saves <- saveRequest{facts, done}:
+		return <-done
+	case <-l.ended:
+		return context.DeadlineExceeded
+	}
+}
+
+func (l journal) Called(call volume.Call) {
+	l.j.mu.Lock()
+	defer l.j.mu.Unlock()
+	l.j.calls = append(l.j.calls, call)
+}
+
+// Note says nothing once the call has been given up on, since the record may be changing then.
+func (l journal) Note(reason, message string) {
+	l.j.noting.Lock()
+	defer l.j.noting.Unlock()
+	select {
+	case <-l.ended:
+	default:
+		l.j.inform(reason, message)
+	}
+}

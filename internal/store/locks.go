@@ -1,0 +1,64 @@
+package store
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/linux/lock"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Scope is a family of locks, which exclude other processes as well as other goroutines.
+type Scope string
+
+// The scopes. To rule out deadlocks, take locks in this order, and take those of several volumes with LockVolumes.
+const (
+	RunLock       Scope = "run" // held for as long as a pod's owner lives
+	PodLock       Scope = "pod"
+	ClaimLock     Scope = "claim"
+	PVLock        Scope = "pv"
+	NodeLock      Scope = "node"      // things that a node has one of
+	OperationLock Scope = "operation" // held for the whole of a long operation on a volume
+	SlotLock      Scope = "slot"      // one of the places that limit how many operations run at once
+	VolumeLock    Scope = "volume"    // held for short steps on a volume
+)
+
+// The names of the NodeLocks that the daemons hold while they run.
+const (
+	AgentName = "agent"
+	ServeName = "serve"
+)
+
+// LockPath returns the file of a lock.
+func (s *Store) LockPath(scope Scope, name string) string {
+	return filepath.Join(s.root, "locks", string(scope)+"."+string(volume.IDFor(name)))
+}
+
+// Lock waits for a lock.
+func (s *Store) Lock(ctx context.Context, scope Scope, name string) (*lock.Lock, error) {
+	return lock.Wait(ctx, s.LockPath(scope, name))
+}
+
+// LockVolumes waits for the locks of several volumes. It takes them in the order of their ids, whichever is the
+// source and whichever the destination, so two callers never each hold the lock that the other waits for.
+func (s *Store) LockVolumes(ctx context.Context, scope Scope, ids []volume.ID) (release func(), err error) {
+	var held []*lock.Lock
+	release = func() {
+		for _, l := range slices.Backward(held) {
+			l.Release()
+		}
+	}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		l, err := s.Lock(ctx, scope, string(id))
+		if err != nil {
+			release()
+			return nil, err
+		}
+		held = append(held, l)
+	}
+	return release, nil
+}
+
+// Locked reports whether somebody has a lock.
+func (s *Store) Locked(scope Scope, name string) bool { return lock.Held(s.LockPath(scope, name)) }
