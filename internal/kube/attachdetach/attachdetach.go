@@ -1,14 +1,13 @@
-// Package attachdetach connects the attach machine to a cluster. It turns what the
-// API server shows into events, and calls into API writes. It decides nothing.
+// Package attachdetach connects the state machine of package attach to a cluster. It turns what the API server shows
+// into the machine's events, and the machine's calls into API writes. The machine makes all the decisions.
 //
-// Berth's own volumes are recorded in assignments alone. In the place of
-// Kubernetes' controller it also serves all others, through Nodes' status,
-// VolumeAttachments and, for FlexVolume drivers, the agents.
+// The attachments of Berth's own volumes are recorded only in assignments. When Berth replaces Kubernetes'
+// attach/detach controller, it also serves all other volumes: through each Node's status.volumesAttached, through
+// VolumeAttachments and, for FlexVolume drivers, through the agents.
 package attachdetach
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -29,6 +28,7 @@ import (
 type Options struct {
 	// Replace takes over the work of Kubernetes' attach/detach controller.
 	Replace bool
+	// MaxWait is how long a node that is not Ready may keep a volume that no pod wants there. 0 means for ever.
 	MaxWait time.Duration
 }
 
@@ -40,49 +40,41 @@ type Sources struct {
 	Claims      *watchcache.Source[*corev1.PersistentVolumeClaim]
 }
 
-// A Controller attaches and detaches.
+// A Controller attaches and detaches volumes as pods come and go.
 type Controller struct {
 	Options
-	client *api.Client
-	events record.EventRecorder
-	meters meters
-	starts []func(context.Context) <-chan struct{}
-	queue  work.Queue[attach.Key]
-	chores work.Queue[string] // assignments to clear away
+	client  *api.Client
+	events  record.EventRecorder
+	metrics metrics
+	// watches start the watches that are not shared with the rest of the controller.
+	watches []func(context.Context) <-chan struct{}
+	// queue has the attachments whose pending call may be able to go on.
+	queue work.Queue[attach.Key]
+	// cleanups has the names of the assignments that cleanUp is to look at.
+	cleanups work.Queue[string]
 
-	assignments *watchcache.Map[berthv1.Assignment]
-	nodes       *watchcache.Map[node]
-	pvs         *watchcache.Map[source]
-	claims      *watchcache.Map[claim]
-	pods        *watchcache.Map[pod]
-	attachments *watchcache.Map[attachment]
-	drivers     *watchcache.Map[csiDriver]
+	assignments       *watchcache.Map[berthv1.Assignment]
+	nodes             *watchcache.Map[node]
+	pvs               *watchcache.Map[attachable]
+	claims            *watchcache.Map[claim]
+	pods              *watchcache.Map[pod]
+	volumeAttachments *watchcache.Map[volumeAttachment]
+	attachlessDrivers *watchcache.Map[attachlessDriver]
 
-	mu      sync.Mutex
-	started time.Time // zero until all has been listed
+	// mu guards the fields below it.
+	mu sync.Mutex
+	// started is set once the machine has been told of all that the API server holds.
+	started bool
 	machine *attach.Machine
-	timer   *time.Timer
-	wanted  map[types.UID][]*source // by pod
-	links   map[attach.Key]*link
-	ledgers map[string]*ledger
-	awaited map[string]attach.Key // by the name of a VolumeAttachment
-}
-
-// A link is what is kept beside each of the machine's attachments.
-type link struct {
-	*source
-	job *job // the call under way
-}
-
-// A job is one call. Only its key's worker touches it.
-type job struct {
-	attach.Call
-	*source
-	withdrawn bool
-	seen      bool // the cache has shown the object
-	// uid and generation are of the object whose answer is awaited.
-	uid        types.UID
-	generation int64
+	// timer gives the machine its next tick.
+	timer *time.Timer
+	// wanted has the volumes that each pod needs attached, by the pod's UID.
+	wanted      map[types.UID][]*attachable
+	attachments map[attach.Key]*attachment
+	// attachedLists has an entry for each managed node, by its name.
+	attachedLists map[string]*attachedList
+	// awaited finds the attachment whose pending call waits for a VolumeAttachment, by that object's name.
+	awaited map[string]attach.Key
 }
 
 // New returns a controller. Call it before the sources are started.
@@ -94,44 +86,42 @@ func New(
 	shared Sources,
 ) *Controller {
 	c := &Controller{
-		Options:     opts,
-		client:      client,
-		events:      events,
-		queue:       work.New[attach.Key](),
-		chores:      work.New[string](),
-		assignments: shared.Assignments,
-		machine: attach.New(
-			opts.MaxWait,
-		),
-		wanted:  map[types.UID][]*source{},
-		links:   map[attach.Key]*link{},
-		ledgers: map[string]*ledger{},
-		awaited: map[string]attach.Key{},
+		Options:       opts,
+		client:        client,
+		events:        events,
+		queue:         work.New[attach.Key](),
+		cleanups:      work.New[string](),
+		assignments:   shared.Assignments,
+		machine:       attach.New(opts.MaxWait),
+		wanted:        map[types.UID][]*attachable{},
+		attachments:   map[attach.Key]*attachment{},
+		attachedLists: map[string]*attachedList{},
+		awaited:       map[string]attach.Key{},
 	}
-	c.meters = newMeters(registry, func() (counts attach.Counts) {
+	c.metrics = newMetrics(registry, func() (counts attach.Counts) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		return c.machine.Counts()
 	})
 	pods := watchcache.Watch[*corev1.Pod](client.Core.Pods(""), "spec.nodeName!=")
-	attachments := watchcache.Watch[*storagev1.VolumeAttachment](client.Storage.VolumeAttachments(), "")
-	drivers := watchcache.Watch[*storagev1.CSIDriver](client.Storage.CSIDrivers(), "")
+	volumeAttachments := watchcache.Watch[*storagev1.VolumeAttachment](client.Storage.VolumeAttachments(), "")
+	attachlessDrivers := watchcache.Watch[*storagev1.CSIDriver](client.Storage.CSIDrivers(), "")
 	c.nodes = watchcache.Pick(shared.Nodes, c.pickNode, nil)
 	c.pvs = watchcache.Pick(shared.PVs, c.pickPV, nil)
 	c.claims = watchcache.Pick(shared.Claims, pickClaim, nil)
-	c.pods = watchcache.Pick(pods, c.pickPod, (*pod).terms)
-	c.attachments = watchcache.Pick(attachments, pickAttachment, nil)
-	c.drivers = watchcache.Pick(drivers, pickDriver, nil)
+	c.pods = watchcache.Pick(pods, c.pickPod, (*pod).indexTerms)
+	c.volumeAttachments = watchcache.Pick(volumeAttachments, pickVolumeAttachment, nil)
+	c.attachlessDrivers = watchcache.Pick(attachlessDrivers, pickAttachlessDriver, nil)
 	listen(c, c.nodes, c.onNode)
 	listen(c, c.pvs, c.onPV)
 	listen(c, c.claims, c.onClaim)
 	listen(c, c.pods, c.onPod)
 	listen(c, c.assignments, c.onAssignment)
-	listen(c, c.attachments, c.onAttachment)
-	listen(c, c.drivers, c.onDriver)
-	c.starts = append(c.starts, pods.Start)
+	listen(c, c.volumeAttachments, c.onVolumeAttachment)
+	listen(c, c.attachlessDrivers, c.onAttachlessDriver)
+	c.watches = append(c.watches, pods.Start)
 	if opts.Replace {
-		c.starts = append(c.starts, attachments.Start, drivers.Start, c.watchForStock)
+		c.watches = append(c.watches, volumeAttachments.Start, attachlessDrivers.Start, c.watchForBuiltInController)
 	}
 	return c
 }
@@ -141,16 +131,16 @@ func listen[V any](c *Controller, m *watchcache.Map[V], f func(old, now *V)) {
 	m.OnChange(func(old, now *V) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if !c.started.IsZero() {
+		if c.started {
 			f(old, now)
 		}
 	})
 }
 
-// Run works until the context ends. The shared sources must have been listed.
+// Run works until the context ends, and calls ready once it has begun. The shared sources must have been listed.
 func (c *Controller) Run(ctx context.Context, ready func()) {
 	var synced []<-chan struct{}
-	for _, start := range c.starts {
+	for _, start := range c.watches {
 		synced = append(synced, start(ctx))
 	}
 	if watchcache.Await(ctx, synced...) != nil {
@@ -158,11 +148,11 @@ func (c *Controller) Run(ctx context.Context, ready func()) {
 	}
 	c.rebuild()
 	ready()
-	go c.chores.Run(ctx, "assignment", c.clear)
-	c.queue.Run(ctx, "attachment", c.carryOut)
+	go c.cleanups.Run(ctx, "assignment", c.cleanUp)
+	c.queue.Run(ctx, "attachment", c.advanceCall)
 }
 
-// rebuild tells the machine all that the API holds, and then lets it act.
+// rebuild tells the machine of all that the API server holds, and then lets it act.
 func (c *Controller) rebuild() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -180,75 +170,20 @@ func (c *Controller) rebuild() {
 	for _, a := range c.assignments.All() {
 		c.onAssignment(nil, a)
 	}
-	for _, a := range c.attachments.All() {
-		c.onAttachment(nil, a)
+	for _, a := range c.volumeAttachments.All() {
+		c.onVolumeAttachment(nil, a)
 	}
-	for key, l := range c.links {
+	for key, a := range c.attachments {
 		if c.nodes.Get(string(key.Node)) == nil {
 			c.step(attach.Node{Name: key.Node, Deleted: true})
 			if c.Replace {
-				c.ledgers[string(key.Node)] = &ledger{devices: map[attach.VolumeID]string{}}
+				c.attachedLists[string(key.Node)] = &attachedList{devices: map[attach.VolumeID]string{}}
 			}
 		}
-		if l.kind == csiKind && !c.attachments.Get(l.attachmentName(key.Node)).stands() {
+		if a.kind == csiKind && !c.volumeAttachments.Get(a.volumeAttachmentName(key.Node)).isAttached() {
 			c.step(attach.Doubt{Key: key})
 		}
 	}
-	c.started = time.Now()
+	c.started = true
 	c.step(attach.Start{})
-}
-
-// step gives the machine one event, and passes on its actions. The lock is held.
-func (c *Controller) step(e attach.Event) {
-	for _, action := range c.machine.Step(time.Now(), e) {
-		switch a := action.(type) {
-		case attach.Call:
-			l := c.links[a.Key]
-			l.job = &job{Call: a, source: l.source}
-			c.queue.Add(a.Key)
-			if a.Cause != "" {
-				c.meters.forced.WithLabelValues(string(a.Cause)).Inc()
-				slog.Warn("forcing a detach", "volume", l.name, "node", a.Node, "cause", a.Cause)
-			}
-		case attach.Forgotten:
-			if l := c.links[a.Key]; l.job != nil {
-				delete(c.awaited, l.attachmentName(a.Node))
-			}
-			delete(c.links, a.Key)
-		case attach.Notice:
-			about := api.PodRef(a.Pod.Namespace, a.Pod.Name, string(a.Pod.ID))
-			if a.Waiting {
-				c.events.Event(about, corev1.EventTypeWarning, "FailedAttachVolume", a.Text)
-			} else {
-				c.events.Event(about, corev1.EventTypeNormal, "SuccessfulAttachVolume", a.Text)
-				c.meters.waits.Observe(a.Waited.Seconds())
-			}
-		}
-	}
-	if next := c.machine.Next(); !next.IsZero() {
-		c.timer.Reset(time.Until(next))
-	}
-}
-
-// link returns the link of a volume and a node, making it if it is new.
-func (c *Controller) link(s *source, node string) *link {
-	key := s.key(node)
-	if c.links[key] == nil {
-		c.links[key] = &link{source: s}
-	}
-	return c.links[key]
-}
-
-// found reports the record of an attachment.
-func (c *Controller) found(s *source, node string, finding attach.Finding, since time.Time) {
-	c.step(attach.Found{Volume: c.link(s, node).volume(), Node: attach.NodeName(node), Finding: finding, Since: since})
-}
-
-// poke has the call that awaits an object looked at again. It reports whether there is one.
-func (c *Controller) poke(key attach.Key) bool {
-	l := c.links[key]
-	if l != nil && l.job != nil {
-		c.queue.Add(key)
-	}
-	return l != nil && l.job != nil
 }

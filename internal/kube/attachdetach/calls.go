@@ -6,88 +6,108 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/attach"
 )
 
+// This file carries out the machine's calls, in the way that suits each kind of volume.
+
+// A pendingCall is a call of the machine that has not been answered. Only the worker of its key touches it.
+type pendingCall struct {
+	attach.Call
+	*attachable
+	// unlisted is set once a forced detach has taken the volume out of the Node's volumesAttached.
+	unlisted bool
+	// seen is set once the cache has shown the VolumeAttachment that is being deleted.
+	seen bool
+	// uid and generation identify the object, and the version of its spec, whose answer the call waits for.
+	uid        types.UID
+	generation int64
+}
+
 // errPending means that a call has been passed on, and that a watch will bring the answer.
 var errPending = errors.New("not answered yet")
 
-// carryOut takes a key's present call as far as it can go.
-func (c *Controller) carryOut(ctx context.Context, key attach.Key) error {
-	var j *job
+// advanceCall takes an attachment's pending call as far as it can go, and tells the machine if it has ended.
+func (c *Controller) advanceCall(ctx context.Context, key attach.Key) error {
 	c.mu.Lock()
-	if l := c.links[key]; l != nil {
-		j = l.job
-	}
+	call := c.pendingCallOf(key)
 	c.mu.Unlock()
-	if j == nil {
+	if call == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	inUse, err := c.perform(ctx, j)
+	inUse, err := c.perform(ctx, call)
 	if errors.Is(err, errPending) {
 		return nil
-	} else if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		c.queue.Add(key) // the agent wrote first, which is what the condition is for
+	}
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		c.queue.Add(key) // Somebody else wrote first, so the call starts again from what is stored now.
 		return nil
 	}
-	answer := attach.Finished{Call: j.Call, InUse: inUse}
+	answer := attach.Finished{Call: call.Call, InUse: inUse}
 	if err != nil {
 		answer.Problem = err.Error()
-		c.meters.errors.WithLabelValues(string(j.Verb)).Inc()
+		c.metrics.errors.WithLabelValues(string(call.Verb)).Inc()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if l := c.links[key]; l != nil && l.job == j {
-		l.job = nil
-		delete(c.awaited, l.attachmentName(key.Node))
+	if c.pendingCallOf(key) == call {
+		c.attachments[key].call = nil
+		delete(c.awaited, c.attachments[key].volumeAttachmentName(key.Node))
 	}
 	c.step(answer)
 	return nil
 }
 
-func (c *Controller) perform(ctx context.Context, j *job) (inUse bool, err error) {
-	switch j.Verb {
+// perform makes the API writes for a call. Only a withdrawal reports whether the node has the volume in use.
+func (c *Controller) perform(ctx context.Context, call *pendingCall) (inUse bool, err error) {
+	switch call.Verb {
 	case attach.Attach:
-		return false, c.attach(ctx, j)
+		return false, c.attach(ctx, call)
 	case attach.Withdraw:
-		if j.kind == ownKind {
-			return c.withdrawRecord(ctx, j)
+		if call.kind == ownKind {
+			return c.withdrawRecord(ctx, call)
 		}
-		return c.list(ctx, j.Key, nil)
+		return c.writeAttachedList(ctx, call.Key, nil)
 	case attach.Force:
-		if j.kind != ownKind && !j.withdrawn {
-			if _, err := c.list(ctx, j.Key, nil); err != nil {
+		if call.kind != ownKind && !call.unlisted {
+			if _, err := c.writeAttachedList(ctx, call.Key, nil); err != nil {
 				return false, err
 			}
-			j.withdrawn = true
+			call.unlisted = true
 		}
 	case attach.Detach:
 	}
-	switch {
-	case j.kind == kubeletKind:
-		return false, nil
-	case j.kind == csiKind:
-		return false, c.deleteAttachment(ctx, j)
-	case j.Verb == attach.Force:
-		return false, c.revokeRecord(ctx, j)
-	}
-	return false, c.detachRecord(ctx, j)
+	return false, c.detach(ctx, call)
 }
 
-func (c *Controller) attach(ctx context.Context, j *job) (err error) {
+func (c *Controller) attach(ctx context.Context, call *pendingCall) (err error) {
 	var device string
-	switch j.kind {
+	switch call.kind {
 	case ownKind, flexKind:
-		device, err = c.attachRecord(ctx, j)
+		device, err = c.attachRecord(ctx, call)
 	case csiKind:
-		err = c.createAttachment(ctx, j)
+		err = c.createVolumeAttachment(ctx, call)
 	case kubeletKind:
 	}
-	if err == nil && j.kind != ownKind {
-		_, err = c.list(ctx, j.Key, &device)
+	if err == nil && call.kind != ownKind {
+		_, err = c.writeAttachedList(ctx, call.Key, &device)
 	}
 	return err
+}
+
+// detach carries out both an orderly and a forced detach.
+func (c *Controller) detach(ctx context.Context, call *pendingCall) error {
+	switch {
+	case call.kind == kubeletKind:
+		return nil
+	case call.kind == csiKind:
+		return c.deleteVolumeAttachment(ctx, call)
+	case call.Verb == attach.Force:
+		return c.revokeRecord(ctx, call)
+	}
+	return c.detachRecord(ctx, call)
 }

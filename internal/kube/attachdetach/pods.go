@@ -18,7 +18,7 @@ import (
 
 // This file works out which volumes each pod wants.
 
-// A pod is a scheduled one that has not finished, and may need an attachment.
+// A pod is what is kept of a scheduled Pod that has not finished, and may need an attachment.
 type pod struct {
 	uid                   types.UID
 	namespace, name, node string
@@ -26,10 +26,13 @@ type pod struct {
 	volumes               []podVolume
 }
 
+// A podVolume is a claim, or a volume that is written in the pod itself.
 type podVolume struct {
-	claim     string // "namespace/name"
+	// claim is the claim's "namespace/name".
+	claim string
+	// ephemeral is set for a generic ephemeral volume, whose claim counts only if the pod owns it.
 	ephemeral bool
-	inline    *source
+	inline    *attachable
 }
 
 func (c *Controller) pickPod(from *corev1.Pod) *pod {
@@ -44,7 +47,7 @@ func (c *Controller) pickPod(from *corev1.Pod) *pod {
 		v := &from.Spec.Volumes[i]
 		if name := objects.ClaimName(from, v); name != "" {
 			p.volumes = append(p.volumes, podVolume{claim: from.Namespace + "/" + name, ephemeral: v.Ephemeral != nil})
-		} else if s := inline(from, v); s != nil && c.Replace {
+		} else if s := fromPodVolume(from, v); s != nil && c.Replace {
 			p.volumes = append(p.volumes, podVolume{inline: s})
 		}
 	}
@@ -54,8 +57,8 @@ func (c *Controller) pickPod(from *corev1.Pod) *pod {
 	return p
 }
 
-// terms finds a pod by its node's name and by its claims' keys.
-func (p *pod) terms() []string {
+// indexTerms lets a pod be found by its node's name, and by the "namespace/name" of each of its claims.
+func (p *pod) indexTerms() []string {
 	terms := []string{p.node}
 	for _, v := range p.volumes {
 		if v.claim != "" {
@@ -65,7 +68,7 @@ func (p *pod) terms() []string {
 	return terms
 }
 
-// A claim is a bound one.
+// A claim is what is kept of a bound PersistentVolumeClaim.
 type claim struct {
 	key, pv    string
 	uid, owner types.UID
@@ -76,21 +79,21 @@ func pickClaim(from *corev1.PersistentVolumeClaim) *claim {
 		return nil
 	}
 	return &claim{
-		from.Namespace + "/" + from.Name,
-		from.Spec.VolumeName,
-		from.UID,
-		ptr.Deref(metav1.GetControllerOf(from), metav1.OwnerReference{}).UID,
+		key:   from.Namespace + "/" + from.Name,
+		pv:    from.Spec.VolumeName,
+		uid:   from.UID,
+		owner: ptr.Deref(metav1.GetControllerOf(from), metav1.OwnerReference{}).UID,
 	}
 }
 
-// A csiDriver is one that needs no attachment.
-type csiDriver struct{}
+// An attachlessDriver stands for a CSIDriver whose volumes need no attachment.
+type attachlessDriver struct{}
 
-func pickDriver(from *storagev1.CSIDriver) *csiDriver {
+func pickAttachlessDriver(from *storagev1.CSIDriver) *attachlessDriver {
 	if ptr.Deref(from.Spec.AttachRequired, true) {
 		return nil
 	}
-	return &csiDriver{}
+	return &attachlessDriver{}
 }
 
 func (c *Controller) onPod(old, now *pod) {
@@ -99,47 +102,47 @@ func (c *Controller) onPod(old, now *pod) {
 		c.step(attach.Pod{ID: attach.PodID(old.uid)})
 	}
 	if now != nil && (old == nil || old.uid != now.uid || !old.graceEnds.Equal(now.graceEnds)) {
-		c.resolve(now)
+		c.updateWanted(now)
 	}
 }
 
 func (c *Controller) onClaim(old, now *claim) {
 	if now != nil && (old == nil || *old != *now) {
-		c.resolveAll(c.pods.Find(now.key))
+		c.updateWantedOfAll(c.pods.Find(now.key))
 	}
 }
 
-func (c *Controller) onPV(_, now *source) {
+func (c *Controller) onPV(_, now *attachable) {
 	if now != nil {
-		c.resolveAll(c.pods.Find(now.claim))
+		c.updateWantedOfAll(c.pods.Find(now.claim))
 	}
 }
 
-func (c *Controller) onDriver(_, now *csiDriver) {
+func (c *Controller) onAttachlessDriver(_, now *attachlessDriver) {
 	if now == nil {
-		c.resolveAll(c.pods.All())
+		c.updateWantedOfAll(c.pods.All())
 	}
 }
 
-func (c *Controller) resolveAll(pods []*pod) {
+func (c *Controller) updateWantedOfAll(pods []*pod) {
 	for _, p := range pods {
-		c.resolve(p)
+		c.updateWanted(p)
 	}
 }
 
-// resolve tells the machine what a pod wants. A wish, once known, lasts as long as
-// the pod, whatever becomes of the claim, the PV or the driver.
-func (c *Controller) resolve(p *pod) {
+// updateWanted tells the machine which volumes a pod wants. Once a volume is wanted, it stays so for as long as the
+// pod lasts, whatever becomes of the claim, the PV or the driver.
+func (c *Controller) updateWanted(p *pod) {
 	wanted := c.wanted[p.uid]
 	for _, v := range p.volumes {
-		s := c.needed(c.sourceOf(p, v), p.node)
+		s := c.asNeededOn(c.attachableOf(p, v), p.node)
 		if s == nil {
 			continue
 		}
-		wanted = append(slices.DeleteFunc(wanted, func(other *source) bool { return other.id == s.id }), s)
+		wanted = append(slices.DeleteFunc(wanted, func(other *attachable) bool { return other.id == s.id }), s)
 	}
-	managed := c.managed(p.node)
-	wanted = slices.DeleteFunc(wanted, func(s *source) bool { return s.kind != ownKind && !managed })
+	managed := c.isManaged(p.node)
+	wanted = slices.DeleteFunc(wanted, func(s *attachable) bool { return s.kind != ownKind && !managed })
 	if len(wanted) == 0 && c.wanted[p.uid] == nil {
 		return
 	}
@@ -152,13 +155,14 @@ func (c *Controller) resolve(p *pod) {
 		GraceEnds: p.graceEnds,
 	}
 	for _, s := range wanted {
-		c.link(s, p.node).source = s
+		c.attachmentOf(s, p.node).attachable = s
 		e.Volumes = append(e.Volumes, s.volume())
 	}
 	c.step(e)
 }
 
-func (c *Controller) sourceOf(p *pod, v podVolume) *source {
+// attachableOf returns one of a pod's volumes, or nil while its claim and a PV are not bound to each other.
+func (c *Controller) attachableOf(p *pod, v podVolume) *attachable {
 	claim := c.claims.Get(v.claim)
 	if claim == nil || v.ephemeral && claim.owner != p.uid {
 		return v.inline
@@ -169,32 +173,28 @@ func (c *Controller) sourceOf(p *pod, v podVolume) *source {
 	return nil
 }
 
-// needed returns the source as it is for one node, or nil if it needs no attachment there.
-func (c *Controller) needed(s *source, node string) *source {
+// asNeededOn returns a volume with what one node's driver promises, or nil if it needs no attachment on that node.
+func (c *Controller) asNeededOn(s *attachable, node string) *attachable {
 	switch {
-	case s == nil, s.kind == csiKind && c.drivers.Get(s.driver) != nil:
+	case s == nil, s.kind == csiKind && c.attachlessDrivers.Get(s.driver) != nil:
 		return nil
 	case s.kind == csiKind, s.kind == kubeletKind:
 		return s
 	}
 	driver, _ := c.report(node).Inventory().Driver(s.driver)
-	if !driver.Attaches {
-		// The record of an attachment says so too, should the driver have gone.
-		if record := c.assignments.Get(
-			api.AssignmentName(berthv1.Attach, s.volumeID(), node),
-		); record != nil &&
-			record.Spec.Volume != nil {
-			driver.RemoteDetach = record.Spec.Volume.RemoteDetach
-		} else if !c.listed(
-			node,
-			s.id,
-		) {
-			return nil
-		}
+	onNode := *s
+	// The driver may have been removed from the node, so an attachment that exists counts as well.
+	switch record := c.assignments.Get(api.AssignmentName(berthv1.Attach, s.volumeID(), node)); {
+	case driver.Attaches:
+		onNode.remoteDetach = driver.RemoteDetach
+	case record != nil && record.Spec.Volume != nil:
+		onNode.remoteDetach = record.Spec.Volume.RemoteDetach
+	case c.isListedAttached(node, s.id):
+		onNode.remoteDetach = driver.RemoteDetach
+	default:
+		return nil
 	}
-	here := *s
-	here.remote = driver.RemoteDetach
-	return &here
+	return &onNode
 }
 
 // report returns a node's report, or nil.

@@ -6,13 +6,14 @@ import (
 	"github.com/berth-storage/berth/internal/attach"
 )
 
-type meters struct {
+// metrics are the counters and the histogram that the controller updates.
+type metrics struct {
 	waits          prometheus.Histogram
 	errors, forced *prometheus.CounterVec
 }
 
-func newMeters(registry prometheus.Registerer, counts func() attach.Counts) meters {
-	m := meters{
+func newMetrics(registry prometheus.Registerer, counts func() attach.Counts) metrics {
+	m := metrics{
 		waits: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:    "berth_attach_wait_seconds",
 			Help:    "How long pods waited for a volume to be attached.",
