@@ -19,9 +19,8 @@ func Allows(affinity *corev1.VolumeNodeAffinity, node *corev1.Node) bool {
 	return matches
 }
 
-// Admits reports whether a PV's affinity matches a node once that has its usual
-// labels. A new Node lacks TopologyKey until its agent has registered. The node is
-// nil if it does not exist.
+// Admits reports whether a PV's affinity matches a node once the node has its usual labels. A new Node lacks
+// TopologyKey until its agent has registered. The node is nil if it does not exist.
 func Admits(pv *corev1.PersistentVolume, name string, node *corev1.Node) bool {
 	labels := map[string]string{TopologyKey: TopologyValue(name), corev1.LabelHostname: name}
 	if node != nil {
@@ -30,12 +29,12 @@ func Admits(pv *corev1.PersistentVolume, name string, node *corev1.Node) bool {
 	return Allows(pv.Spec.NodeAffinity, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}})
 }
 
-// CheckNode fails if a PV's annotation NodeKey and its affinity disagree about where
-// its data is, as after the data was moved and only one of them was rewritten. Pods
-// follow the affinity, so the annotation alone must not decide about data.
+// CheckNode fails if a PV's annotation NodeKey and its affinity disagree about where its data is. That happens if
+// the data was moved and only one of them was rewritten. Pods follow the affinity, so
+// the annotation alone must not decide about data.
 //
-// Annotated is the node that the annotation names, or nil if that does not exist.
-// Only then is the list of all nodes asked for.
+// Annotated is the node that the annotation names, or nil if that does not exist. Only in that case is all called
+// for the list of nodes.
 func CheckNode(pv *corev1.PersistentVolume, annotated *corev1.Node, all func() []*corev1.Node) error {
 	const advice = "correct the annotation, or the affinity by writing the PV again"
 	name := pv.Annotations[NodeKey]

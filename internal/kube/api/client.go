@@ -2,26 +2,20 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/gentype"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/record"
 
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 )
@@ -107,122 +101,4 @@ func (c *Client) Installed(ctx context.Context) error {
 		return errors.New("the cluster has no assignments.berth.dev; apply deploy/berth.yaml, or install the chart")
 	}
 	return err
-}
-
-// Recorder returns a recorder of events, which works until the context ends.
-func (c *Client) Recorder(ctx context.Context, component, host string) record.EventRecorder {
-	// The default allows an object one event in five minutes after its first 25.
-	broadcaster := record.NewBroadcaster(
-		record.WithContext(ctx),
-		record.WithCorrelatorOptions(record.CorrelatorOptions{QPS: 0.2, MaxEvents: 100}),
-	)
-	broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: c.Core.Events("")})
-	return broadcaster.NewRecorder(c.scheme, corev1.EventSource{Component: component, Host: host})
-}
-
-// Object is any of the API's objects.
-type Object interface {
-	metav1.Object
-	runtime.Object
-}
-
-// A Patcher is the client of one kind.
-type Patcher[T Object] interface {
-	Get(ctx context.Context, name string, opts metav1.GetOptions) (T, error)
-	Patch(
-		ctx context.Context,
-		name string,
-		pt types.PatchType,
-		data []byte,
-		opts metav1.PatchOptions,
-		subresources ...string,
-	) (T, error)
-	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
-}
-
-// Patch stores what change does to a copy of the object, on condition that the
-// object is still as it was read. It writes nothing if nothing changes, and
-// spares fields that this build does not know.
-func Patch[T Object](
-	ctx context.Context,
-	client Patcher[T],
-	object T,
-	change func(T),
-	subresources ...string,
-) (T, error) {
-	changed := object.DeepCopyObject().(T)
-	change(changed)
-	return patchTo(ctx, client, object, changed, metav1.PatchOptions{}, subresources...)
-}
-
-func patchTo[T Object](
-	ctx context.Context,
-	client Patcher[T],
-	object, changed T,
-	opts metav1.PatchOptions,
-	subresources ...string,
-) (T, error) {
-	// Leaving the version out of the original puts it into the patch, which makes the write conditional.
-	original := object.DeepCopyObject().(T)
-	original.SetResourceVersion("")
-	before, err := json.Marshal(original)
-	if err != nil {
-		return object, err
-	}
-	after, err := json.Marshal(changed)
-	if err != nil {
-		return object, err
-	}
-	patch, err := jsonpatch.CreateMergePatch(before, after)
-	if err != nil {
-		return object, err
-	}
-	versionOnly := fmt.Sprintf(`{"metadata":{"resourceVersion":%q}}`, object.GetResourceVersion())
-	if string(patch) == versionOnly {
-		return object, nil
-	}
-	return client.Patch(ctx, object.GetName(), types.MergePatchType, patch, opts, subresources...)
-}
-
-// Remove deletes an object, on condition that it is still as it was read. It
-// takes off Berth's finalizer first, and is content if the object has gone.
-func Remove[T Object](ctx context.Context, client Patcher[T], object T) error {
-	object, err := Patch(ctx, client, object, func(o T) {
-		o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == Finalizer }))
-	})
-	if err == nil && object.GetDeletionTimestamp() == nil {
-		err = client.Delete(ctx, object.GetName(), metav1.DeleteOptions{
-			Preconditions: &metav1.Preconditions{
-				UID:             new(object.GetUID()),
-				ResourceVersion: new(object.GetResourceVersion()),
-			},
-		})
-	}
-	return IgnoreNotFound(err)
-}
-
-// IgnoreNotFound turns that one error into nil.
-func IgnoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// IgnoreExists turns that one error into nil.
-func IgnoreExists(err error) error {
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
-}
-
-// Fetch reads an object from the API server itself. It returns nil for a missing one.
-func Fetch[T Object](ctx context.Context, client Patcher[T], name string) (T, error) {
-	object, err := client.Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		var none T
-		return none, IgnoreNotFound(err)
-	}
-	return object, nil
 }

@@ -6,8 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// CheckHandle fails if one of the others is a second PV for the same volume of
-// Berth's. The volume must not be erased while that PV exists, whatever its phase.
+// CheckHandle fails if one of the others is a second PV for the same volume of Berth's. The volume must not be erased
+// while that PV exists, whatever its phase.
 func CheckHandle(pv *corev1.PersistentVolume, others []*corev1.PersistentVolume) error {
 	for _, other := range others {
 		if Ours(pv) && Ours(other) && other.Name != pv.Name && other.Spec.CSI.VolumeHandle == pv.Spec.CSI.VolumeHandle {

@@ -1,5 +1,5 @@
-// Package work runs a function for each key that is added: never twice at once for
-// one key, and again with backoff after a failure.
+// Package work runs a function for each key that is added to a queue. It never runs twice at once for one key, and it
+// runs again, with backoff, after a failure.
 package work
 
 import (
@@ -20,15 +20,12 @@ type Queue[K comparable] struct {
 
 // New returns an empty queue.
 func New[K comparable]() Queue[K] {
-	return Queue[K]{
-		workqueue.NewTypedRateLimitingQueue(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[K](250*time.Millisecond, time.Minute),
-		),
-	}
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[K](250*time.Millisecond, time.Minute)
+	return Queue[K]{workqueue.NewTypedRateLimitingQueue(backoff)}
 }
 
-// Run works until the context ends and all calls have returned.
-func (q Queue[K]) Run(ctx context.Context, what string, f func(context.Context, K) error) {
+// Run calls f for the queue's keys until the context ends and all calls have returned. The log calls a key keyName.
+func (q Queue[K]) Run(ctx context.Context, keyName string, f func(context.Context, K) error) {
 	context.AfterFunc(ctx, q.ShutDown)
 	group := pace.NewGroup()
 	defer group.Wait()
@@ -45,7 +42,7 @@ func (q Queue[K]) Run(ctx context.Context, what string, f func(context.Context, 
 				return
 			}
 			if !apierrors.IsConflict(err) && ctx.Err() == nil {
-				slog.Warn("will try again", what, key, "error", err)
+				slog.Warn("will try again", keyName, key, "error", err)
 			}
 			q.AddRateLimited(key)
 		})
