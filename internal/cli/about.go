@@ -12,7 +12,7 @@ import (
 	"github.com/berth-storage/berth/internal/host"
 )
 
-// commit is set by the Makefile, for builds that Go does not stamp.
+// commit is set by the Makefile, for builds in which Go does not record the Git revision.
 var commit string
 
 // Version returns the version and the commit of this build.
@@ -40,7 +40,8 @@ func version() *cobra.Command {
 
 func (a *app) doctor() *cobra.Command {
 	return &cobra.Command{
-		Use: "doctor", Short: "Say what this machine can and cannot do, and the fix", Args: takes(0, 0),
+		Use: "doctor", Args: takes(0, 0),
+		Short: "Check this machine and its volumes, and say how to fix each problem",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 {
 				return err

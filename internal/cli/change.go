@@ -16,8 +16,8 @@ import (
 )
 
 func filesFlag(cmd *cobra.Command, files *[]string) *cobra.Command {
-	cmd.Flags().
-		StringArrayVarP(files, "filename", "f", nil, "a manifest, a directory of them, or - for stdin; may be repeated")
+	cmd.Flags().StringArrayVarP(files, "filename", "f", nil,
+		"a manifest, a directory of them, or - for stdin; may be repeated")
 	return cmd
 }
 
@@ -25,7 +25,7 @@ func readFiles(ctx context.Context, files []string) (*manifest.Set, error) {
 	return interruptible(ctx, func() (*manifest.Set, error) { return manifest.Read(files, os.Stdin) })
 }
 
-// interruptible lets Ctrl-C end a wait for stdin.
+// interruptible runs f, but returns as soon as the context ends. It lets Ctrl-C end a read that cannot be cancelled.
 func interruptible[T any](ctx context.Context, f func() (T, error)) (none T, err error) {
 	done := make(chan struct{})
 	var read T
@@ -47,15 +47,15 @@ func (a *app) run() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run (-f FILE... | -v NAME:PATH...) [-- CMD...]",
 		Short: "Run a command with a pod's volumes, then release them",
-		Long: `Applies the files, and runs CMD on this machine with the pod's volumes at its first
-container's mount paths, where only CMD sees them. Then it releases the pod, and
-exits with CMD's status. Claims and PersistentVolumes stay.
+		Long: `Applies the files, and runs CMD on this machine with the pod's volumes mounted at its
+first container's mount paths. Only CMD sees those mounts. When CMD ends, Berth releases
+the pod and exits with CMD's status. Claims and PersistentVolumes are kept.
 
 Without CMD it runs the container's command, or else a shell.`,
 		Example: "  berth run -f examples/limit.yaml -- df -h /logs\n  berth run -v data:/data -- ls /data",
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-		// Between -f and --, a shell pattern may have put more files.
+		// A shell pattern after -f may have expanded to more files, which come before the --.
 		if dash := cmd.ArgsLenAtDash(); dash > 0 {
 			files, args = append(files, args[:dash]...), args[dash:]
 		}
@@ -74,8 +74,8 @@ Without CMD it runs the container's command, or else a shell.`,
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(cmd, err.Error()+"; if that is the command's, put -- before the command")
 	})
-	cmd.Flags().
-		StringArrayVarP(&named, "volume", "v", nil, "a named volume and where to show it, as NAME:PATH[:ro]; may be repeated")
+	cmd.Flags().StringArrayVarP(&named, "volume", "v", nil,
+		"a named volume and where to mount it, as NAME:PATH[:ro]; may be repeated")
 	return a.namespaced(filesFlag(cmd, &files))
 }
 
@@ -83,9 +83,10 @@ func (a *app) apply() *cobra.Command {
 	var files []string
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE|DIR|-",
-		Short: "Store objects, and mount their pods' volumes",
-		Long: `Stores the objects, all or none, and brings them about. Exit status 0 means that the
-volumes of all pods in the files are mounted, and each resize is done or explained.`,
+		Short: "Create or update objects, and mount their pods' volumes",
+		Long: `Stores all of the objects, or none if one is invalid. Then it provisions, binds and
+mounts their volumes. Exit status 0 means that the volumes of all pods in the files
+are mounted, and that each resize is done or says what it is waiting for.`,
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 		if len(files) == 0 {
@@ -124,8 +125,8 @@ func (a *app) delete() *cobra.Command {
 		}
 		return h.Delete(ctx, k.kind, a.namespace, names, force)
 	})
-	cmd.Flags().BoolVar(&force, "force", false, "unmount what a driver fails to, or a volume whose image was deleted; "+
-		"also delete a pod that stands for a mount by Docker or Podman, or a cluster's volume")
+	cmd.Flags().BoolVar(&force, "force", false, "unmount a volume even if its driver fails or its image "+
+		"was deleted; also delete a pod that represents a Docker or Podman mount, or a cluster's volume")
 	return a.namespaced(filesFlag(cmd, &files))
 }
 
@@ -133,13 +134,13 @@ func (a *app) sync() *cobra.Command {
 	var adopt, takeOver bool
 	cmd := &cobra.Command{
 		Use: "sync", Args: takes(0, 0),
-		Short: "Converge once: recover after a crash or a reboot, expire, discover",
+		Short: "Remount volumes after a reboot, finish interrupted work and remove expired volumes",
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !adopt || os.Geteuid() != 0 {
 				return nil
 			}
 			root, err := config.Resolve(a.cfg.Root)
-			if err != nil || a.cfg.Root == "" { // an empty root is refused when the configuration is loaded
+			if err != nil || a.cfg.Root == "" { // An empty --root is refused later, when the configuration is loaded.
 				return err
 			}
 			kept, err := store.SetAside(cmd.Context(), root)
@@ -168,10 +169,9 @@ func (a *app) sync() *cobra.Command {
 			return errors.Join(err, h.Sync(ctx))
 		}),
 	}
-	cmd.Flags().
-		BoolVar(&adopt, "adopt", false, "first rebuild PVs and claims from the pools, and a damaged database; in an agent's pod, print the PVs")
-	cmd.Flags().
-		BoolVar(&takeOver, "take-over", false, "in a copied root, first take the pools and disks of its original, "+
-			"which must no longer be used")
+	cmd.Flags().BoolVar(&adopt, "adopt", false, "first rebuild PVs and claims from the pools, "+
+		"replacing the database if it is damaged; in an agent's pod, print the PVs instead")
+	cmd.Flags().BoolVar(&takeOver, "take-over", false, "in a copied root, first take over the pools and disks "+
+		"of the original root, which must no longer be used")
 	return cmd
 }

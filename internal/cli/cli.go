@@ -1,5 +1,5 @@
-// Package cli is Berth's command line: commands, flags and tables. What they do
-// is in the packages below.
+// Package cli is the command line of berth and kubectl-berth. It defines the commands and their flags, and prints
+// tables and progress. The work itself is done by the packages that it calls.
 package cli
 
 import (
@@ -43,13 +43,14 @@ func Main() int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	} else if err != nil {
-		warn(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")) // cobra indents its suggestions
+		// Cobra indents its suggestions with tabs, which would be escaped.
+		warn(strings.ReplaceAll(err.Error(), "\n\t", "\n  "))
 		return 1
 	}
 	return 0
 }
 
-// exitStatus ends a command that has nothing more to say.
+// exitStatus is an error that sets the process's exit status and prints no message.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
@@ -67,42 +68,26 @@ func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "berth",
 		Short: "Size-limited disks, local drives, NFS shares and FlexVolume drivers for workloads",
-		Long: `Berth gives workloads volumes, and takes each through its life: provision, attach,
+		Long: `Berth gives workloads volumes, and manages their life cycle: provision, attach,
 mount, grow, detach, wipe. It reads Kubernetes manifests, and needs no daemon.
 
-Each global flag is also a variable: --root is BERTH_ROOT, and so on.`,
+Each global flag can also be set in the environment: --root is BERTH_ROOT, and so on.`,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: a.readGlobalFlags,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(
-		&a.cfg.Root,
-		"root",
-		config.DefaultRoot,
-		"directory of all state, mount points and the default pool",
-	)
-	flags.StringVar(&a.cfg.Path, "config", "", "file of pools and discovery (default ROOT/config.yaml)")
+	flags.StringVar(&a.cfg.Root, "root", config.DefaultRoot,
+		"directory for all state, mount points and the default pool")
+	flags.StringVar(&a.cfg.Path, "config", "", "configuration file (default ROOT/config.yaml)")
 	flags.StringVar(&a.cfg.PluginDir, "plugin-dir", config.DefaultPluginDir, "directory of FlexVolume drivers")
-	flags.StringVar(
-		&a.cfg.CollectDir,
-		"collect-dir",
-		config.DefaultCollectDir,
-		"directory of mirrors for log collectors",
-	)
+	flags.StringVar(&a.cfg.CollectDir, "collect-dir", config.DefaultCollectDir,
+		"directory in which volumes with logCollectCopy are mirrored for log collectors")
 	flags.StringVar(&a.cfg.NodeName, "node-name", "", "this node's name (default the host name)")
-	flags.StringToStringVar(
-		&a.cfg.NodeLabels,
-		"node-label",
-		nil,
-		"a label of this node, as KEY=VALUE, for node affinity",
-	)
-	flags.DurationVar(
-		&a.cfg.DriverTimeout,
-		"driver-timeout",
-		config.DefaultDriverTimeout,
-		"deadline of each driver call",
-	)
+	flags.StringToStringVar(&a.cfg.NodeLabels, "node-label", nil,
+		"a label of this node, as KEY=VALUE, for node affinity")
+	flags.DurationVar(&a.cfg.DriverTimeout, "driver-timeout", config.DefaultDriverTimeout,
+		"time limit for each driver call")
 	flags.BoolVar(&a.verbose, "verbose", false, "log each decision to create, delete, wipe or force, with its reason")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
 	root.AddCommand(
@@ -135,6 +120,7 @@ func (a *app) readGlobalFlags(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
+// fromEnvironment sets each flag that was not given on the command line from its BERTH_ variable.
 func fromEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		variable := "BERTH_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
@@ -151,7 +137,7 @@ func usageError(cmd *cobra.Command, problem string) error {
 	return fmt.Errorf("%s; see `%s --help`", problem, cmd.CommandPath())
 }
 
-// takes checks the number of arguments; most is -1 for any number.
+// takes checks that a command has between least and most arguments. A most of -1 means that there is no upper limit.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || most >= 0 && len(args) > most {
@@ -161,7 +147,7 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// group returns a command that only holds others.
+// group returns a command that only has subcommands.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   use,
@@ -175,17 +161,18 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 
 type runner = func(*cobra.Command, []string) error
 
-// onHost opens the machine's state around a command.
+// onHost returns a runner that loads the configuration, opens the host, calls f and closes the host.
 func (a *app) onHost(f func(ctx context.Context, h *host.Host, args []string) error) runner {
 	return func(cmd *cobra.Command, args []string) error {
-		// The file may be a pipe that nobody writes to.
+		// The configuration file may be a pipe that nobody writes to.
 		_, err := interruptible(cmd.Context(), func() (struct{}, error) { return struct{}{}, a.cfg.Load() })
-		if err != nil && (os.Geteuid() == 0 || cmd.Context().Err() != nil) { // else Open says what is really missing
+		// A user who is not root gets a clearer error from Open.
+		if err != nil && (os.Geteuid() == 0 || cmd.Context().Err() != nil) {
 			return err
 		}
 		to := &reporter{quiet: cmd.Name() == "run"}
 		if cmd.Name() != "serve" {
-			to.said = map[string]bool{}
+			to.printed = map[string]bool{}
 		}
 		defer to.endLine()
 		h, err := host.Open(cmd.Context(), &a.cfg, to)
@@ -193,12 +180,12 @@ func (a *app) onHost(f func(ctx context.Context, h *host.Host, args []string) er
 			return err
 		}
 		defer h.Close()
-		return to.conclude(f(cmd.Context(), h, args))
+		return to.finalError(f(cmd.Context(), h, args))
 	}
 }
 
-// changingHost is onHost for a command that changes something. If that is not possible, it refuses
-// before it records anything, since a daemon would carry out what it finds on record.
+// changingHost is onHost for a command that changes something. If this process may not make changes, it fails before it
+// records anything, since a daemon would carry out whatever it finds on record.
 func (a *app) changingHost(f func(ctx context.Context, h *host.Host, args []string) error) runner {
 	return a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
 		if h.Node.Refusal != nil {
@@ -208,8 +195,9 @@ func (a *app) changingHost(f func(ctx context.Context, h *host.Host, args []stri
 	})
 }
 
+// namespaced adds the flag --namespace to a command.
 func (a *app) namespaced(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().
-		StringVarP(&a.namespace, "namespace", "n", "default", "namespace of pods, claims and secrets that are named on the command line")
+	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "default",
+		"namespace of pods, claims and secrets that are named on the command line")
 	return cmd
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/berth-storage/berth/internal/manifest"
 )
 
-// daemon makes a command's own flags variables too, and its logs structured.
+// daemon sets up a long-running command. It adds --metrics-address, turns the log on, and lets environment variables
+// set the command's own flags.
 func daemon(cmd *cobra.Command, metricsAddress *string) *cobra.Command {
 	cmd.Flags().StringVar(metricsAddress, "metrics-address", "", "HOST:PORT at which to serve /metrics (default none)")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
@@ -23,14 +24,14 @@ func daemon(cmd *cobra.Command, metricsAddress *string) *cobra.Command {
 	return cmd
 }
 
-const kubeconfigUsage = "the cluster to use (default as kubectl, or the pod's own)"
+const kubeconfigUsage = "kubeconfig file (default the one that kubectl uses, or the pod's service account)"
 
 func (a *app) node() *cobra.Command {
 	opts := agent.Options{Version: Version()}
 	var shims bool
 	cmd := &cobra.Command{
 		Use: "node", Args: takes(0, 0),
-		Short: "Serve CSI to this node's kubelet, and do the controller's assignments",
+		Short: "Run the node agent, which serves CSI to the kubelet and does the controller's tasks",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 {
 				return err
@@ -45,26 +46,14 @@ func (a *app) node() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.Standalone, "standalone", false, "serve CSI alone, with no API server or kubelet")
-	flags.StringVar(
-		&opts.Endpoint,
-		"csi-endpoint",
-		"",
-		"unix://PATH of the CSI socket (default KUBELET-DIR/plugins/berth.dev/csi.sock)",
-	)
+	flags.StringVar(&opts.Endpoint, "csi-endpoint", "",
+		"unix://PATH of the CSI socket (default KUBELET-DIR/plugins/berth.dev/csi.sock)")
 	flags.StringVar(&opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root directory")
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
-	flags.BoolVar(
-		&opts.EnterHost,
-		"enter-host",
-		false,
-		"run FlexVolume drivers and wipes in the namespaces of process 1",
-	)
-	flags.BoolVar(
-		&shims,
-		"flex-shims",
-		false,
-		"first install the built-in drivers for flexVolume sources, as flex install does",
-	)
+	flags.BoolVar(&opts.EnterHost, "enter-host", false,
+		"run FlexVolume drivers and wipes in the host's namespaces, those of process 1")
+	flags.BoolVar(&shims, "flex-shims", false,
+		"first install the built-in drivers for flexVolume sources, as flex install does")
 	return daemon(cmd, &opts.MetricsAddress)
 }
 
@@ -72,42 +61,22 @@ func controllerCommand() *cobra.Command {
 	var opts controller.Options
 	cmd := &cobra.Command{
 		Use: "controller", Args: takes(0, 0),
-		Short: "Provision, attach, grow and reclaim a cluster's volumes, through its agents",
+		Short: "Run the controller, which provisions, attaches, grows and reclaims a cluster's volumes",
 		RunE:  func(cmd *cobra.Command, _ []string) error { return controller.Run(cmd.Context(), opts) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
-	flags.StringVar(
-		&opts.Namespace,
-		"namespace",
-		api.DefaultNamespace,
-		"where the lease and the CSIStorageCapacity objects are",
-	)
-	flags.BoolVar(&opts.LeaderElect, "leader-elect", true, "work only while holding the lease")
-	flags.StringSliceVar(
-		&opts.WipeClasses,
-		"wipe-class",
-		nil,
-		"a class whose hand-written local PVs are wiped when released; may be repeated",
-	)
-	flags.DurationVar(
-		&opts.ReleaseAfter,
-		"release-lost-claims-after",
-		0,
-		"delete a claim whose Node has not existed for this long (default never)",
-	)
-	flags.DurationVar(
-		&opts.Attach.MaxWait,
-		"max-wait-for-unmount",
-		6*time.Minute,
-		"take an unwanted volume from a node that is not Ready after this long; 0 is never",
-	)
-	flags.BoolVar(
-		&opts.Attach.Replace,
-		"replace-attach-detach",
-		false,
-		"stand in for Kubernetes' attach/detach controller, which must be off",
-	)
+	flags.StringVar(&opts.Namespace, "namespace", api.DefaultNamespace,
+		"namespace of the leader lease and the CSIStorageCapacity objects")
+	flags.BoolVar(&opts.LeaderElect, "leader-elect", true, "use leader election, so that only one replica is active")
+	flags.StringSliceVar(&opts.WipeClasses, "wipe-class", nil,
+		"a class whose hand-written local PVs are wiped when released; may be repeated")
+	flags.DurationVar(&opts.ReleaseAfter, "release-lost-claims-after", 0,
+		"delete a claim whose Node has not existed for this long (default never)")
+	flags.DurationVar(&opts.Attach.MaxWait, "max-wait-for-unmount", 6*time.Minute,
+		"force-detach an unwanted volume from a node that is not Ready after this long; 0 means never")
+	flags.BoolVar(&opts.Attach.Replace, "replace-attach-detach", false,
+		"replace Kubernetes' attach/detach controller, which must be disabled")
 	return daemon(cmd, &opts.MetricsAddress)
 }
 
@@ -115,9 +84,9 @@ func migrate() *cobra.Command {
 	var files []string
 	cmd := &cobra.Command{
 		Use: "migrate -f FILE...", Args: takes(0, 0),
-		Short: "Print manifests rewritten for Berth on today's Kubernetes",
+		Short: "Convert manifests from FlexVolume to Berth's CSI driver, and print them",
 		Long: `Rewrites flexVolume sources to CSI, and alpha node affinity to spec.nodeAffinity. The
-rest of each file, comments too, stays as it is. Warnings go to stderr.`,
+rest of each file is unchanged, including comments. Warnings go to stderr.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(files) == 0 {
 				return usageError(cmd, "name a file with -f")

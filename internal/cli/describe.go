@@ -19,7 +19,7 @@ import (
 func (a *app) describe() *cobra.Command {
 	return a.namespaced(&cobra.Command{
 		Use: "describe KIND [NAME...]", ValidArgsFunction: a.completeObjects,
-		Short: "Show an object's state, its driver calls, and what it waits for",
+		Short: "Show an object's state, its driver calls and what it is waiting for",
 		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
 			k, names, err := parseKind(args)
 			if err != nil {
@@ -84,15 +84,10 @@ func printCalls(title string, calls []*volume.Call) {
 		for i, arg := range args {
 			args[i] = cmp.Or(arg, `""`)
 		}
-		fmt.Printf(
-			"  %s  %s  %s\n    $ %s\n",
-			call.Time.Local().Format(time.DateTime),
-			call.Duration.Round(100*time.Microsecond),
-			call.Status,
-			plain(strings.Join(args, " ")),
-		)
+		fmt.Printf("  %s  %s  %s\n    $ %s\n", call.Time.Local().Format(time.DateTime),
+			call.Duration.Round(100*time.Microsecond), call.Status, escapeControls(strings.Join(args, " ")))
 		for _, line := range lines(call.Output) {
-			fmt.Println("    " + plain(line))
+			fmt.Println("    " + escapeControls(line))
 		}
 	}
 }

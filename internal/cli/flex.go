@@ -14,14 +14,8 @@ import (
 )
 
 func (a *app) flex() *cobra.Command {
-	return group(
-		"flex",
-		"Write and check FlexVolume drivers, and install Berth's own for a kubelet",
-		a.flexNew(),
-		a.flexCheck(),
-		a.flexInstall(),
-		a.flexShim(),
-	)
+	return group("flex", "Write and check FlexVolume drivers, and install Berth's own for a kubelet", a.flexNew(),
+		a.flexCheck(), a.flexInstall(), a.flexShim())
 }
 
 func (a *app) flexNew() *cobra.Command {
@@ -42,26 +36,27 @@ func (a *app) flexNew() *cobra.Command {
 func (a *app) flexCheck() *cobra.Command {
 	var options, secrets []string
 	var trial flextool.Trial
-	const inside = "_BERTH_FLEX_CHECK"
+	const inNamespaceVariable = "_BERTH_FLEX_CHECK"
 	cmd := &cobra.Command{
 		Use: "check PATH", Args: takes(1, 1),
-		Short: "Take a driver through its life, and say what works and what to fix",
+		Short: "Test a driver through a volume's life cycle, and report what to fix",
 		Long: `Runs the driver for real, in a private mount namespace, making each call twice. Give
 it options for storage that holds nothing of value. The exit status is 1 if the
-driver has a fault that Berth cannot make up for.`,
+driver has a fault that Berth cannot work around.`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if os.Geteuid() != 0 {
 				return errors.New("flex check must run as root, since drivers mount things; try it with sudo")
 			}
-			if os.Getenv(inside) == "" {
-				_ = os.Setenv(inside, "1") // the name is valid
+			// Run this same command again in a private mount namespace.
+			if os.Getenv(inNamespaceVariable) == "" {
+				_ = os.Setenv(inNamespaceVariable, "1") // The name is valid.
 				status, err := sandbox.Run(sandbox.Spec{Command: append([]string{"/proc/self/exe"}, os.Args[1:]...)})
 				return cmp.Or(err, error(exitStatus(status)))
 			}
-			if trial.Options, err = pairs(options); err != nil {
+			if trial.Options, err = parseKeyValues(options); err != nil {
 				return err
 			}
-			if trial.Secrets, err = pairs(secrets); err != nil {
+			if trial.Secrets, err = parseKeyValues(secrets); err != nil {
 				return err
 			}
 			if err := a.cfg.Load(); err != nil {
@@ -88,7 +83,7 @@ driver has a fault that Berth cannot make up for.`,
 	return cmd
 }
 
-func pairs(texts []string) (map[string]string, error) {
+func parseKeyValues(texts []string) (map[string]string, error) {
 	values := map[string]string{}
 	for _, text := range texts {
 		key, value, ok := strings.Cut(text, "=")
@@ -124,7 +119,7 @@ func (a *app) flexInstall() *cobra.Command {
 func (a *app) flexShim() *cobra.Command {
 	return &cobra.Command{
 		Use: "shim DRIVER -- VERB [ARG...]", Args: takes(1, -1), Hidden: true,
-		Short: "Answer one call of a kubelet, for the drivers that install writes",
+		Short: "Answer one FlexVolume call from a kubelet; the drivers that flex install writes run this",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return exitStatus(flextool.Shim(cmd.Context(), &a.cfg, args[0], args[1:], os.Stdout))
 		},

@@ -68,7 +68,8 @@ func (a *app) pick(ctx context.Context, h *host.Host, k kind, names []string, ev
 	return picked, nil
 }
 
-// list shows the items that its arguments name, once the flags have been read.
+// list returns a runner that prints the items that its arguments name. It takes pointers to the flags, which are parsed
+// later.
 func (a *app) list(output *string, everywhere *bool) runner {
 	return a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
 		k, names, err := parseKind(args)
@@ -182,7 +183,8 @@ func (a *app) completeObjects(cmd *cobra.Command, args []string, prefix string) 
 func (a *app) completeNames(of host.Kind) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		k, _, _ := parseKind([]string{string(of)})
-		_ = a.onHost(func(ctx context.Context, h *host.Host, _ []string) error { // a failure offers nothing
+		// After a failure there are no completions.
+		_ = a.onHost(func(ctx context.Context, h *host.Host, _ []string) error {
 			items, err := a.pick(ctx, h, k, nil, false)
 			for _, it := range items {
 				names = append(names, it.name)

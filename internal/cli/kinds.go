@@ -32,7 +32,7 @@ type kind struct {
 	list    func(context.Context, *host.Host) ([]item, error)
 }
 
-// An item is one thing, ready to be shown.
+// An item is one object, formatted for display.
 type item struct {
 	namespace, name string
 	otherNames      []string
@@ -40,7 +40,7 @@ type item struct {
 	waiting         string
 	encode          func() ([]byte, error)
 
-	// For describe:
+	// Only describe shows these.
 	volumes []volume.ID
 	details [][]string
 }
@@ -168,9 +168,12 @@ func podItem(p host.PodView) item {
 	return it
 }
 
+// accessModes abbreviates access modes as kubectl does, and joins them with commas.
 func accessModes(modes []corev1.PersistentVolumeAccessMode) string {
-	return strings.NewReplacer("ReadWriteOncePod", "RWOP", "ReadWriteOnce", "RWO", "ReadWriteMany", "RWX", "ReadOnlyMany", "ROX", " ", ",", "[", "", "]", "").
-		Replace(fmt.Sprint(modes))
+	return strings.NewReplacer(
+		"ReadWriteOncePod", "RWOP", "ReadWriteOnce", "RWO", "ReadWriteMany", "RWX", "ReadOnlyMany", "ROX",
+		" ", ",", "[", "", "]", "",
+	).Replace(fmt.Sprint(modes))
 }
 
 func quantity(list corev1.ResourceList) string {
@@ -198,9 +201,7 @@ func claimItem(c host.ClaimView) item {
 			quantity(c.Status.Capacity),
 			accessModes(c.Spec.AccessModes),
 			ptr.Deref(c.Spec.StorageClassName, ""),
-			age(
-				c.CreationTimestamp.Time,
-			),
+			age(c.CreationTimestamp.Time),
 			quantity(c.Spec.Resources.Requests),
 			string(*c.Spec.VolumeMode),
 			strings.Join(c.Users, ","),
@@ -280,9 +281,7 @@ func volumeItem(v node.VolumeView) item {
 		waiting:    v.Status.Waiting,
 		volumes:    []volume.ID{v.ID},
 		cells: []string{
-			string(
-				v.ID,
-			),
+			string(v.ID),
 			v.Claim,
 			v.Driver,
 			string(v.Status.State),
@@ -330,7 +329,8 @@ func driverItem(d driver.Info) item {
 	}
 	var capabilities []string
 	for name, has := range map[string]bool{
-		"fsGroup": d.FSGroup, "provision": d.Provisions, "requiresFSResize": d.RequiresFSResize, "selinuxRelabel": d.SELinuxRelabel, "supportsMetrics": d.SupportsMetrics,
+		"fsGroup": d.FSGroup, "provision": d.Provisions, "requiresFSResize": d.RequiresFSResize,
+		"selinuxRelabel": d.SELinuxRelabel, "supportsMetrics": d.SupportsMetrics,
 	} {
 		if has {
 			capabilities = append(capabilities, name)

@@ -50,16 +50,17 @@ func kubectlPlugin() *cobra.Command {
 			}),
 		}
 	}
-	root := group("kubectl-berth", "Look at Berth's volumes in a cluster",
+	root := group("kubectl-berth", "Inspect Berth's volumes in a cluster",
 		list("volumes", "List persistent volumes, where they are and what they wait for", clusterVolumes),
 		list("pools", "List each node's pools", clusterPools),
 		list("disks", "List what each node has discovered, and why a disk is not offered", clusterDisks),
 		&cobra.Command{
-			Use: "why POD|PVC", Short: "Say what the volumes of a pod or a claim wait for", Args: takes(1, 2),
+			Use: "why POD|PVC", Args: takes(1, 2),
+			Short: "Explain what the volumes of a pod or a claim are waiting for",
 			RunE: connected(func(ctx context.Context, client *api.Client, args []string) error {
 				lines, err := inspect.Why(ctx, client, cmp.Or(namespace, client.Namespace), strings.Join(args, "/"))
 				for _, line := range lines {
-					fmt.Println(plain(line))
+					fmt.Println(escapeControls(line))
 				}
 				return err
 			}),
@@ -76,10 +77,8 @@ func clusterVolumes(ctx context.Context, client *api.Client) ([][]string, error)
 	volumes, err := inspect.Volumes(ctx, client)
 	rows := [][]string{{"NAME", "CLAIM", "DRIVER", "NODE", "SIZE", "STATE", "WAITING FOR"}}
 	for _, v := range volumes {
-		rows = append(
-			rows,
-			[]string{v.Name, v.Claim, v.Driver, strings.Join(v.Nodes, ","), size(v.Capacity), v.State, v.Waiting},
-		)
+		rows = append(rows,
+			[]string{v.Name, v.Claim, v.Driver, strings.Join(v.Nodes, ","), size(v.Capacity), v.State, v.Waiting})
 	}
 	return rows, err
 }
@@ -89,18 +88,9 @@ func clusterPools(ctx context.Context, client *api.Client) ([][]string, error) {
 	rows := [][]string{{"NODE", "POOL", "PATH", "SIZE", "FREE", "VOLUMES", "PROBLEM"}}
 	for _, n := range nodes {
 		for _, p := range n.Pools {
-			rows = append(
-				rows,
-				[]string{
-					n.Name,
-					p.Name,
-					p.Path,
-					size(p.Total),
-					volume.FormatSize(p.Free),
-					strconv.Itoa(p.Volumes),
-					p.Problem,
-				},
-			)
+			rows = append(rows, []string{
+				n.Name, p.Name, p.Path, size(p.Total), volume.FormatSize(p.Free), strconv.Itoa(p.Volumes), p.Problem,
+			})
 		}
 	}
 	return rows, err

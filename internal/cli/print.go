@@ -17,8 +17,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// plain keeps text from manifests and drivers from steering the terminal.
-func plain(text string) string {
+// escapeControls escapes unprintable characters, so that text from manifests and drivers cannot control the terminal.
+func escapeControls(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.IsGraphic(r) {
@@ -37,7 +37,7 @@ func lines(text string) []string {
 // warn writes to stderr.
 func warn(text string) {
 	for _, line := range lines(text) {
-		fmt.Fprintln(os.Stderr, "berth:", plain(line))
+		fmt.Fprintln(os.Stderr, "berth:", escapeControls(line))
 	}
 }
 
@@ -46,7 +46,7 @@ func printTable(indent string, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = plain(strings.Join(lines(cell), "; "))
+			cells[i] = escapeControls(strings.Join(lines(cell), "; "))
 			if cells[i] == "" {
 				cells[i] = "-"
 			}
@@ -70,50 +70,54 @@ func size(bytes int64) string {
 	return volume.FormatSize(bytes)
 }
 
-// reporter shows a command's doings.
+// A reporter prints a command's changes, warnings and progress.
 type reporter struct {
-	quiet bool // stdout is another program's
+	// quiet is set if stdout belongs to the program that `berth run` started.
+	quiet bool
 	mu    sync.Mutex
-	shown time.Time // when the open line of progress was written
-	// said has the lines that went to stderr, so that none goes there twice. It is nil for a daemon.
-	said map[string]bool
+	// progressAt is when the unfinished line of progress was last written. It is zero if there is none.
+	progressAt time.Time
+	// printed has the lines that went to stderr, so that none is repeated. It is nil for a daemon.
+	printed map[string]bool
 }
 
 func (r *reporter) Changed(subject, how string) {
 	if !r.quiet {
-		fmt.Println(plain(subject), plain(how))
+		fmt.Println(escapeControls(subject), escapeControls(how))
 	}
 }
 
 func (r *reporter) Note(message string) {
-	if news := r.unsaid(message); news != "" {
-		warn(news)
+	if fresh := r.newLines(message); fresh != "" {
+		warn(fresh)
 	}
 }
 
-// unsaid returns the lines of a message that have not been shown, and counts them as shown.
-func (r *reporter) unsaid(message string) string {
+// newLines returns the lines of a message that have not been printed yet, and marks them as printed. An indented line
+// continues the one before it, so it is kept if any earlier line of the message was.
+func (r *reporter) newLines(message string) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.said == nil {
+	if r.printed == nil {
 		return message
 	}
-	var news []string
+	var fresh []string
 	for line := range strings.SplitSeq(message, "\n") {
-		if continues := strings.TrimSpace(line) != line; !r.said[line] || continues && len(news) > 0 {
-			news, r.said[line] = append(news, line), true
+		if continues := strings.TrimSpace(line) != line; !r.printed[line] || continues && len(fresh) > 0 {
+			fresh, r.printed[line] = append(fresh, line), true
 		}
 	}
-	return strings.Join(news, "\n")
+	return strings.Join(fresh, "\n")
 }
 
-// conclude returns what is left to say of a command's outcome, since a fault may be both an event and a failure.
-func (r *reporter) conclude(err error) error {
+// finalError removes from a command's error the lines that were already printed as warnings. If none is left, the
+// result only sets the exit status.
+func (r *reporter) finalError(err error) error {
 	if _, silent := errors.AsType[exitStatus](err); err == nil || silent {
 		return err
 	}
-	if news := r.unsaid(err.Error()); news != "" {
-		return errors.New(news)
+	if fresh := r.newLines(err.Error()); fresh != "" {
+		return errors.New(fresh)
 	}
 	return exitStatus(1)
 }
@@ -121,25 +125,20 @@ func (r *reporter) conclude(err error) error {
 func (r *reporter) Progress(subject string, done, total int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !term.IsTerminal(int(os.Stderr.Fd())) || done < total && time.Since(r.shown) < 200*time.Millisecond {
+	if !term.IsTerminal(int(os.Stderr.Fd())) || done < total && time.Since(r.progressAt) < 200*time.Millisecond {
 		return
 	}
-	r.shown = time.Now()
-	fmt.Fprintf(
-		os.Stderr,
-		"\rwiping %s: %3.0f%% of %s to write",
-		plain(subject),
-		100*float64(done)/float64(total),
-		volume.FormatSize(total),
-	)
+	r.progressAt = time.Now()
+	fmt.Fprintf(os.Stderr, "\rwiping %s: %3.0f%% of %s to write", escapeControls(subject),
+		100*float64(done)/float64(total), volume.FormatSize(total))
 	if done == total {
 		r.endLine()
 	}
 }
 
 func (r *reporter) endLine() {
-	if !r.shown.IsZero() {
+	if !r.progressAt.IsZero() {
 		fmt.Fprintln(os.Stderr)
 	}
-	r.shown = time.Time{}
+	r.progressAt = time.Time{}
 }

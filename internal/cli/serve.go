@@ -11,7 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/host"
 )
 
-// hangupReloads is the annotation of a command that SIGHUP does not end.
+// hangupReloads annotates a command that reloads its configuration on SIGHUP, instead of exiting.
 const hangupReloads = "hangup-reloads"
 
 func reloadsOnHangup(root *cobra.Command, args []string) bool {
@@ -23,9 +23,10 @@ func (a *app) serve() *cobra.Command {
 	var opts host.ServeOptions
 	cmd := &cobra.Command{
 		Use: "serve", Args: takes(0, 0),
-		Short: "Keep converging, and serve Docker, Podman and Prometheus",
-		Long: `Keeps converging, and serves Docker, Podman and Prometheus. It reloads the
-configuration file when that changes, and on SIGHUP.`,
+		Short: "Run as a daemon that keeps volumes in sync, and serves Docker, Podman and Prometheus",
+		Long: `Does the work of berth sync whenever it is needed, and serves the volume plugin for
+Docker and Podman, and metrics for Prometheus. It reloads the configuration file when
+that changes, and on SIGHUP.`,
 		Annotations: map[string]string{hangupReloads: "true"},
 	}
 	serve := a.changingHost(func(ctx context.Context, h *host.Host, _ []string) error { return h.Serve(ctx, opts) })

@@ -24,8 +24,8 @@ func (s *sizeValue) Set(text string) error {
 }
 
 func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
-	cmd.Flags().Var((*sizeValue)(bytes), "size", "how much it holds, such as 512Mi or 4Gi")
-	_ = cmd.MarkFlagRequired("size") // it has just been defined
+	cmd.Flags().Var((*sizeValue)(bytes), "size", "the volume's capacity, such as 512Mi or 4Gi")
+	_ = cmd.MarkFlagRequired("size") // The flag was just defined, so this cannot fail.
 	return cmd
 }
 
@@ -34,7 +34,7 @@ func (a *app) volume() *cobra.Command {
 	var class string
 	create := &cobra.Command{
 		Use: "create NAME --size SIZE", Args: takes(1, 1),
-		Short: "Make a persistent volume",
+		Short: "Create a persistent volume",
 		PreRun: func(cmd *cobra.Command, _ []string) {
 			if cmd.Flags().Changed("class") {
 				n.Class = &class
@@ -47,8 +47,8 @@ func (a *app) volume() *cobra.Command {
 	}
 	create.Flags().StringVar(&class, "class", "", "its StorageClass (default the default class)")
 	create.Flags().BoolVar(&n.Block, "block", false, "make a raw block device")
-	create.Flags().
-		StringToStringVarP(&n.Parameters, "option", "o", nil, "a class parameter for this volume alone, such as fsType=xfs")
+	create.Flags().StringToStringVarP(&n.Parameters, "option", "o", nil,
+		"a class parameter for this volume alone, such as fsType=xfs")
 	grow := &cobra.Command{
 		Use: "grow NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Enlarge a volume",
@@ -65,14 +65,14 @@ func (a *app) volume() *cobra.Command {
 	}
 	wipe := &cobra.Command{
 		Use: "wipe DISK", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Disks),
-		Short: "Erase a discovered disk that is held back because it was used",
+		Short: "Erase a discovered disk that is not offered because it has been used",
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 			return h.WipeDisk(ctx, args[0])
 		}),
 	}
 	formatOnce := &cobra.Command{
 		Use: "format-once TOKEN", Args: takes(1, 1),
-		Short: "Allow the one formatting whose refusal named TOKEN",
+		Short: "Allow a device that may hold data to be formatted once; TOKEN is in the error that refused",
 		RunE: a.changingHost(func(_ context.Context, _ *host.Host, args []string) error {
 			err := driver.AllowFormat(&a.cfg, args[0])
 			if err == nil {
@@ -88,16 +88,7 @@ func (a *app) volume() *cobra.Command {
 			return a.list(new(string), new(bool))(cmd, []string{string(host.Claims)})
 		},
 	}
-	return group(
-		"volume",
-		"Make, grow and delete named volumes, without YAML",
-		a.namespaced(ls),
-		a.namespaced(
-			sizeFlag(create, &n.Size),
-		),
-		a.namespaced(sizeFlag(grow, &n.Size)),
-		a.namespaced(rm),
-		wipe,
-		formatOnce,
-	)
+	return group("volume", "Create, grow and delete named volumes, without YAML", a.namespaced(ls),
+		a.namespaced(sizeFlag(create, &n.Size)), a.namespaced(sizeFlag(grow, &n.Size)), a.namespaced(rm), wipe,
+		formatOnce)
 }
