@@ -21,7 +21,7 @@ var same = equality.Semantic.DeepEqual
 
 func (w writer) admitPV(pv, old *corev1.PersistentVolume) error {
 	source, _ := objects.FromPV(pv) // the manifest has checked that
-	if other, err := pvOf(w.tx, source.ID); err != nil {
+	if other, err := storedTwin(w.tx, pv, source.ID); err != nil {
 		return err
 	} else if other != nil && other.Name != pv.Name {
 		return w.set.Errorf(pv, "spec", "volume %s belongs to the PersistentVolume %s already", source.ID, other.Name)

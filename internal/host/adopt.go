@@ -72,18 +72,28 @@ func (h *Host) Adopt(ctx context.Context) error {
 			}
 		}
 	}
+	return join(failure, h.noteUnknownPods())
+}
+
+// noteUnknownPods tells the user of the directories that the pods of a lost database have left.
+func (h *Host) noteUnknownPods() error {
 	dirs, _ := os.ReadDir(filepath.Join(h.cfg.Root, "pods")) // there may be none
+	pods, err := store.Pods.List(h.store.Tx)
+	if err != nil {
+		return err
+	}
+	known := map[string]bool{}
+	for _, pod := range pods {
+		known[string(pod.UID)] = true
+	}
 	for _, dir := range dirs {
-		if pods, err := store.Pods.Mentioning(h.store.Tx, dir.Name()); len(pods) == 0 && err == nil {
-			h.to.Note(
-				fmt.Sprintf(
-					"%s is of a pod that is not on record, and was left as it is; stop what uses it, unmount what is below it, save what you need of its emptyDirs, and remove it",
-					filepath.Join(h.cfg.Root, "pods", dir.Name()),
-				),
-			)
+		if !known[dir.Name()] {
+			h.to.Note(filepath.Join(h.cfg.Root, "pods", dir.Name()) + " is of a pod that is not on record, " +
+				"and was left as it is; stop what uses it, unmount what is below it, " +
+				"save what you need of its emptyDirs, and remove it")
 		}
 	}
-	return failure
+	return nil
 }
 
 // TakeOver gives a copied root the pools and disks of its originals.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -68,7 +69,10 @@ func (h *Host) bind(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 		)
 	}
 	if class == nil && className != "" {
-		classes, _ := h.Classes() // only for the hint
+		classes, unread := h.Classes()
+		if unread != nil { // the claim still waits, and is tried again, without the hint
+			return waitingf("%w; apply one, or name a StorageClass that exists (cannot list them: %w)", err, unread)
+		}
 		var names []string
 		for _, other := range classes {
 			names = append(names, other.Name)
@@ -91,43 +95,87 @@ func (h *Host) match(tx store.Tx, claim *corev1.PersistentVolumeClaim) (*corev1.
 		}
 		return pv, err
 	}
-	pvs, err := store.PVs.Mentioning(tx, `"phase":"Available"`)
-	if err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(pvs, func(a, b *corev1.PersistentVolume) int {
-		switch first, second := reservedFor(claim, a), reservedFor(claim, b); {
-		case first && !second:
-			return -1
-		case second && !first:
-			return 1
+	for pv, err := range candidates(tx, claim, requestOf(claim)) {
+		if err != nil {
+			return nil, err
 		}
-		return cmp.Or(
-			cmp.Compare(len(a.Spec.AccessModes), len(b.Spec.AccessModes)),
-			a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()),
-		)
-	})
-	class := ptr.Deref(claim.Spec.StorageClassName, "")
-	var near []string
-	for _, pv := range pvs {
-		why := h.misfit(claim, pv)
-		if why == "" && !reservedFor(claim, pv) {
-			if asking, err := store.Claims.Mentioning(tx, fmt.Sprintf(`"volumeName":%q`, pv.Name)); err != nil {
-				return nil, err
-			} else if len(asking) > 0 {
-				why = "the claim " + asking[0].Name + " asks for it by name"
+		if why, err := h.whyNotGiven(tx, claim, pv); why == "" || err != nil {
+			return pv, err
+		}
+	}
+	return nil, h.explainNoMatch(tx, claim)
+}
+
+// candidates yields the Available PVs that a claim might get, the best first: those that are reserved for
+// it, and then those of its class that have about minBytes or more.
+func candidates(
+	tx store.Tx,
+	claim *corev1.PersistentVolumeClaim,
+	minBytes int64,
+) iter.Seq2[*corev1.PersistentVolume, error] {
+	return func(yield func(*corev1.PersistentVolume, error) bool) {
+		reserved, err := tx.PVsReservedFor(claim.Namespace, claim.Name)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		slices.SortStableFunc(reserved, func(a, b *corev1.PersistentVolume) int {
+			return cmp.Or(
+				cmp.Compare(len(a.Spec.AccessModes), len(b.Spec.AccessModes)),
+				a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()),
+			)
+		})
+		for _, pv := range reserved {
+			if pv.Status.Phase == corev1.VolumeAvailable && !yield(pv, nil) {
+				return
 			}
 		}
-		if why == "" {
-			return pv, nil
-		} else if len(near) < 3 && (pv.Spec.StorageClassName == class || reservedFor(claim, pv)) {
-			near = append(near, pv.Name+": "+why)
+		for pv, err := range tx.AvailablePVs(ptr.Deref(claim.Spec.StorageClassName, ""), minBytes) {
+			seen := err == nil && reservedFor(claim, pv)
+			if !seen && !yield(pv, err) {
+				return
+			}
 		}
 	}
-	if len(near) > 0 {
-		return nil, waitingf("no PersistentVolume of class %q fits (%s)", class, strings.Join(near, "; "))
+}
+
+// whyNotGiven says why a claim that names no PV does not get this one, or returns "".
+func (h *Host) whyNotGiven(
+	tx store.Tx,
+	claim *corev1.PersistentVolumeClaim,
+	pv *corev1.PersistentVolume,
+) (string, error) {
+	if why := h.misfit(claim, pv); why != "" || reservedFor(claim, pv) {
+		return why, nil
 	}
-	return nil, waitingf("no PersistentVolume of class %q is available", class)
+	asking, err := tx.ClaimsNaming(pv.Name)
+	if err != nil || len(asking) == 0 {
+		return "", err
+	}
+	return "the claim " + asking[0].Name + " asks for it by name", nil
+}
+
+// explainNoMatch returns the wait of a claim that no PV fits, with what is wrong with the first few.
+func (h *Host) explainNoMatch(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
+	const shown = 3
+	var misfits []string
+	for pv, err := range candidates(tx, claim, 0) {
+		if err != nil {
+			return err
+		}
+		why, err := h.whyNotGiven(tx, claim, pv)
+		if err != nil {
+			return err
+		}
+		if misfits = append(misfits, pv.Name+": "+why); len(misfits) == shown {
+			break
+		}
+	}
+	class := ptr.Deref(claim.Spec.StorageClassName, "")
+	if len(misfits) > 0 {
+		return waitingf("no PersistentVolume of class %q fits (%s)", class, strings.Join(misfits, "; "))
+	}
+	return waitingf("no PersistentVolume of class %q is available", class)
 }
 
 func reservedFor(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -114,18 +113,7 @@ func claimVolume(tx store.Tx, claim *corev1.PersistentVolumeClaim) (volume.ID, *
 
 // usersOf lists the pods that name a claim.
 func usersOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) ([]*corev1.Pod, error) {
-	sieve := fmt.Sprintf(`"claimName":%q`, claim.Name)
-	if metav1.GetControllerOf(claim) != nil {
-		sieve = `"volumes"`
-	}
-	pods, err := store.Pods.Mentioning(tx, sieve)
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Namespace != claim.Namespace ||
-			!slices.ContainsFunc(
-				pod.Spec.Volumes,
-				func(v corev1.Volume) bool { return objects.ClaimName(pod, &v) == claim.Name },
-			)
-	}), err
+	return tx.PodsUsing(claim.Namespace, claim.Name)
 }
 
 // finishClaim removes a deleted claim, and reclaims its volume.

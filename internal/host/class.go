@@ -49,7 +49,7 @@ func classNamed(tx store.Tx, name string) (*storagev1.StorageClass, error) {
 
 // defaultClass names the newest class that is marked as the default, else the built-in one.
 func defaultClass(tx store.Tx) (string, error) {
-	classes, err := store.Classes.Mentioning(tx, objects.DefaultClassKey)
+	classes, err := tx.ClassesWithDefaultMark()
 	best := builtInClass()
 	for _, class := range classes {
 		marked, _ := volume.BoolOption(class.Annotations, objects.DefaultClassKey, false)
@@ -95,18 +95,7 @@ func (h *Host) provision(
 		pv.Annotations[disks.Method] = method
 	}
 	stamp(pv)
-	released, _ := store.PVs.Mentioning(h.store.Tx, `"phase":"Released"`) // only for the note
-	for _, old := range released {
-		if reservedFor(claim, old) && !toReclaim(old) {
-			h.to.Note(
-				fmt.Sprintf(
-					"%s gets a new, empty volume; %s keeps the data of the last claim of that name",
-					store.Claims.Subject(claim),
-					store.PVs.Subject(old),
-				),
-			)
-		}
-	}
+	h.noteReleasedPVs(claim)
 	return h.editClaim(claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
 		if !same(now.Spec, claim.Spec) {
 			return errors.New("it was changed while its volume was being made; apply it again")
@@ -115,21 +104,49 @@ func (h *Host) provision(
 	})
 }
 
-// pvOf returns the PV that stands for a volume, or nil.
-func pvOf(tx store.Tx, id volume.ID) (*corev1.PersistentVolume, error) {
-	pvs, err := store.PVs.Mentioning(tx, fmt.Sprintf("%q", id))
+// noteReleasedPVs tells the user where the data of an earlier claim of the same name is. The new volume
+// exists by now, so a failure to find that out does not keep the claim from being bound.
+func (h *Host) noteReleasedPVs(claim *corev1.PersistentVolumeClaim) {
+	note := store.Claims.Subject(claim) + " gets a new, empty volume; "
+	reserved, err := h.store.PVsReservedFor(claim.Namespace, claim.Name)
 	if err != nil {
-		return nil, err
+		h.to.Note(note + "cannot tell whether a PV keeps the data of an earlier claim of that name: " + err.Error())
 	}
-	if record, unread := orNil(tx.Volume(id)); unread != nil {
-		return nil, unread
-	} else if record != nil && len(pvs) == 0 { // its id is a digest
-		pvs, err = store.PVs.Mentioning(tx, fmt.Sprintf("%q", cmp.Or(record.Spec.Name, string(id))))
-	}
-	for _, pv := range pvs {
-		if source, _ := objects.FromPV(pv); source.ID == id {
-			return pv, nil
+	for _, pv := range reserved {
+		if pv.Status.Phase == corev1.VolumeReleased && !toReclaim(pv) {
+			h.to.Note(note + store.PVs.Subject(pv) + " keeps the data of the last claim of that name")
 		}
 	}
-	return nil, err
+}
+
+// pvOf returns the PV that stands for a volume, or nil.
+func pvOf(tx store.Tx, id volume.ID) (*corev1.PersistentVolume, error) {
+	pvs, err := tx.PVsWithHandle(string(id))
+	if err == nil && len(pvs) == 0 && id.MayBeDigest() {
+		pvs, err = store.PVs.List(tx) // a digest does not say what it was made from
+	}
+	return firstWithID(pvs, id), err
+}
+
+// storedTwin returns the stored PV that stands for the same volume as pv, or nil. That may be pv's earlier self.
+func storedTwin(tx store.Tx, pv *corev1.PersistentVolume, id volume.ID) (*corev1.PersistentVolume, error) {
+	handle := pv.Name
+	if pv.Spec.CSI != nil {
+		handle = pv.Spec.CSI.VolumeHandle
+	}
+	if handle == string(id) {
+		return pvOf(tx, id)
+	}
+	sameHandle, errHandle := tx.PVsWithHandle(handle)
+	byDigest, errDigest := tx.PVsWithHandle(string(id))
+	return firstWithID(append(sameHandle, byDigest...), id), cmp.Or(errHandle, errDigest)
+}
+
+func firstWithID(pvs []*corev1.PersistentVolume, id volume.ID) *corev1.PersistentVolume {
+	for _, pv := range pvs {
+		if source, _ := objects.FromPV(pv); source.ID == id {
+			return pv
+		}
+	}
+	return nil
 }

@@ -19,7 +19,7 @@ import (
 
 // survey scans the discovery directories, and returns the discovered PVs too.
 func (h *Host) survey(ctx context.Context) ([]disks.Disk, map[string]*corev1.PersistentVolume, error) {
-	list, err := store.PVs.Mentioning(h.store.Tx, disks.Discovered)
+	list, err := h.store.DiscoveredPVs()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -230,7 +230,7 @@ func (d docker) Path(r *plugin.PathRequest) (*plugin.PathResponse, error) {
 // List shows only the volumes that came through the plugin, so that `docker
 // volume prune` cannot take a claim that was applied. Any claim can be named.
 func (d docker) List() (*plugin.ListResponse, error) {
-	claims, err := store.Claims.Mentioning(d.h.store.Tx, dockerNameKey)
+	claims, err := d.h.store.DockerClaims()
 	list := &plugin.ListResponse{Volumes: []*plugin.Volume{}}
 	for _, claim := range claims {
 		described, err := d.describe(claim)

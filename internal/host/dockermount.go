@@ -12,7 +12,6 @@ import (
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
-	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -108,33 +107,13 @@ func (h *Host) saveCount(known *corev1.Pod, count mountCount) error {
 	})
 }
 
-// mountsToWatch lists the pods of the mounts that could need releasing without a call.
-func (h *Host) mountsToWatch() ([]*corev1.Pod, error) {
-	pods, err := store.Pods.Mentioning(h.store.Tx, mountCountKey)
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return ownerOf(pod) != volume.OwnerDocker || !countOf(pod).mayBeAbandoned()
-	}), err
-}
-
-// dockerMountChecks returns a periodic task for each of those mounts.
-func (h *Host) dockerMountChecks() (checks []task, err error) {
-	pods, err := h.mountsToWatch()
-	for _, pod := range pods {
-		checks = append(checks, task{
-			subject: store.Pods.Subject(pod), scope: store.RunLock, name: pod.Name,
-			run: func(ctx context.Context) error { return h.releaseIfAbandoned(ctx, pod.Name) },
-		})
-	}
-	return checks, err
-}
-
 func (h *Host) releaseAbandonedMounts(ctx context.Context, claim string) error {
-	pods, err := h.mountsToWatch()
+	pods, err := h.store.PodsUsing(dockerNamespace, claim)
 	if err != nil {
 		return err
 	}
 	return each(pods, func(pod *corev1.Pod) error {
-		if objects.ClaimName(pod, &pod.Spec.Volumes[0]) != claim || !countOf(pod).abandoned() {
+		if ownerOf(pod) != volume.OwnerDocker || !countOf(pod).abandoned() {
 			return nil
 		}
 		return h.releaseIfAbandoned(ctx, pod.Name)

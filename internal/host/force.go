@@ -92,9 +92,9 @@ func (h *Host) removePV(ctx context.Context, name string, force bool) error {
 
 // forceLeftovers releases the volumes that an earlier deletion of the set's objects has left mounted.
 func (h *Host) forceLeftovers(ctx context.Context, set *manifest.Set) error {
-	records, err := h.store.Volumes()
+	records, err := h.store.VolumesDue()
 	return join(err, each(records, func(v *store.Volume) error {
-		if _, stuck := v.Due(); !stuck || !belongsTo(set, v.Spec) {
+		if !belongsTo(set, v.Spec) {
 			return nil
 		}
 		return about(

@@ -238,13 +238,9 @@ func (h *Host) releasePod(ctx context.Context, pod *corev1.Pod) error {
 	}
 	var ephemeral []*corev1.PersistentVolumeClaim
 	err := h.store.Update(func(tx store.Tx) (err error) {
-		if ephemeral, err = store.Claims.Mentioning(tx, string(pod.UID)); err != nil {
+		if ephemeral, err = tx.ClaimsControlledBy(pod.Namespace, pod.UID); err != nil {
 			return err
 		}
-		ephemeral = slices.DeleteFunc(
-			ephemeral,
-			func(claim *corev1.PersistentVolumeClaim) bool { return !metav1.IsControlledBy(claim, pod) },
-		)
 		for _, claim := range ephemeral {
 			claim.DeletionTimestamp = pod.DeletionTimestamp
 			if err := store.Claims.Put(tx, claim); err != nil {

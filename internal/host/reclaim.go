@@ -164,11 +164,11 @@ func (h *Host) guard(path, pvName string) error {
 
 // pathsInUse returns where the data of the other local and hostPath PVs is.
 func (h *Host) pathsInUse(except string) (map[string]string, error) {
-	pvs, err := store.PVs.Mentioning(h.store.Tx, `"path"`)
+	pvs, err := h.store.PVsWithPaths()
 	paths := map[string]string{}
 	for _, pv := range pvs {
 		source, _ := objects.FromPV(pv)
-		if pv.Name == except || pv.Spec.Local == nil && pv.Spec.HostPath == nil {
+		if pv.Name == except {
 			continue
 		}
 		var facts volume.Facts

@@ -79,6 +79,9 @@ type server struct {
 	current atomic.Pointer[Host] // replaced by each reload
 	wake    chan struct{}
 	work    sync.WaitGroup
+	planner planner // Only the loop uses it.
+	// replan is set when something outside the store has changed, so that the planner must read everything.
+	replan atomic.Bool
 
 	mu           sync.Mutex
 	tries        map[string]*try // by task, for as long as it is on the agenda
@@ -135,11 +138,10 @@ func (s *server) loop(ctx context.Context) {
 // pass starts what is due, and returns when the next thing is.
 func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 	h := s.host()
-	a, err := h.plan(false)
-	var mountChecks []task
-	if err == nil {
-		mountChecks, err = h.dockerMountChecks()
+	if s.replan.Swap(false) {
+		s.planner.reset()
 	}
+	a, err := s.planner.plan(h)
 	if err != nil {
 		h.to.Note(err.Error())
 		return time.Now().Add(5 * time.Second), false
@@ -149,7 +151,7 @@ func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 	if s.disksChanged {
 		a.tasks = append(a.tasks, task{"discovery", store.NodeLock, "discovery", s.discover})
 	}
-	next = a.expiry
+	next = earlier(a.expiry, s.planner.nextFullRead())
 	onAgenda := map[string]bool{}
 	consider := func(key string, t task, least time.Duration) {
 		onAgenda[key] = true
@@ -158,14 +160,14 @@ func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 		}
 		if try := s.tries[key]; !try.running && !time.Now().Before(try.next) {
 			s.start(ctx, t, try, least)
-		} else if !try.running && (next.IsZero() || try.next.Before(next)) {
-			next = try.next
+		} else if !try.running {
+			next = earlier(next, try.next)
 		}
 	}
 	for _, t := range a.tasks {
 		consider(string(t.scope)+t.name, t, 0)
 	}
-	for _, t := range append(a.attached, mountChecks...) {
+	for _, t := range a.checks {
 		consider("verify"+t.name, t, verifyEvery)
 	}
 	for key, try := range s.tries {
@@ -226,6 +228,7 @@ func (s *server) retryNow() {
 	for _, try := range s.tries {
 		try.backoff, try.next = 0, time.Time{}
 	}
+	s.replan.Store(true)
 	s.poke()
 }
 

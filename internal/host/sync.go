@@ -5,110 +5,13 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
-
-// A task is the work that one object needs.
-type task struct {
-	subject string
-	scope   store.Scope // with name, the lock that the work takes first
-	name    string
-	run     func(context.Context) error
-}
-
-// An agenda is all that the machine needs at one moment.
-type agenda struct {
-	tasks    []task
-	runs     []*corev1.Pod // of live `berth run` commands
-	attached []task        // checks that attachments still stand, and that volumes are healthy
-	expiry   time.Time     // the next one
-}
-
-// plan reads the store and asks the kernel. A thorough plan also revisits pods
-// that look ready, which finds mounts whose FUSE daemon has died.
-func (h *Host) plan(thorough bool) (agenda, error) {
-	var a agenda
-	pods, errPods := store.Pods.List(h.store.Tx)
-	claims, errClaims := store.Claims.List(h.store.Tx)
-	pvs, errPVs := store.PVs.Mentioning(h.store.Tx, `"claimRef"`)
-	records, errRecords := h.store.Volumes()
-	if err := cmp.Or(errPods, errClaims, errPVs, errRecords); err != nil {
-		return a, err
-	}
-	for _, pod := range pods {
-		if over := h.over(
-			pod,
-		); over ||
-			ownerOf(pod) == volume.OwnerApply && (thorough || pod.Status.Message != "" || !h.ready(pod)) {
-			a.tasks = append(
-				a.tasks,
-				task{
-					store.Pods.Subject(pod),
-					store.PodLock,
-					string(pod.UID),
-					func(ctx context.Context) error { return h.settlePod(ctx, pod) },
-				},
-			)
-		} else if ownerOf(
-			pod,
-		) == volume.OwnerRun {
-			a.runs = append(a.runs, pod)
-		}
-	}
-	for _, claim := range claims {
-		if claim.DeletionTimestamp != nil || resizing(claim) {
-			a.tasks = append(
-				a.tasks,
-				task{
-					store.Claims.Subject(claim),
-					store.ClaimLock,
-					string(claim.UID),
-					func(ctx context.Context) error { return h.settleClaim(ctx, claim) },
-				},
-			)
-		}
-	}
-	for _, pv := range pvs {
-		if toReclaim(pv) && pv.Status.Phase != corev1.VolumeFailed { // which was told that its data stays
-			a.tasks = append(
-				a.tasks,
-				task{
-					store.PVs.Subject(pv),
-					store.PVLock,
-					string(pv.UID),
-					func(ctx context.Context) error { return h.reclaim(ctx, pv) },
-				},
-			)
-		}
-	}
-	for _, v := range records {
-		_, due := v.Due()
-		if v.Lingers() {
-			staged, _ := mount.Is(h.Node.Inspect.StagePath(v.Spec))
-			due = !staged
-			if a.expiry.IsZero() || v.Expires.Before(a.expiry) {
-				a.expiry = v.Expires
-			}
-		}
-		// A released use of a pod here is that pod's task.
-		if due && !slices.ContainsFunc(v.Uses, func(u *store.Use) bool { return u.Released && ownsPods(u.Owner) }) {
-			a.tasks = append(a.tasks, h.volumeTask(v.Spec.ID, h.reconcileVolume))
-		} else if v.Attach != store.Undone && !v.Facts.NothingAttached {
-			a.attached = append(a.attached, h.volumeTask(v.Spec.ID, h.Node.Reattach))
-		}
-	}
-	if !thorough && len(records)+len(h.cfg.Discovery) > 0 {
-		a.attached = append(a.attached, task{"health", store.NodeLock, "health", h.checkUp})
-	}
-	return a, nil
-}
 
 func ownsPods(owner volume.Owner) bool {
 	return owner == volume.OwnerApply || owner == volume.OwnerRun || owner == volume.OwnerDocker
@@ -128,7 +31,7 @@ func (h *Host) volumeTask(id volume.ID, f func(context.Context, volume.ID) error
 func (h *Host) Sync(ctx context.Context) error {
 	defer h.Node.Store.Announce()
 	errDiscovery := h.discover(ctx)
-	a, err := h.plan(true)
+	a, err := h.planSync()
 	if err != nil {
 		return err
 	}
@@ -148,7 +51,7 @@ func (h *Host) Sync(ctx context.Context) error {
 		return nil
 	}
 	errFirst := each(a.tasks, first)
-	failure := join(errDiscovery, errFirst, h.runFree(ctx, waiting), h.runFree(ctx, a.attached), h.mendVolumes(ctx))
+	failure := join(errDiscovery, errFirst, h.runFree(ctx, waiting), h.runFree(ctx, a.checks), h.mendVolumes(ctx))
 	return join(failure, h.brokenVolumes(failure))
 }
 
@@ -179,15 +82,14 @@ func (h *Host) expire(ctx context.Context) {
 // unblock gives another try to the claims and pods that wait for an object.
 // Their failures go into their status.
 func (h *Host) unblock(ctx context.Context) {
-	const sieve = `"reason":"` + reasonWaiting + `"`
-	claims, errClaims := store.Claims.Mentioning(h.store.Tx, sieve)
+	claims, errClaims := store.Claims.WithReason(h.store.Tx, reasonWaiting)
 	_ = each(claims, func(claim *corev1.PersistentVolumeClaim) error {
 		if h.store.Locked(store.ClaimLock, string(claim.UID)) {
 			return nil
 		}
 		return h.settleClaim(ctx, claim)
 	})
-	pods, errPods := store.Pods.Mentioning(h.store.Tx, sieve)
+	pods, errPods := store.Pods.WithReason(h.store.Tx, reasonWaiting)
 	if err := cmp.Or(errClaims, errPods); err != nil {
 		h.to.Note("claims and pods that wait were not tried again: " + err.Error())
 	}

@@ -40,16 +40,6 @@ func (k Table[T, P]) List(t Tx) ([]*T, error) {
 	return documents[T](t, "SELECT object FROM objects WHERE kind = ? ORDER BY namespace, name", k.Kind)
 }
 
-// Mentioning reads the objects whose JSON contains text: a cheap first sieve.
-func (k Table[T, P]) Mentioning(t Tx, text string) ([]*T, error) {
-	return documents[T](
-		t,
-		"SELECT object FROM objects WHERE kind = ? AND instr(object, ?) ORDER BY namespace, name",
-		k.Kind,
-		text,
-	)
-}
-
 // Put writes an object.
 func (k Table[T, P]) Put(t Tx, object P) error {
 	return put(
@@ -71,6 +61,9 @@ func (k Table[T, P]) Delete(t Tx, object P) error {
 		object.GetName(),
 	)
 }
+
+// Key returns the name under which an object's changes are listed.
+func (k Table[T, P]) Key(object P) Key { return Key{k.Kind, object.GetNamespace(), object.GetName()} }
 
 // Subject names an object in messages and events.
 func (k Table[T, P]) Subject(object P) string {

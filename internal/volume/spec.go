@@ -42,8 +42,13 @@ func IDFor(name string) ID {
 	if len(name) <= maxID && idPattern.MatchString(name) {
 		return ID(name)
 	}
-	return ID("volume_" + Digest(32, name))
+	return ID(digestPrefix + Digest(32, name))
 }
+
+const digestPrefix = "volume_"
+
+// MayBeDigest reports whether the ID may differ from the name for which IDFor returned it.
+func (id ID) MayBeDigest() bool { return strings.HasPrefix(string(id), digestPrefix) }
 
 // InlineID returns the ID of a volume that belongs to one pod. No object's name
 // has an underscore, so it cannot be mistaken for a PersistentVolume's.
