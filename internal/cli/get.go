@@ -42,6 +42,9 @@ func parseKind(args []string) (kind, []string, error) {
 
 // pick lists the items of a kind that have the given names, or all.
 func (a *app) pick(ctx context.Context, h *host.Host, k kind, names []string, everywhere bool) ([]item, error) {
+	if len(names) > 0 && k.find != nil && !everywhere {
+		return pickByName(k, names, func(name string) ([]item, error) { return k.find(h, a.namespace, name) })
+	}
 	items, err := k.list(ctx, h)
 	if err != nil {
 		return nil, err
@@ -53,17 +56,27 @@ func (a *app) pick(ctx context.Context, h *host.Host, k kind, names []string, ev
 	if len(names) == 0 {
 		return items, nil
 	}
-	var picked []item
-	for _, name := range names {
-		count := len(picked)
+	return pickByName(k, names, func(name string) (found []item, _ error) {
 		for _, it := range items {
 			if it.name == name || slices.Contains(it.otherNames, name) {
-				picked = append(picked, it)
+				found = append(found, it)
 			}
 		}
-		if len(picked) == count {
+		return found, nil
+	})
+}
+
+// pickByName gathers what find returns for each name. It fails if nothing has one of the names.
+func pickByName(k kind, names []string, find func(name string) ([]item, error)) (picked []item, _ error) {
+	for _, name := range names {
+		found, err := find(name)
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 {
 			return nil, fmt.Errorf("%s %q not found; `berth get %s` lists them", k.aliases[0], name, k.kind)
 		}
+		picked = append(picked, found...)
 	}
 	return picked, nil
 }

@@ -30,7 +30,12 @@ type kind struct {
 	columns string
 	narrow  int // how many columns show without -o wide
 	list    func(context.Context, *host.Host) ([]item, error)
+	// find is set for the kinds of which there may be thousands. The others are listed and then searched.
+	find finder
 }
+
+// A finder returns the items that have a name, without reading the others.
+type finder func(h *host.Host, namespace, name string) ([]item, error)
 
 // An item is one object, formatted for display.
 type item struct {
@@ -47,72 +52,93 @@ type item struct {
 
 var kinds = []kind{
 	{
-		host.Pods,
-		[]string{"pod", "po"},
-		"Name Mounted Status Age Owner UID",
-		4,
-		listing(stored((*host.Host).Pods), podItem),
+		kind:    host.Pods,
+		aliases: []string{"pod", "po"},
+		columns: "Name Mounted Status Age Owner UID",
+		narrow:  4,
+		list:    listing(stored((*host.Host).Pods), podItem),
+		find:    finding((*host.Host).PodsCalled, podItem),
 	},
 	{
-		host.Claims,
-		[]string{"persistentvolumeclaim", "pvc", "pvcs", "claim", "claims"},
-		"Name Status Volume Capacity Access Class Age Request Mode Users",
-		7,
-		listing(stored((*host.Host).Claims), claimItem),
+		kind:    host.Claims,
+		aliases: []string{"persistentvolumeclaim", "pvc", "pvcs", "claim", "claims"},
+		columns: "Name Status Volume Capacity Access Class Age Request Mode Users",
+		narrow:  7,
+		list:    listing(stored((*host.Host).Claims), claimItem),
+		find:    finding((*host.Host).ClaimsCalled, claimItem),
 	},
 	{
-		host.PVs,
-		[]string{"persistentvolume", "pv", "pvs"},
-		"Name Capacity Access Reclaim Status Claim Class Age Mode Driver Path",
-		8,
-		listing(stored((*host.Host).PVs), pvItem),
+		kind:    host.PVs,
+		aliases: []string{"persistentvolume", "pv", "pvs"},
+		columns: "Name Capacity Access Reclaim Status Claim Class Age Mode Driver Path",
+		narrow:  8,
+		list:    listing(stored((*host.Host).PVs), pvItem),
+		find:    finding(func(h *host.Host, _, name string) ([]host.PVView, error) { return h.PVsCalled(name) }, pvItem),
 	},
 	{
-		host.Classes,
-		[]string{"storageclass", "sc"},
-		"Name Provisioner Reclaim Binding Expansion Age Parameters",
-		6,
-		listing(stored((*host.Host).Classes), classItem),
+		kind:    host.Classes,
+		aliases: []string{"storageclass", "sc"},
+		columns: "Name Provisioner Reclaim Binding Expansion Age Parameters",
+		narrow:  6,
+		list:    listing(stored((*host.Host).Classes), classItem),
 	},
-	{host.Secrets, []string{"secret"}, "Name Type Data Age Keys", 4, listing(stored((*host.Host).Secrets), secretItem)},
 	{
-		host.Volumes,
-		[]string{"volume", "vol"},
-		"Name Claim Driver State Size Used Users Age Pool Device Mirror",
-		8,
-		listing(
+		kind:    host.Secrets,
+		aliases: []string{"secret"},
+		columns: "Name Type Data Age Keys",
+		narrow:  4,
+		list:    listing(stored((*host.Host).Secrets), secretItem),
+		find:    finding((*host.Host).SecretsCalled, secretItem),
+	},
+	{
+		kind:    host.Volumes,
+		aliases: []string{"volume", "vol"},
+		columns: "Name Claim Driver State Size Used Users Age Pool Device Mirror",
+		narrow:  8,
+		list: listing(
 			func(_ context.Context, h *host.Host) ([]node.VolumeView, error) { return h.Node.Inspect.Volumes() },
+			volumeItem,
+		),
+		find: finding(
+			func(h *host.Host, _, name string) ([]node.VolumeView, error) {
+				return h.Node.Inspect.VolumesCalled(name)
+			},
 			volumeItem,
 		),
 	},
 	{
-		host.Pools,
-		[]string{"pool"},
-		"Name Size Free Given Volumes Path Keep-free Reserves",
-		6,
-		listing(
+		kind:    host.Pools,
+		aliases: []string{"pool"},
+		columns: "Name Size Free Given Volumes Path Keep-free Reserves",
+		narrow:  6,
+		list: listing(
 			func(_ context.Context, h *host.Host) ([]node.PoolView, error) { return h.Node.Inspect.Pools() },
 			poolItem,
 		),
 	},
-	{host.Disks, []string{"disk"}, "Name Path Class Capacity Offered", 5,
-		listing(func(ctx context.Context, h *host.Host) ([]disks.Disk, error) { return h.Disks(ctx) }, diskItem)},
 	{
-		host.Drivers,
-		[]string{"driver"},
-		"Name Status Attach Convention Why Capabilities Path",
-		5,
-		listing(
+		kind:    host.Disks,
+		aliases: []string{"disk"},
+		columns: "Name Path Class Capacity Offered",
+		narrow:  5,
+		list:    listing(func(ctx context.Context, h *host.Host) ([]disks.Disk, error) { return h.Disks(ctx) }, diskItem),
+	},
+	{
+		kind:    host.Drivers,
+		aliases: []string{"driver"},
+		columns: "Name Status Attach Convention Why Capabilities Path",
+		narrow:  5,
+		list: listing(
 			func(ctx context.Context, h *host.Host) ([]driver.Info, error) { return h.Node.Drivers.List(ctx), nil },
 			driverItem,
 		),
 	},
 	{
-		host.Events,
-		[]string{"event", "ev"},
-		eventColumns,
-		5,
-		listing(
+		kind:    host.Events,
+		aliases: []string{"event", "ev"},
+		columns: eventColumns,
+		narrow:  5,
+		list: listing(
 			func(_ context.Context, h *host.Host) ([]*store.Event, error) { return h.Node.Store.Events() },
 			eventItem,
 		),
@@ -132,13 +158,27 @@ func listing[T any](
 		if err != nil {
 			return nil, err
 		}
-		items := make([]item, len(things))
-		for i, thing := range things {
-			items[i] = show(thing)
-			items[i].encode = func() ([]byte, error) { return json.Marshal(thing) }
-		}
-		return items, nil
+		return itemsOf(things, show), nil
 	}
+}
+
+func finding[T any](find func(h *host.Host, namespace, name string) ([]T, error), show func(T) item) finder {
+	return func(h *host.Host, namespace, name string) ([]item, error) {
+		things, err := find(h, namespace, name)
+		if err != nil {
+			return nil, err
+		}
+		return itemsOf(things, show), nil
+	}
+}
+
+func itemsOf[T any](things []T, show func(T) item) []item {
+	items := make([]item, len(things))
+	for i, thing := range things {
+		items[i] = show(thing)
+		items[i].encode = func() ([]byte, error) { return json.Marshal(thing) }
+	}
+	return items
 }
 
 func podItem(p host.PodView) item {

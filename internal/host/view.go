@@ -215,10 +215,14 @@ func (h *Host) PVs() ([]PVView, error) {
 	group := pace.NewGroup()
 	defer group.Wait()
 	for i, pv := range pvs {
-		source, _ := objects.FromPV(pv)
-		group.Go(func() { views[i] = PVView{pv, source.Spec, h.pvWaitsFor(pv, source.Spec)} })
+		group.Go(func() { views[i] = h.viewPV(pv) })
 	}
 	return views, err
+}
+
+func (h *Host) viewPV(pv *corev1.PersistentVolume) PVView {
+	source, _ := objects.FromPV(pv) // The manifest has checked the source.
+	return PVView{pv, source.Spec, h.pvWaitsFor(pv, source.Spec)}
 }
 
 func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string {

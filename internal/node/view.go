@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -35,6 +36,16 @@ type VolumeView struct {
 // Volumes lists and measures all volumes.
 func (in *Inspector) Volumes() ([]VolumeView, error) {
 	records, err := in.store.Volumes()
+	return in.viewVolumes(records), err
+}
+
+// VolumesCalled lists and measures the volumes that have this id or this name, or whose claim has this name.
+func (in *Inspector) VolumesCalled(name string) ([]VolumeView, error) {
+	records, err := in.store.VolumesCalled(name)
+	return in.viewVolumes(records), err
+}
+
+func (in *Inspector) viewVolumes(records []*store.Volume) []VolumeView {
 	views := make([]VolumeView, len(records))
 	var wg sync.WaitGroup // so that several dead servers cost only one timeout
 	for i, v := range records {
@@ -66,7 +77,7 @@ func (in *Inspector) Volumes() ([]VolumeView, error) {
 		})
 	}
 	wg.Wait()
-	return views, err
+	return views
 }
 
 // A PoolView is a pool as it is now.

@@ -35,6 +35,12 @@ func (k Table[T, P]) Get(t Tx, namespace, name string) (*T, error) {
 	)
 }
 
+// Named reads the object of that name as a list, which is empty if there is no such object.
+func (k Table[T, P]) Named(t Tx, namespace, name string) ([]*T, error) {
+	const query = "SELECT object FROM objects WHERE kind = ? AND namespace = ? AND name = ?"
+	return documents[T](t, query, k.Kind, namespace, name)
+}
+
 // List reads all objects of the kind.
 func (k Table[T, P]) List(t Tx) ([]*T, error) {
 	return documents[T](t, "SELECT object FROM objects WHERE kind = ? ORDER BY namespace, name", k.Kind)
