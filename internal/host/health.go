@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -50,19 +49,22 @@ func (h *Host) remountOrphans(ctx context.Context) error {
 	}))
 }
 
-// brokenVolumes fails for each mounted volume that no longer works, unless said tells of it already.
-func (h *Host) brokenVolumes(said error) error {
+// brokenVolumes fails for each mounted volume that no longer works, unless its fault is among the earlier failures.
+func (h *Host) brokenVolumes(earlierFailures error) error {
 	records, err := h.store.Volumes()
 	records = slices.DeleteFunc(records, func(v *store.Volume) bool {
 		return !slices.ContainsFunc(v.Reported, volume.FaultReason.Broken)
 	})
 	return join(err, each(records, func(v *store.Volume) error {
 		faults := h.Node.Inspect.Faults(v)
-		if len(faults) == 0 || !faults[0].Reason.Broken() ||
-			said != nil && strings.Contains(said.Error(), faults[0].Message) {
+		if len(faults) == 0 || !faults[0].Reason.Broken() {
 			return nil
 		}
-		return about(node.Subject(v.Spec.ID), errors.New(faults[0].Message))
+		worst := node.FaultError{Volume: v.Spec.ID, Fault: faults[0]}
+		if errors.Is(earlierFailures, worst) {
+			return nil
+		}
+		return about(node.Subject(v.Spec.ID), worst)
 	}))
 }
 

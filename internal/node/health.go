@@ -82,7 +82,7 @@ func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 
 func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.Health) {
 	if v.Link == store.LinkStale {
-		health.Add(volume.FaultDisconnected, "%v", errStale)
+		health.Faults = append(health.Faults, staleLinkFault)
 	}
 	for _, p := range probes {
 		if v.Spec.Block {

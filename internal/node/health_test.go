@@ -1,6 +1,8 @@
 package node
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/berth-storage/berth/internal/volume"
@@ -19,9 +21,22 @@ func TestWhichUsesAFaultKeepsOut(t *testing.T) {
 	} {
 		var health volume.Health
 		health.Add(reason, "it is unwell")
-		reader, writer := unfitFor(volume.Use{ReadOnly: true}, health), unfitFor(volume.Use{}, health)
+		reader, writer := unfitFor("v", volume.Use{ReadOnly: true}, health), unfitFor("v", volume.Use{}, health)
 		if (reader != nil) != want.reader || (writer != nil) != want.writer {
 			t.Errorf("with %s, a reader gets %v and a writer %v", reason, reader, writer)
+		}
+	}
+}
+
+func TestAFaultErrorMatchesByVolumeAndReason(t *testing.T) {
+	err := fmt.Errorf("pod/p: %w", FaultError{"v", Fault{Reason: volume.FaultShutDown, Message: "it is unwell"}})
+	for target, want := range map[FaultError]bool{
+		{"v", Fault{Reason: volume.FaultShutDown, Message: "in other words"}}: true,
+		{"w", Fault{Reason: volume.FaultShutDown, Message: "it is unwell"}}:   false,
+		{"v", Fault{Reason: volume.FaultNoAnswer, Message: "it is unwell"}}:   false,
+	} {
+		if got := errors.Is(err, target); got != want {
+			t.Errorf("matching %s of %s gives %t", target.Fault.Reason, target.Volume, got)
 		}
 	}
 }

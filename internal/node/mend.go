@@ -78,13 +78,27 @@ func (j *job) report(health volume.Health) {
 	j.Reported = reasons(health)
 }
 
+// A FaultError is the failure of a step that was refused because of a fault of its volume.
+type FaultError struct {
+	Volume volume.ID
+	Fault  Fault
+}
+
+func (e FaultError) Error() string { return e.Fault.Message }
+
+// Is makes errors.Is match the same kind of fault of the same volume, however it is worded.
+func (e FaultError) Is(target error) bool {
+	other, ok := target.(FaultError)
+	return ok && other.Volume == e.Volume && other.Fault.Reason == e.Fault.Reason
+}
+
 // unfitFor returns the fault for which a volume cannot serve a use. Readers may still
 // save what there is, and a filesystem that is slow to answer may be only busy.
-func unfitFor(use volume.Use, health volume.Health) error {
+func unfitFor(id volume.ID, use volume.Use, health volume.Health) error {
 	for _, fault := range health.Faults {
 		unreadable := fault.Reason == volume.FaultShutDown || fault.Reason == volume.FaultDisconnected
 		if unreadable || use.Writable() && fault.Reason.Broken() && fault.Reason != volume.FaultNoAnswer {
-			return errors.New(fault.Message)
+			return FaultError{id, fault}
 		}
 	}
 	return nil
@@ -97,7 +111,7 @@ func (j *job) ensureFit(ctx context.Context, use volume.Use) error {
 		return nil
 	}
 	health, _ := j.mend(ctx, nil) // what is not mended has been reported, and the volume is still of use
-	if unfitFor(use, health) != nil && !j.anyLive() && !health.Has(volume.FaultImageDeleted) {
+	if unfitFor(j.Spec.ID, use, health) != nil && !j.anyLive() && !health.Has(volume.FaultImageDeleted) {
 		if err := j.unstage(ctx); err != nil {
 			return err
 		}
@@ -106,7 +120,7 @@ func (j *job) ensureFit(ctx context.Context, use volume.Use) error {
 		}
 		health, _ = j.mend(ctx, nil)
 	}
-	if err := unfitFor(use, health); err != nil {
+	if err := unfitFor(j.Spec.ID, use, health); err != nil {
 		j.Problem = err.Error()
 		return err
 	}

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/store"
@@ -18,8 +17,10 @@ const (
 	ReasonDeviceChanged = "DeviceChanged"
 )
 
-var errStale = errors.New("its disk was lost and has come back as another device, so its mount is dead; " +
-	"restart all of its pods")
+var staleLinkFault = Fault{
+	Reason:  volume.FaultDisconnected,
+	Message: "its disk was lost and has come back as another device, so its mount is dead; restart all of its pods",
+}
 
 // Attached asks the driver whether an attachment still stands.
 func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, err error) {
@@ -66,7 +67,7 @@ func (j *job) checkReattachedDevice() {
 	now, err := block.Number(j.Facts.Device)
 	if changed := err == nil && j.Stage.Device != 0 && !block.Overlap(j.Stage.Device, now); changed {
 		j.Link = store.LinkStale
-		j.warn(ReasonDeviceChanged, errStale.Error())
+		j.warn(ReasonDeviceChanged, staleLinkFault.Message)
 		return
 	}
 	j.Link = store.LinkSound

@@ -19,7 +19,7 @@ func (j *job) up(ctx context.Context, u *store.Use) error {
 		return j.hold(ctx, u)
 	}
 	if Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())) {
-		return unfitFor(u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
+		return unfitFor(j.Spec.ID, u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
 	}
 	// If the last unmount failed, a process of an earlier pod may still be using the volume.
 	unmountFailed := len(j.Uses) == 1 && u.Publish.Progress == store.Undone && j.Stage.Progress == store.Uncertain
@@ -96,7 +96,7 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		return err
 	}
 	if j.Link == store.LinkStale && j.anyLive() {
-		return errStale
+		return FaultError{j.Spec.ID, staleLinkFault}
 	}
 	sound := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.stagePath())
 	if j.Stage.Progress == store.Done && (sound || !j.Stage.Mounted && j.anyLive()) {
