@@ -254,7 +254,8 @@ func (h *Host) converge(ctx context.Context, set *manifest.Set) error {
 	for _, pv := range set.PVs {
 		if source, _ := objects.FromPV(pv); pv.Spec.Local != nil {
 			// This ties the PV to its drive. One that is missing is tied at its first use.
-			path, _ := h.Node.Locate(ctx, node.BySpec(source.Spec))
+			path, err := h.Node.Locate(ctx, node.BySpec(source.Spec))
+			h.noteStoreFailure(err)
 			if !block.Is(path) {
 				continue
 			}

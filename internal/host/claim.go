@@ -47,7 +47,7 @@ func (h *Host) settleClaim(ctx context.Context, known *corev1.PersistentVolumeCl
 		return h.resize(ctx, claim)
 	}
 	if err = h.bind(ctx, claim); err != nil {
-		_ = h.setCondition(claim, unbound, err) // err matters more
+		h.noteStoreFailure(h.setCondition(claim, unbound, err))
 	}
 	return err
 }
@@ -118,10 +118,10 @@ func usersOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) ([]*corev1.Pod, e
 
 // finishClaim removes a deleted claim, and reclaims its volume.
 func (h *Host) finishClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	if users, err := usersOf(h.store.Tx, claim); err != nil {
+	if user, err := h.firstMounter(claim); err != nil {
 		return err
-	} else if i := slices.IndexFunc(users, h.hasUses); i >= 0 {
-		wait := waitingf("it goes when %s has gone", store.Pods.Subject(users[i]))
+	} else if user != nil {
+		wait := waitingf("it goes when %s has gone", store.Pods.Subject(user))
 		return cmp.Or(h.setCondition(claim, inUse, wait), wait)
 	}
 	if claim.Status.Phase != corev1.ClaimBound {
@@ -150,9 +150,15 @@ func (h *Host) finishClaim(ctx context.Context, claim *corev1.PersistentVolumeCl
 	return h.reclaim(ctx, pv)
 }
 
-func (h *Host) hasUses(pod *corev1.Pod) bool {
-	records, err := h.store.VolumesOfPod(string(pod.UID))
-	return err != nil || len(records) > 0
+// firstMounter returns a pod that names the claim and has a use of any volume on record, or nil.
+func (h *Host) firstMounter(claim *corev1.PersistentVolumeClaim) (*corev1.Pod, error) {
+	users, err := usersOf(h.store.Tx, claim)
+	for _, pod := range users {
+		if records, err := h.store.VolumesOfPod(string(pod.UID)); err != nil || len(records) > 0 {
+			return pod, err
+		}
+	}
+	return nil, err
 }
 
 // resolveClaim follows a pod's volume to its PV, binding its claim if need be.

@@ -208,6 +208,7 @@ func (h *Host) deleteClaim(ctx context.Context, namespace, name string) error {
 	h.Node.Store.Announce()
 	err = h.settleClaim(ctx, claim)
 	_, pv, unread := claimVolume(h.store.Tx, claim)
+	h.noteStoreFailure(unread)
 	erasesLater := unread == nil && pv != nil && pv.Status.Phase == corev1.VolumeReleased && toReclaim(pv)
 	if err != nil && erasesLater {
 		return join(
@@ -237,7 +238,10 @@ func (h *Host) takeDown(ctx context.Context, claim *corev1.PersistentVolumeClaim
 	}
 	// A directory can be unmounted from under its users.
 	source, _ := objects.FromPV(pv)
-	path, _ := h.Node.Locate(ctx, node.BySpec(source.Spec)) // reclaiming says what is missing
+	path, err := h.Node.Locate(ctx, node.BySpec(source.Spec))
+	if errors.Is(err, store.ErrUnreadable) { // If the storage is missing, reclaiming says so.
+		return err
+	}
 	if info, err := os.Stat(
 		path,
 	); err == nil && info.IsDir() &&

@@ -197,9 +197,12 @@ func checkStore(ctx context.Context, cfg *config.Config) (strays int, faults []F
 	if err != nil {
 		return 0, nil, err
 	}
-	found, _ := m.Inspect.Strays() // each pool has a check of its own
+	found, errStrays := m.Inspect.Strays()
 	if err = m.Store.Check(); err == nil {
 		faults, err = checkVolumes(m)
+	}
+	if err == nil && errors.Is(errStrays, store.ErrUnreadable) { // Each pool has a check of its own.
+		err = errStrays
 	}
 	return len(found), faults, errors.Join(err, m.Close())
 }

@@ -125,3 +125,11 @@ func (h *Host) change(ctx context.Context, f func() error) error {
 	h.unblock(ctx)
 	return err
 }
+
+// noteStoreFailure tells the user of a failure of the database that the caller cannot return, because it has another
+// outcome to report. It ignores all other errors.
+func (h *Host) noteStoreFailure(err error) {
+	if errors.Is(err, store.ErrUnreadable) {
+		h.to.Note(err.Error())
+	}
+}

@@ -109,7 +109,7 @@ func (h *Host) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 			return err
 		}
 		if len(h.cfg.Discovery) > 0 {
-			_ = h.discover(ctx) // the claim says so if it finds no disk
+			h.noteStoreFailure(h.discover(ctx)) // The claim says so if it finds no disk.
 		}
 		err := h.settleClaim(ctx, claim)
 		if class, unread := classNamed(h.store.Tx, *claim.Spec.StorageClassName); unread != nil && err != nil {

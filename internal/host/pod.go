@@ -38,6 +38,7 @@ func (h *Host) over(pod *corev1.Pod) bool {
 // ready reports whether all of a pod's volumes are mounted. When in doubt, they are.
 func (h *Host) ready(pod *corev1.Pod) bool {
 	records, err := h.store.VolumesOfPod(string(pod.UID))
+	h.noteStoreFailure(err)
 	uses := usesOf(pod, records)
 	return err != nil ||
 		!slices.ContainsFunc(wanted(pod), func(v *corev1.Volume) bool { return !node.Live(uses[v.Name]) })
@@ -89,7 +90,12 @@ func (h *Host) settlePod(ctx context.Context, known *corev1.Pod) (err error) {
 			),
 		)
 	}
-	return cmp.Or(err, h.reportPod(pod, err)) // the outcome is stored in either case
+	errReport := h.reportPod(pod, err)
+	if err == nil {
+		return errReport
+	}
+	h.noteStoreFailure(errReport)
+	return err
 }
 
 func (h *Host) reportPod(pod *corev1.Pod, outcome error) error {

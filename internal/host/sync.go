@@ -83,20 +83,22 @@ func (h *Host) expire(ctx context.Context) {
 // Their failures go into their status.
 func (h *Host) unblock(ctx context.Context) {
 	claims, errClaims := store.Claims.WithReason(h.store.Tx, reasonWaiting)
-	_ = each(claims, func(claim *corev1.PersistentVolumeClaim) error {
+	errRetry := each(claims, func(claim *corev1.PersistentVolumeClaim) error {
 		if h.store.Locked(store.ClaimLock, string(claim.UID)) {
 			return nil
 		}
 		return h.settleClaim(ctx, claim)
 	})
+	h.noteStoreFailure(errRetry)
 	pods, errPods := store.Pods.WithReason(h.store.Tx, reasonWaiting)
 	if err := cmp.Or(errClaims, errPods); err != nil {
 		h.to.Note("claims and pods that wait were not tried again: " + err.Error())
 	}
-	_ = each(pods, func(pod *corev1.Pod) error {
+	errRetry = each(pods, func(pod *corev1.Pod) error {
 		if ownerOf(pod) != volume.OwnerApply || h.store.Locked(store.PodLock, string(pod.UID)) {
 			return nil
 		}
 		return h.settlePod(ctx, pod)
 	})
+	h.noteStoreFailure(errRetry)
 }
