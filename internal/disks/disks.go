@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/block"
@@ -34,11 +33,11 @@ func keyOf(path string) string {
 	return path
 }
 
-// Whereabouts returns where a local volume is now: at its drive, if it is tied
-// to one that is connected, and else at its path.
-func Whereabouts(path, driveID string) string {
-	if driveID != "" && !strings.Contains(driveID, " ") {
-		if found, err := block.Locate(block.ID(driveID), path); err == nil {
+// Whereabouts returns where a local volume is now. That is its drive's device, if the drive is known by an id and is
+// connected, and otherwise the volume's path.
+func Whereabouts(path string, drive volume.Drive) string {
+	if drive.Locatable() {
+		if found, err := block.Locate(block.ID(drive.ID), path); err == nil {
 			return found
 		}
 	}

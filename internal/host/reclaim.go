@@ -177,7 +177,7 @@ func (h *Host) pathsInUse(except string) (map[string]string, error) {
 		} else if record != nil {
 			facts = record.Facts
 		}
-		paths[store.PVs.Subject(pv)] = disks.Whereabouts(source.Options["path"], facts.DriveID)
+		paths[store.PVs.Subject(pv)] = disks.Whereabouts(source.Options["path"], volume.ParseDrive(facts.DriveID))
 	}
 	return paths, err
 }

@@ -59,28 +59,13 @@ func checkPath(path string) error {
 	return nil
 }
 
-// A local volume's DriveID is stored, so these forms must not change. Besides a plain block.ID, it can be:
-const (
-	// mountedPrefix, followed by the drive's id, for a directory that is a mount point.
-	mountedPrefix = "mounted "
-	// unnamedDrive, in place of the id of a drive that has none.
-	unnamedDrive = "a drive without an id"
-)
-
-// deviceID returns the id of the volume's drive, if the volume is a block device that has one on record.
-func deviceID(v *volume.Volume) (id block.ID, ok bool) {
-	if v.DriveID == "" || v.DriveID == unnamedDrive || strings.HasPrefix(v.DriveID, mountedPrefix) {
-		return "", false
-	}
-	return block.ID(v.DriveID), true
-}
-
 // Storage implements volume.Wipeable. The first call learns which drive the path
 // leads to; later ones follow that drive, or fail.
 func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 	path := v.Options["path"]
-	if id, ok := deviceID(v); ok {
-		found, err := block.Locate(id, path)
+	recorded := volume.ParseDrive(v.DriveID)
+	if recorded.Locatable() {
+		found, err := block.Locate(block.ID(recorded.ID), path)
 		if err == nil {
 			v.Device = found
 		}
@@ -96,17 +81,17 @@ func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 	if err := unix.Stat(path, &st); err != nil {
 		return "", err
 	}
-	var id string
+	var present volume.Drive
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFBLK:
-		id, v.Device = cmp.Or(string(block.Identify(st.Rdev)), unnamedDrive), path
+		present, v.Device = volume.Drive{Kind: volume.DeviceDrive, ID: string(block.Identify(st.Rdev))}, path
 	case unix.S_IFDIR:
 		if mounted, err := mount.Is(path); err != nil {
 			return "", err
 		} else if mounted {
-			id = mountedPrefix + cmp.Or(string(block.Identify(st.Dev)), unnamedDrive)
+			present = volume.Drive{Kind: volume.MountedDrive, ID: string(block.Identify(st.Dev))}
 		}
-		if v.DriveID == "" { // A mount point that has a DriveID is checked against that instead, below.
+		if recorded.Kind == volume.NoDrive { // A mount point whose drive is on record is checked against that instead, below.
 			if err := checkHome(v, path); err != nil {
 				return "", err
 			}
@@ -114,13 +99,12 @@ func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 	default:
 		return "", fmt.Errorf("%s is neither a directory nor a block device", path)
 	}
-	if v.DriveID != "" && v.DriveID != id {
-		was := strings.TrimPrefix(v.DriveID, mountedPrefix)
-		now := cmp.Or(strings.TrimPrefix(id, mountedPrefix), "nothing mounted")
+	if recorded.Kind != volume.NoDrive && recorded != present {
+		was, now := recorded.Name(), cmp.Or(present.Name(), "nothing mounted")
 		return "", fmt.Errorf("%s was on the disk with the id %s, and now has %s; mount the right disk there, "+
 			"or delete the PersistentVolume and apply it again", path, was, now)
 	}
-	v.DriveID = id
+	v.DriveID = present.Stored()
 	return path, nil
 }
 
