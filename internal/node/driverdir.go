@@ -76,14 +76,13 @@ func removeParents(dir string) {
 	}
 }
 
-// unmountLostDriverDirs unmounts the driverDir behind a target that is not on record. It goes
-// by kubelet's layout, in which a target is pods/UID/volumes/kubernetes.io~csi/NAME/mount.
+// unmountLostDriverDirs unmounts the driverDir behind a target of kubelet's that is not on record.
 func (m *Manager) unmountLostDriverDirs(target string) error {
-	parts := strings.Split(target, "/")
-	if len(parts) < 6 || parts[len(parts)-4] != "volumes" {
+	parsed := volume.ParseCSITarget(target)
+	uid, name := parsed.PodUID, parsed.Name
+	if uid == "" {
 		return nil
 	}
-	uid, name := parts[len(parts)-5], parts[len(parts)-2]
 	if records, err := m.Store.VolumesOfPod(uid); err != nil {
 		return err
 	} else if slices.ContainsFunc(records, func(v *store.Volume) bool { return hasDriverDir(v, uid, name) }) {

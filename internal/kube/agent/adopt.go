@@ -16,8 +16,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// open opens the manager, with a new database if the old one is damaged: nobody
-// could run a repair in a pod that does not start.
+// open opens the manager. If the database is damaged, it is set aside and rebuilt from the pools, because nobody could
+// run a repair in a pod that does not start.
 func open(ctx context.Context, cfg *config.Config) (*node.Manager, error) {
 	m, err := node.Open(ctx, cfg)
 	if err == nil {
@@ -42,8 +42,8 @@ func open(ctx context.Context, cfg *config.Config) (*node.Manager, error) {
 	return m, err
 }
 
-// adopt puts the volumes in the pools on record, and marks them as unconfirmed. The
-// marks come first, since the record alone would pass for that of a volume with a PV.
+// adopt puts the volumes in the pools on record, and marks them as unconfirmed. The marks are written first, because
+// after a crash a record without a mark would be taken for that of a volume that has a PV.
 func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
 	var ids []volume.ID
 	for _, stray := range strays(m) {
@@ -56,21 +56,22 @@ func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
 	return records, errors.Join(err, markClaimData(m))
 }
 
-// Adopt returns, as YAML, a retained PV for each persistent volume in the node's
-// pools, reserved for its claim's name. An agent may not create PVs itself.
+// Adopt adopts the persistent volumes in the node's pools. It returns a PV for each as YAML, with the policy Retain and
+// reserved for its claim's name. The user applies them, because an agent has no right to create PVs.
 func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
-	defer m.Store.Announce() // so that the agent reports them
+	defer m.Store.Announce() // The running agent then reports the volumes.
 	records, err := adopt(ctx, m)
 	reserved := map[string]bool{}
 	for _, v := range records {
 		pv, _ := objects.Adopted(v.Spec, node.Promised(v))
 		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
-		pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = m.Config.NodeName, volume.CSIDriver
-		if reserved[v.Spec.Claim] { // an older volume of a name that was used again
+		pv.Annotations[api.NodeKey] = m.Config.NodeName
+		pv.Annotations[helpers.AnnDynamicallyProvisioned] = volume.CSIDriver
+		if reserved[v.Spec.Claim] { // A newer volume was made for a claim of the same name, and takes precedence.
 			pv.Spec.ClaimRef.UID = "unknown"
 		}
 		reserved[v.Spec.Claim] = true
-		text, _ := yaml.Marshal(pv) // plain data always encodes
+		text, _ := yaml.Marshal(pv) // Plain data always encodes.
 		manifests = append(append(manifests, "---\n"...), text...)
 	}
 	return manifests, err

@@ -1,6 +1,5 @@
-// Package agent is Berth on one node of a cluster. It serves kubelet over CSI, and
-// carries out the node's assignments. It watches nothing else, so its load does
-// not grow with the cluster.
+// Package agent runs Berth on one node of a cluster. It serves kubelet over CSI, and carries out the Assignments that
+// the controller gives to the node. It watches no other resource, so its load does not grow with the cluster.
 package agent
 
 import (
@@ -12,9 +11,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
@@ -29,7 +26,6 @@ import (
 	"github.com/berth-storage/berth/internal/linux/lock"
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/node"
-	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -38,7 +34,8 @@ import (
 type Options struct {
 	// Standalone serves CSI alone, with no API server and no kubelet.
 	Standalone bool
-	Endpoint   string // by default below KubeletDir
+	// Endpoint is the CSI socket. By default it is in kubelet's plugin directory.
+	Endpoint   string
 	KubeletDir string
 	Kubeconfig string
 	// EnterHost runs drivers and wipes in the namespaces of process 1.
@@ -48,22 +45,28 @@ type Options struct {
 }
 
 type agent struct {
-	m      *node.Manager
-	disks  disks.Keeper
+	m     *node.Manager
+	disks disks.Keeper
+	// onHost runs a function in the node's namespaces, if the agent is in a container.
 	onHost func(func() error) error
 	health health
 
+	// These are nil in a standalone agent.
 	client      *api.Client
 	events      record.EventRecorder
 	assignments *watchcache.Map[berthv1.Assignment]
 	tasks       work.Queue[string]
-	reporting   sync.Mutex // held while the list of bound disks is acted on
-	confirming  sync.Mutex // held while the marks of unconfirmed volumes are read and changed
 
-	mu      sync.Mutex
-	changed chan struct{}                    // closed at the next change of an assignment
-	notes   map[volume.ID][]store.Event      // for those whose task is running
-	stops   map[types.UID]context.CancelFunc // of the tasks that are running
+	scanMu        sync.Mutex // scanMu is held while the controller's list of bound disks is acted on.
+	unconfirmedMu sync.Mutex // unconfirmedMu is held while the marks of unconfirmed volumes are read and changed.
+
+	mu sync.Mutex
+	// changed is closed, and replaced, whenever an assignment changes.
+	changed chan struct{}
+	// notes collects the events of each volume that is being provisioned.
+	notes map[volume.ID][]store.Event
+	// cancels has the cancel function of each running task, by the UID of its assignment.
+	cancels map[types.UID]context.CancelFunc
 }
 
 func newAgent(m *node.Manager) *agent {
@@ -74,17 +77,16 @@ func newAgent(m *node.Manager) *agent {
 		health:  health{queue: work.New[volume.ID](), findings: map[volume.ID]finding{}},
 		changed: make(chan struct{}),
 		notes:   map[volume.ID][]store.Event{},
-		stops:   map[types.UID]context.CancelFunc{},
+		cancels: map[types.UID]context.CancelFunc{},
 	}
 	m.Notify = a.notify
 	return a
 }
 
-// Run runs the agent until the context ends. Volumes stay as they are.
+// Run runs the agent until the context ends. Volumes stay mounted after that.
 func Run(ctx context.Context, cfg *config.Config, opts Options) error {
-	socket, err := csi.SocketPath(
-		cmp.Or(opts.Endpoint, filepath.Join(opts.KubeletDir, "plugins", volume.CSIDriver, "csi.sock")),
-	)
+	defaultEndpoint := filepath.Join(opts.KubeletDir, "plugins", volume.CSIDriver, "csi.sock")
+	socket, err := csi.SocketPath(cmp.Or(opts.Endpoint, defaultEndpoint))
 	if err != nil {
 		return err
 	}
@@ -93,13 +95,13 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 		return err
 	}
 	defer m.Close()
-	only, err := lock.Try(m.Store.LockPath(store.NodeLock, store.AgentName))
+	agentLock, err := lock.Try(m.Store.LockPath(store.NodeLock, store.AgentName))
 	if errors.Is(err, lock.ErrHeld) {
 		return fmt.Errorf("another `berth node` is running on %s", cfg.Root)
 	} else if err != nil {
 		return err
 	}
-	defer only.Release()
+	defer agentLock.Release()
 	if m.Refusal != nil {
 		return m.Refusal
 	}
@@ -113,12 +115,8 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	}
 	var registered atomic.Bool
 	if opts.MetricsAddress != "" {
-		if err := metrics.Serve(
-			ctx,
-			opts.MetricsAddress,
-			metrics.ForNode(m),
-			func() bool { return opts.Standalone || registered.Load() },
-		); err != nil {
+		ready := func() bool { return opts.Standalone || registered.Load() }
+		if err := metrics.Serve(ctx, opts.MetricsAddress, metrics.ForNode(m), ready); err != nil {
 			return err
 		}
 	}
@@ -129,21 +127,21 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 		server.Container = &csi.Container{KubeletDir: opts.KubeletDir, OnHost: a.onHost}
 	}
 	if !opts.Standalone {
-		if err := a.join(ctx, opts.Kubeconfig); err != nil {
+		if err := a.joinCluster(ctx, opts.Kubeconfig); err != nil {
 			return err
 		}
-		// Only now, so that running this by mistake where there is no cluster leaves no mark.
+		// The root is marked only now, so that running an agent by mistake, outside a cluster, leaves no trace.
 		if err := m.Store.MarkCluster(); err != nil {
 			return err
 		}
 		server.Cluster = a
 	}
-	if err := a.keepUp(ctx); err != nil {
+	if err := a.startCleanup(ctx); err != nil {
 		return err
 	}
 	var examining sync.WaitGroup
 	examining.Go(func() { a.watchHealth(ctx) })
-	defer examining.Wait() // before the store is closed
+	defer examining.Wait() // The health checks must end before the store is closed.
 	defer cancel(nil)
 	stop, err := server.Serve(ctx, socket)
 	if err != nil {
@@ -152,7 +150,7 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	defer stop()
 	if !opts.Standalone {
 		unregister, err := csi.Register(ctx, opts.KubeletDir, socket, func(err error) {
-			// Kubelet tries again by itself.
+			// After a failure, kubelet retries the registration by itself.
 			registered.Store(err == nil)
 			if err != nil {
 				slog.Error("not registered", "error", err)
@@ -168,15 +166,15 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	return nil
 }
 
-// join starts the work on assignments. It does not wait for the API server, so
-// that a node that boots without one still mounts what is stored on it.
-func (a *agent) join(ctx context.Context, kubeconfig string) error {
+// joinCluster starts the work on assignments. It does not wait for the API server, so that a node that boots without
+// one still mounts the volumes that are stored on it.
+func (a *agent) joinCluster(ctx context.Context, kubeconfig string) error {
 	client, err := api.Connect(kubeconfig, "")
 	if err != nil {
 		return fmt.Errorf("%w (or use --standalone)", err)
 	}
 	a.watchAssignments(ctx, client)
-	go a.tasks.Run(ctx, "assignment", a.carryOut)
+	go a.tasks.Run(ctx, "assignment", a.syncAssignment)
 	return a.watchNode(ctx)
 }
 
@@ -191,13 +189,14 @@ func (a *agent) watchAssignments(ctx context.Context, client *api.Client) {
 			a.tasks.Forget(now.Name)
 			a.tasks.Add(now.Name)
 			if now.Spec.Task == berthv1.Revoke {
-				go a.halt(now.Spec.Volume.ID) // its task may be stuck on the lost disk
+				// Halt without the queue, because the assignment's previous task may be stuck on the lost disk.
+				go a.halt(now.Spec.Volume.ID)
 			}
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if now == nil && a.stops[old.UID] != nil {
-			a.stops[old.UID]() // as for a wipe that has been taken back
+		if now == nil && a.cancels[old.UID] != nil {
+			a.cancels[old.UID]() // This stops a wipe that the user has taken back, for example.
 		}
 		close(a.changed)
 		a.changed = make(chan struct{})
@@ -205,8 +204,7 @@ func (a *agent) watchAssignments(ctx context.Context, client *api.Client) {
 	source.Start(ctx)
 }
 
-// notify passes on what a driver has to say: to a running task's answer, and to
-// the pods that have the volume.
+// notify passes a volume's event on to the pods that use the volume, and to the answer of a running Provision task.
 func (a *agent) notify(v *store.Volume, e store.Event) {
 	slog.Info(e.Message, "volume", v.Spec.ID, "reason", e.Reason)
 	a.mu.Lock()
@@ -216,41 +214,8 @@ func (a *agent) notify(v *store.Volume, e store.Event) {
 	a.mu.Unlock()
 	for _, u := range v.Uses {
 		if a.events != nil && u.Pod.Namespace != "" && u.Owner == volume.OwnerCSI {
-			a.events.Event(
-				api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID),
-				e.Type(),
-				e.Reason,
-				"volume "+v.Spec.Name+": "+e.Message,
-			)
-		}
-	}
-}
-
-// TrustsRoot implements csi.Cluster. When in doubt, ownership is checked throughout.
-func (a *agent) TrustsRoot(ctx context.Context, p volume.Pod) bool {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	pod, err := api.Fetch(ctx, a.client.Core.Pods(p.Namespace), p.Name)
-	if err != nil {
-		slog.Warn("cannot read a pod's fsGroupChangePolicy, so all files are checked", "pod", p, "error", err)
-	}
-	return pod != nil && objects.UseFor(pod).TrustRoot
-}
-
-// Ignored implements csi.Cluster.
-func (a *agent) Ignored(p volume.Pod, sentence string) {
-	a.events.Event(api.PodRef(p.Namespace, p.Name, p.UID), corev1.EventTypeWarning, api.ReasonIgnored, sentence)
-}
-
-// Changed implements csi.Cluster. A mount may have finished a growth, and an
-// unmount may let a deletion go on. Either may have ended a fault.
-func (a *agent) Changed(id volume.ID) {
-	if _, faulty := a.health.faulty()[id]; faulty {
-		a.health.queue.Add(id)
-	}
-	for _, task := range []berthv1.Task{berthv1.Grow, berthv1.Delete} {
-		if name := api.AssignmentName(task, id, a.m.Config.NodeName); a.assignments.Get(name) != nil {
-			a.tasks.Add(name)
+			pod := api.PodRef(u.Pod.Namespace, u.Pod.Name, u.Pod.UID)
+			a.events.Event(pod, e.Type(), e.Reason, "volume "+v.Spec.Name+": "+e.Message)
 		}
 	}
 }

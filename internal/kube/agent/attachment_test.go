@@ -29,7 +29,7 @@ func (f *fixture) attach() (record string) {
 func (f *fixture) await() error {
 	ctx, cancel := context.WithTimeout(f.T.Context(), 2*time.Minute)
 	defer cancel()
-	return f.agent.Await(ctx, "disk")
+	return f.agent.AwaitAttached(ctx, "disk")
 }
 
 func TestAVolumeIsUsableOnlyWhileItIsAttached(t *testing.T) {
@@ -53,7 +53,7 @@ func TestAVolumeIsUsableOnlyWhileItIsAttached(t *testing.T) {
 func TestAUseIsStoredBeforeTheMount(t *testing.T) {
 	withAgent(t, func(t *testing.T, f *fixture) {
 		record := f.attach()
-		testenv.Must(t, f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, func(spec volume.Spec) error {
+		testenv.Must(t, f.agent.WhileInUse(t.Context(), volume.Spec{ID: "disk"}, func(spec volume.Spec) error {
 			kubetest.Equal(t, "the driver to mount with", spec.Driver, arrayDriver)
 			kubetest.Equal(t, "in use", f.expect(record, berthv1.Done, "").InUse, true)
 			return nil
@@ -68,7 +68,7 @@ func TestAStaleCacheDoesNotGetAWithdrawnVolumeMounted(t *testing.T) {
 		f.HoldWatches("assignments")
 		f.editSpec(record, func(s *berthv1.Spec) { s.Task = berthv1.Withdraw })
 		mount := func(volume.Spec) error { return errors.New("it was mounted") }
-		if err := f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, mount); !errors.Is(err, volume.ErrRefused) {
+		if err := f.agent.WhileInUse(t.Context(), volume.Spec{ID: "disk"}, mount); !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -79,7 +79,7 @@ func TestAFailedAttachIsRepeatedOnlyWhenTheControllerAsks(t *testing.T) {
 		f.write("offline", "")
 		record := f.attach()
 		testenv.Must(t, os.Remove(f.path("offline")))
-		f.Pass(3 * verifyEvery)
+		f.Pass(3 * verifyInterval)
 		f.expect(record, berthv1.Failed, "the array is offline")
 		f.editSpec(record, func(s *berthv1.Spec) { s.Attempt++ })
 		f.expect(record, berthv1.Done, "")
@@ -90,7 +90,7 @@ func TestALostAttachmentIsReported(t *testing.T) {
 	withAgent(t, func(t *testing.T, f *fixture) {
 		record := f.attach()
 		testenv.Must(t, os.Remove(f.path("attached")))
-		f.Pass(verifyEvery)
+		f.Pass(verifyInterval)
 		f.expect(record, berthv1.Failed, "no longer attached")
 	})
 }

@@ -56,7 +56,7 @@ func TestAStaleCacheDoesNotHideAnUnknownField(t *testing.T) {
 		release := f.HoldWatches("assignments")
 		f.patchSpec(name, `{"peer": "node2"}`)
 		tries := f.calls("provision")
-		f.Pass(5 * reportEvery)
+		f.Pass(5 * reportInterval)
 		release()
 		kubetest.Equal(t, "the calls", f.calls("provision"), tries)
 		status := f.expect(name, berthv1.Failed, "does not know spec.peer")
@@ -70,7 +70,7 @@ func TestAnAttachmentWithAnUnknownFieldIsNotMounted(t *testing.T) {
 		f.patchSpec(record, `{"volume": {"encrypted": true}}`)
 		f.expect(record, berthv1.Failed, "does not know spec.volume.encrypted")
 		mount := func(volume.Spec) error { return errors.New("it was mounted") }
-		if err := f.agent.Use(t.Context(), volume.Spec{ID: "disk"}, mount); !errors.Is(err, volume.ErrRefused) {
+		if err := f.agent.WhileInUse(t.Context(), volume.Spec{ID: "disk"}, mount); !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -85,7 +85,7 @@ func (f *fixture) start() {
 	f.T.Cleanup(a.health.queue.ShutDown)
 	f.stop = f.Start(func(ctx context.Context) {
 		a.watchAssignments(ctx, f.Client)
-		a.tasks.Run(ctx, "assignment", a.carryOut)
+		a.tasks.Run(ctx, "assignment", a.syncAssignment)
 	})
 }
 

@@ -18,24 +18,24 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file has the node's volumes mended, and passes on the faults that are left.
+// This file checks the node's volumes regularly, has the manager repair them, and reports the faults that are left.
 
-// examineEvery is how often each volume is looked at.
-const examineEvery = time.Minute
+// healthInterval is how often each volume is checked.
+const healthInterval = time.Minute
 
-// health is what the last look at each volume found.
+// health holds the result of the last check of each volume.
 type health struct {
 	queue work.Queue[volume.ID]
-	// resumed takes over the faults that the agent reported before it was restarted.
-	resumed sync.Once
+	// restored guards the import of the faults that the agent reported before it was restarted.
+	restored sync.Once
 
 	mu       sync.Mutex
-	findings map[volume.ID]finding // only of volumes that have a fault
+	findings map[volume.ID]finding // A healthy volume has no entry.
 }
 
 type finding struct {
 	faults []node.Fault
-	inline bool
+	inline bool // inline is set for a pod's own volume, which has no PV.
 }
 
 // put stores a volume's finding, and returns the one that it replaces.
@@ -57,13 +57,12 @@ func (h *health) faulty() map[volume.ID]finding {
 
 // watchHealth examines all volumes now, and then regularly until the context ends.
 func (a *agent) watchHealth(ctx context.Context) {
-	const all volume.ID = "" // stands for looking through the store
-	a.health.queue.Add(all)
+	a.health.queue.Add(allVolumes)
 	a.health.queue.Run(ctx, "volume", func(ctx context.Context, id volume.ID) error {
-		if id != all {
+		if id != allVolumes {
 			return a.examine(ctx, id)
 		}
-		a.health.queue.AddAfter(all, examineEvery)
+		a.health.queue.AddAfter(allVolumes, healthInterval)
 		ids, err := a.m.Store.VolumeIDs()
 		for _, id := range slices.AppendSeq(ids, maps.Keys(a.health.faulty())) {
 			a.health.queue.Add(id)
@@ -72,9 +71,10 @@ func (a *agent) watchHealth(ctx context.Context) {
 	})
 }
 
+// examine repairs one volume as far as possible, and reports its faults.
 func (a *agent) examine(ctx context.Context, id volume.ID) error {
 	faults, err := a.m.Mend(ctx, id)
-	if err != nil && ctx.Err() == nil { // the next round tries again
+	if err != nil && ctx.Err() == nil { // The next round tries again.
 		slog.Warn("cannot mend a volume", "volume", id, "error", err)
 	}
 	var now finding
@@ -84,40 +84,35 @@ func (a *agent) examine(ctx context.Context, id volume.ID) error {
 	} else if !errors.Is(err, volume.ErrNotFound) {
 		return err
 	}
-	if before := a.health.put(id, now); !slices.Equal(before.faults, now.faults) {
-		a.refresh()
-	} else if len(now.faults) == 0 {
-		return nil
+	before := a.health.put(id, now)
+	changed := !slices.Equal(before.faults, now.faults)
+	if changed {
+		a.queueReport()
 	}
-	if now.inline {
-		a.tellPod(v.Spec, now.faults)
+	if now.inline && (changed || len(now.faults) > 0) {
+		a.sendHealthEvent(v.Spec, now.faults)
 	}
 	return nil
 }
 
-// tellPod shows the state of a pod's own volume, which has no PV or claim to show it.
-func (a *agent) tellPod(v volume.Spec, faults []node.Fault) {
+// sendHealthEvent reports the health of an inline volume on its pod, since the volume has no PV or claim to show it.
+func (a *agent) sendHealthEvent(v volume.Spec, faults []node.Fault) {
 	if a.events == nil || v.Pod.Namespace == "" {
 		return
 	}
-	about := api.PodRef(v.Pod.Namespace, v.Pod.Name, v.Pod.UID)
-	about.FieldPath = api.VolumeField(v.Name)
+	pod := api.PodRef(v.Pod.Namespace, v.Pod.Name, v.Pod.UID)
+	pod.FieldPath = api.VolumeField(v.Name)
 	if len(faults) == 0 {
-		a.events.Event(about, corev1.EventTypeNormal, api.ReasonHealthy, "volume "+v.Name+" has no fault any more")
+		a.events.Event(pod, corev1.EventTypeNormal, api.ReasonHealthy, "volume "+v.Name+" has no fault any more")
 		return
 	}
-	a.events.Event(
-		about,
-		corev1.EventTypeWarning,
-		api.ReasonUnhealthy,
-		"volume "+v.Name+": "+api.DescribeFaults(faults),
-	)
+	a.events.Event(pod, corev1.EventTypeWarning, api.ReasonUnhealthy, "volume "+v.Name+": "+api.DescribeFaults(faults))
 }
 
-// faults returns those of the persistent volumes, for the node's report. One that was
-// reported before a restart stands until its volume has been examined again.
+// faults returns the faults of the persistent volumes, for the node's report. A fault that was reported before a
+// restart stays in the list until its volume has been checked again.
 func (a *agent) faults(report *berthv1.Assignment) (list []berthv1.Fault) {
-	a.health.resumed.Do(func() {
+	a.health.restored.Do(func() {
 		earlier := map[volume.ID][]node.Fault{}
 		for _, f := range report.Inventory().Faults {
 			earlier[f.Volume] = append(earlier[f.Volume], api.FaultFromV1(f))

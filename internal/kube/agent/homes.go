@@ -14,14 +14,15 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file ties each hand-written local PV to the disk that it is on while it has a claim, so that
-// its wipe goes to that disk and no other. The ties are kept in the node's report.
+// A hand-written local PV names only a path, which may later lead to another disk. So while the PV has a claim, the
+// agent records its home, which is the filesystem or drive behind that path. The PV's wipe then goes to that disk and
+// no other. The homes are stored in the node's report.
 
-// homes returns the ties for the node's next report.
+// homes returns the home of each wipeable PV, by the PV's UID, for the node's next report.
 func (a *agent) homes(report *berthv1.Assignment) (homes map[types.UID]berthv1.Home) {
 	for uid, path := range report.Spec.Wipeable {
 		home := recordedHome(report, uid)
-		_ = a.onHost(func() error { // a path that cannot be read now keeps its tie
+		_ = a.onHost(func() error { // If the path cannot be read now, the recorded home stays.
 			now, err := homeOf(path)
 			if err == nil && mayReplace(home, now) {
 				home = now
@@ -57,13 +58,13 @@ func homeOf(path string) (home volume.Home, err error) {
 	return home, err
 }
 
-// mayReplace reports whether a PV is to be tied to where it is now. That is so if it has no tie,
-// or if it was first seen before its disk was mounted.
+// mayReplace reports whether a PV's present home replaces its recorded one. It does if none was recorded, or if the PV
+// was first seen before its disk was mounted.
 func mayReplace(was, now volume.Home) bool {
 	return was == volume.Home{} || was.MountPoint != "" && now.Covers(was)
 }
 
-// checkHome fails if a PV's path no longer leads to the disk that it was tied to.
+// checkHome fails if a PV's path no longer leads to its recorded home.
 func checkHome(path string, was, now volume.Home) error {
 	const advice = "or erase the data by hand and delete the PV"
 	switch {
@@ -79,7 +80,7 @@ func checkHome(path string, was, now volume.Home) error {
 	return nil
 }
 
-// checkWipeTarget does that for a wipe. Call it on the host.
+// checkWipeTarget fails if the path to wipe no longer leads to the PV's recorded home. Call it through onHost.
 func (a *agent) checkWipeTarget(v *berthv1.Volume, path string) error {
 	now, err := homeOf(path)
 	if err != nil {

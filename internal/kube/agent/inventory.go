@@ -16,38 +16,40 @@ import (
 )
 
 const (
-	// reportEvery catches what no watch shows, such as others filling a pool's disk.
-	reportEvery = time.Minute
-	// gather makes one report of a burst of changes.
-	gather = 500 * time.Millisecond
+	// reportInterval is how often to look for changes that no watch shows, as when others fill a pool's disk.
+	reportInterval = time.Minute
+	// debounce is how long to wait after a change, so that a burst of changes is handled once.
+	debounce = 500 * time.Millisecond
 )
 
-func (a *agent) refresh() {
+// queueReport has the node's report brought up to date soon.
+func (a *agent) queueReport() {
 	if a.client != nil {
-		a.tasks.AddAfter(api.ReportName(a.m.Config.NodeName), gather)
+		a.tasks.AddAfter(api.ReportName(a.m.Config.NodeName), debounce)
 	}
 }
 
+// watchNode queues a report whenever a pool, a disk or a driver comes or goes.
 func (a *agent) watchNode(ctx context.Context) error {
-	if err := a.m.Inspect.WatchPools(ctx, a.refresh); err != nil {
+	if err := a.m.Inspect.WatchPools(ctx, a.queueReport); err != nil {
 		return err
 	}
-	if err := disks.Watch(ctx, a.m.Config.Discovery, a.refresh); err != nil {
+	if err := disks.Watch(ctx, a.m.Config.Discovery, a.queueReport); err != nil {
 		return err
 	}
-	return a.m.Drivers.Watch(ctx, a.refresh)
+	return a.m.Drivers.Watch(ctx, a.queueReport)
 }
 
-// report tells the controller what the node has, if that has changed.
-func (a *agent) report(ctx context.Context, job *berthv1.Assignment) error {
-	a.tasks.AddAfter(job.Name, reportEvery)
+// report stores the node's inventory in the status of its Report assignment, if the inventory has changed.
+func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
+	a.tasks.AddAfter(report.Name, reportInterval)
 	inventory := &berthv1.Inventory{}
 	pools, err := a.m.Inspect.Pools()
 	if err != nil {
 		return err
 	}
 	for _, p := range pools {
-		p.Free = coarse(p.Free)
+		p.Free = roundFreeSpace(p.Free)
 		inventory.Pools = append(inventory.Pools, berthv1.Pool{
 			Name: p.Name, Path: p.Path, Total: p.Total, Free: p.Free, Volumes: len(p.Volumes), Problem: p.Problem,
 		})
@@ -64,28 +66,28 @@ func (a *agent) report(ctx context.Context, job *berthv1.Assignment) error {
 			Problem:      d.Problem,
 		})
 	}
-	job, found, err := a.survey(ctx)
+	report, found, err := a.scanDisks(ctx)
 	if err != nil {
 		return err
-	} else if job.Spec.CheckUnderstood() != nil { // The change to the spec queues it again, to be refused.
-		return errOver
+	} else if report.Spec.CheckUnderstood() != nil { // The change to the spec queues it again, to be refused.
+		return errSuperseded
 	}
 	for _, d := range found {
 		inventory.Disks = append(inventory.Disks, api.DiskToV1(d))
 	}
-	if inventory.Unconfirmed, err = a.unconfirmed(job); err != nil {
+	if inventory.Unconfirmed, err = a.unconfirmed(report); err != nil {
 		return err
 	}
-	inventory.Faults, inventory.Homes = a.faults(job), a.homes(job)
+	inventory.Faults, inventory.Homes = a.faults(report), a.homes(report)
 	status := berthv1.ReportStatus{Features: berthv1.AllFeatures(), Inventory: inventory}
-	if job.Outcome() == berthv1.Done && reflect.DeepEqual(job.Status.ReportStatus, status) {
+	if report.Outcome() == berthv1.Done && reflect.DeepEqual(report.Status.ReportStatus, status) {
 		return nil
 	}
-	return a.answer(ctx, job, nil, func(s *berthv1.Status) { s.ReportStatus = status })
+	return a.storeResult(ctx, report, nil, func(s *berthv1.Status) { s.ReportStatus = status })
 }
 
-// coarse rounds down by less than 1%, so that each log line on a pool's disk is not news.
-func coarse(bytes int64) int64 {
+// roundFreeSpace rounds down by less than 1%, so that a small write to a pool's disk does not cause a new report.
+func roundFreeSpace(bytes int64) int64 {
 	unit := int64(1)
 	for bytes/unit >= 256 {
 		unit *= 2
@@ -93,48 +95,43 @@ func coarse(bytes int64) int64 {
 	return bytes / unit * unit
 }
 
-// survey scans the discovery directories, and puts on record which disks are bound.
-// It returns the report that it went by.
-func (a *agent) survey(ctx context.Context) (*berthv1.Assignment, []disks.Disk, error) {
-	a.reporting.Lock()
-	defer a.reporting.Unlock()
-	job := a.assignments.Get(api.ReportName(a.m.Config.NodeName))
-	if job == nil {
-		return nil, nil, errOver
+// scanDisks scans the discovery directories, and records which disks are bound. It also returns the Report assignment
+// from which it took the list of bound disks.
+func (a *agent) scanDisks(ctx context.Context) (*berthv1.Assignment, []disks.Disk, error) {
+	a.scanMu.Lock()
+	defer a.scanMu.Unlock()
+	report := a.assignments.Get(api.ReportName(a.m.Config.NodeName))
+	if report == nil {
+		return nil, nil, errSuperseded
 	}
-	bound := func(name string) bool { return slices.Contains(job.Spec.Bound, name) }
+	bound := func(name string) bool { return slices.Contains(report.Spec.Bound, name) }
 	found, err := a.disks.Scan(ctx, bound)
 	for _, d := range found {
 		if err == nil && d.Device && d.Name != "" {
 			err = a.disks.SetBound(d.Path, d.Name, bound(d.Name))
 		} else if err == nil && !bound(d.Name) {
-			_ = a.onHost(func() error { d.Tidy(); return nil }) // the disk is of use without that
+			_ = a.onHost(func() error { d.Tidy(); return nil }) // The disk is usable even if that fails.
 		}
 	}
-	return job, found, err
+	return report, found, err
 }
 
 // wipe empties a local volume, which kubelet mounted without Berth.
 func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Volume) error {
 	path := v.Options["path"]
 	if v.Discovered {
-		job, found, err := a.survey(ctx)
+		report, found, err := a.scanDisks(ctx)
 		if err != nil {
 			return err
-		} else if slices.Contains(job.Spec.Bound, v.PV) {
+		} else if slices.Contains(report.Spec.Bound, v.PV) {
 			return volume.Errorf(volume.ErrInUse, "%s is still listed as bound", path)
 		}
 		// A disk's name comes from its drive's id, so it follows the drive.
-		i := slices.IndexFunc(
-			found,
-			func(d disks.Disk) bool { return d.Name == v.PV && d.Capacity > 0 && d.Drive == v.Drive },
-		)
+		isItsDisk := func(d disks.Disk) bool { return d.Name == v.PV && d.Capacity > 0 && d.Drive == v.Drive }
+		i := slices.IndexFunc(found, isItsDisk)
 		if i < 0 {
-			return volume.Errorf(
-				volume.ErrRefused,
-				"the disk that was at %s is not there now, and nothing else is wiped in its place",
-				path,
-			)
+			return volume.Errorf(volume.ErrRefused,
+				"the disk that was at %s is not there now, and nothing else is wiped in its place", path)
 		}
 		path = found[i].Path
 	}
@@ -143,11 +140,8 @@ func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Vo
 			return err
 		}
 		if err := a.disks.Guard(path, v.Neighbours); errors.Is(err, volume.ErrRefused) {
-			return fmt.Errorf(
-				"%w; once that has changed, `kubectl delete assignment %s` has it judged anew",
-				err,
-				api.AssignmentName(berthv1.Wipe, v.ID, a.m.Config.NodeName),
-			)
+			name := api.AssignmentName(berthv1.Wipe, v.ID, a.m.Config.NodeName)
+			return fmt.Errorf("%w; once that has changed, `kubectl delete assignment %s` has it judged anew", err, name)
 		} else if err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func TestTheReportListsPoolsDriversAndDisks(t *testing.T) {
 		kubetest.Equal(t, "why the disk is unfit", inventory.Disks[0].Unfit, "")
 
 		f.write("disks/a/data", "somebody's")
-		f.Pass(reportEvery)
+		f.Pass(reportInterval)
 		if f.inventory().Disks[0].Unfit == "" {
 			t.Error("a directory that holds a file is offered")
 		}
@@ -53,7 +53,7 @@ func TestADiscoveredDiskIsWipedOnlyOnceItIsNotBound(t *testing.T) {
 		kubetest.Equal(t, "the data exists", f.exists("disks/a/data"), true)
 
 		f.setBound()
-		f.Pass(reportEvery)
+		f.Pass(reportInterval)
 		f.expect(wipe, berthv1.Done, "")
 		kubetest.Equal(t, "the data exists", f.exists("disks/a/data"), false)
 		kubetest.Equal(t, "why the disk is unfit", f.inventory().Disks[0].Unfit, "")

@@ -22,109 +22,111 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// errOver means that an assignment no longer asks for what was to be done.
-var errOver = errors.New("the assignment has changed")
+// errSuperseded means that an assignment was deleted or replaced, or no longer asks for the work at hand.
+var errSuperseded = errors.New("the assignment has changed")
 
-// edit stores a change to an assignment's status, and returns the assignment as
-// stored. The write is conditional, so what change saw was true at that moment.
-func (a *agent) edit(
+// updateStatus stores a change to an assignment's status, and returns the assignment as stored. The write is
+// conditional on the resource version, and after a conflict change is called again with a fresh copy. So whatever
+// change has checked is true at the moment of the write.
+func (a *agent) updateStatus(
 	ctx context.Context,
-	from *berthv1.Assignment,
+	cached *berthv1.Assignment,
 	change func(*berthv1.Assignment) error,
 ) (*berthv1.Assignment, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	for now := from.DeepCopy(); ; {
+	for now := cached.DeepCopy(); ; {
 		if err := change(now); err != nil {
 			return nil, err
 		}
 		stored, err := a.client.Assignments.UpdateStatus(ctx, now, metav1.UpdateOptions{})
-		if apierrors.IsConflict(err) {
-			if now, err = a.client.Assignments.Get(
-				ctx,
-				from.Name,
-				metav1.GetOptions{},
-			); err == nil &&
-				now.UID == from.UID {
-				continue
-			} else if err == nil {
-				return nil, errOver
-			}
-		}
 		if apierrors.IsNotFound(err) {
-			return nil, errOver
+			return nil, errSuperseded
+		} else if !apierrors.IsConflict(err) {
+			return stored, err
 		}
-		return stored, err
+		now, err = a.client.Assignments.Get(ctx, cached.Name, metav1.GetOptions{})
+		if replaced := err == nil && now.UID != cached.UID; replaced || apierrors.IsNotFound(err) {
+			return nil, errSuperseded
+		} else if err != nil {
+			return nil, err
+		}
 	}
 }
 
-func ignoreOver(err error) error {
-	if errors.Is(err, errOver) {
+func ignoreSuperseded(err error) error {
+	if errors.Is(err, errSuperseded) {
 		return nil
 	}
 	return err
 }
 
-// carryOut does what one assignment asks. An error has it tried again.
-func (a *agent) carryOut(ctx context.Context, name string) error {
-	job := a.assignments.Get(name)
+// syncAssignment does what one assignment asks. If it returns an error, the queue retries it with a backoff.
+func (a *agent) syncAssignment(ctx context.Context, name string) error {
+	assignment := a.assignments.Get(name)
 	switch {
-	case job == nil:
+	case assignment == nil:
 		return nil
-	case job.Spec.CheckUnderstood() != nil:
-		return ignoreOver(a.refuse(ctx, job))
-	case job.Spec.Task == berthv1.Report:
-		return ignoreOver(a.report(ctx, job))
-	case job.Spec.Volume == nil:
+	case assignment.Spec.CheckUnderstood() != nil:
+		return ignoreSuperseded(a.refuse(ctx, assignment))
+	case assignment.Spec.Task == berthv1.Report:
+		return ignoreSuperseded(a.report(ctx, assignment))
+	case assignment.Spec.Volume == nil:
 		return errors.New("it names no volume")
 	}
-	held, err := a.m.Store.Lock(ctx, store.PVLock, string(job.Spec.Volume.ID))
+	held, err := a.m.Store.Lock(ctx, store.PVLock, string(assignment.Spec.Volume.ID))
 	if err != nil {
 		return err
 	}
 	defer held.Release()
-	if job.Spec.Task.IsAttachment() {
-		return ignoreOver(a.attachment(ctx, job))
+	if assignment.Spec.Task.IsAttachment() {
+		return ignoreSuperseded(a.syncAttachment(ctx, assignment))
 	}
-	ctx, ended := a.whileAssigned(ctx, job.UID)
-	defer ended()
-	var touched bool
-	job, err = a.edit(ctx, job, func(now *berthv1.Assignment) error {
+	return a.runTask(ctx, assignment)
+}
+
+// runTask carries out a one-off task, and stores its result. It records the start in the assignment's status first, so
+// it never acts on a stale spec. The caller holds the volume's PVLock.
+func (a *agent) runTask(ctx context.Context, assignment *berthv1.Assignment) error {
+	ctx, cancel := a.whileAssigned(ctx, assignment.UID)
+	defer cancel()
+	var hadSideEffects bool
+	assignment, err := a.updateStatus(ctx, assignment, func(now *berthv1.Assignment) error {
 		if now.Finished() {
-			return errOver
+			return errSuperseded
 		}
 		if now.Spec.CheckUnderstood() != nil { // The change to the spec queues it again, to be refused.
-			return errOver
+			return errSuperseded
 		}
-		touched, now.Status.MayHaveSideEffects = now.Status.MayHaveSideEffects, true
-		if now.Outcome() == berthv1.Pending { // else the last failure stays in sight
+		hadSideEffects, now.Status.MayHaveSideEffects = now.Status.MayHaveSideEffects, true
+		if now.Outcome() == berthv1.Pending { // On a retry, the last failure stays visible.
 			now.Status.ObservedGeneration, now.Status.Result, now.Status.Message = now.Generation, berthv1.Working, ""
 		}
 		return nil
 	})
 	if err != nil {
-		return ignoreOver(err)
+		return ignoreSuperseded(err)
 	}
-	defer a.refresh()
-	answer, failure := a.perform(ctx, job)
-	answer.MayHaveSideEffects = touched || !errors.Is(failure, volume.ErrRefused)
-	if err := a.answer(ctx, job, failure, func(s *berthv1.Status) { *s = answer }); err != nil {
-		return ignoreOver(err)
+	defer a.queueReport()
+	status, failure := a.perform(ctx, assignment)
+	status.MayHaveSideEffects = hadSideEffects || !errors.Is(failure, volume.ErrRefused)
+	if err := a.storeResult(ctx, assignment, failure, func(s *berthv1.Status) { *s = status }); err != nil {
+		return ignoreSuperseded(err)
 	}
-	if answer.Result == berthv1.Waiting {
-		return errors.New(answer.Message)
+	if status.Result == berthv1.Waiting {
+		return errors.New(status.Message)
 	}
 	return failure
 }
 
 // refuse answers an assignment whose spec this agent does not fully understand. The rest of the status stays, since a
 // newer agent may have begun the task, and so does the result if that agent has finished it.
-func (a *agent) refuse(ctx context.Context, job *berthv1.Assignment) error {
-	if job.Spec.Task != berthv1.Report && job.Finished() {
+func (a *agent) refuse(ctx context.Context, assignment *berthv1.Assignment) error {
+	if assignment.Spec.Task != berthv1.Report && assignment.Finished() {
 		return nil
 	}
-	return a.answer(ctx, job, job.Spec.CheckUnderstood(), func(s *berthv1.Status) {
-		if job.Spec.Task == berthv1.Report {
+	return a.storeResult(ctx, assignment, assignment.Spec.CheckUnderstood(), func(s *berthv1.Status) {
+		if assignment.Spec.Task == berthv1.Report {
 			s.Features = berthv1.AllFeatures() // The controller then leaves out what this agent does not know.
 		}
 	})
@@ -135,24 +137,29 @@ func (a *agent) whileAssigned(ctx context.Context, uid types.UID) (context.Conte
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	ctx, stop := context.WithCancel(ctx)
-	a.stops[uid] = stop
+	a.cancels[uid] = stop
 	return ctx, func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		stop()
-		delete(a.stops, uid)
+		delete(a.cancels, uid)
 	}
 }
 
-// answer stores how a task ended. It outlasts an API server that is away, so that
-// hours of wiping are not repeated for want of one write.
-func (a *agent) answer(ctx context.Context, job *berthv1.Assignment, failure error, fill func(*berthv1.Status)) error {
+// storeResult stores how a task ended. It retries for as long as the API server is unreachable, so that hours of wiping
+// are not repeated because one write failed.
+func (a *agent) storeResult(
+	ctx context.Context,
+	assignment *berthv1.Assignment,
+	failure error,
+	fill func(*berthv1.Status),
+) error {
 	for {
-		_, err := a.edit(ctx, job, func(now *berthv1.Assignment) error {
+		_, err := a.updateStatus(ctx, assignment, func(now *berthv1.Assignment) error {
 			s := &now.Status
 			s.Result, s.Message = "", ""
 			fill(s)
-			s.ObservedGeneration, s.Result = job.Generation, cmp.Or(s.Result, berthv1.Done)
+			s.ObservedGeneration, s.Result = assignment.Generation, cmp.Or(s.Result, berthv1.Done)
 			if errors.Is(failure, volume.ErrNoSpace) {
 				s.Result, s.Message = berthv1.NoSpace, failure.Error()
 			} else if failure != nil {
@@ -160,7 +167,8 @@ func (a *agent) answer(ctx context.Context, job *berthv1.Assignment, failure err
 			}
 			return nil
 		})
-		if err == nil || errors.Is(err, errOver) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+		permanent := errors.Is(err, errSuperseded) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err)
+		if err == nil || permanent {
 			return err
 		}
 		select {
@@ -171,34 +179,35 @@ func (a *agent) answer(ctx context.Context, job *berthv1.Assignment, failure err
 	}
 }
 
-func (a *agent) perform(ctx context.Context, job *berthv1.Assignment) (answer berthv1.Status, err error) {
-	spec, v := job.Spec, job.Spec.Volume
+// perform does the work of a one-off task, and returns the status to answer with.
+func (a *agent) perform(ctx context.Context, assignment *berthv1.Assignment) (status berthv1.Status, err error) {
+	spec, v := assignment.Spec, assignment.Spec.Volume
 	switch spec.Task {
 	case berthv1.Provision:
 		return a.provision(ctx, v)
 	case berthv1.Grow:
-		return a.grow(ctx, v, job.Outcome() == berthv1.Waiting)
+		return a.grow(ctx, v, assignment.Outcome() == berthv1.Waiting)
 	case berthv1.Delete:
-		return answer, a.delete(ctx, v)
+		return status, a.delete(ctx, v)
 	case berthv1.Wipe:
 		wipe := func(ctx context.Context, op *operation.Operation) error { return a.wipe(ctx, op, v) }
-		return answer, a.m.Operations.Run(ctx, operation.Wipe, v.ID, wipe)
+		return status, a.m.Operations.Run(ctx, operation.Wipe, v.ID, wipe)
 	case berthv1.Fence:
-		return answer, a.m.Fence(ctx, api.SpecFromV1(v.VolumeSpec), spec.From)
+		return status, a.m.Fence(ctx, api.SpecFromV1(v.VolumeSpec), spec.From)
 	default:
-		return answer, fmt.Errorf("%s is not a one-off task", spec.Task)
+		return status, fmt.Errorf("%s is not a one-off task", spec.Task)
 	}
 }
 
-func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (answer berthv1.Status, err error) {
+func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv1.Status, err error) {
 	if err := a.m.Inspect.CheckClass(ctx, api.SpecFromV1(v.VolumeSpec), v.Wipe); err != nil {
-		return answer, volume.Errorf(volume.ErrRefused, "%w", err)
+		return status, volume.Errorf(volume.ErrRefused, "%w", err)
 	}
 	if v.Pooled {
 		if err := a.checkAdoption(api.SpecFromV1(v.VolumeSpec)); err != nil {
-			return answer, err
+			return status, err
 		}
-		loop.Prepare() // its pod is about to come
+		loop.Prepare() // The volume's pod is about to start, and will need a loop device.
 	}
 	a.mu.Lock()
 	a.notes[v.ID] = nil
@@ -208,41 +217,43 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (answer berthv
 	defer a.mu.Unlock()
 	defer delete(a.notes, v.ID)
 	if err != nil {
-		return answer, err
+		return status, err
 	}
 	var notes []string
 	for _, e := range a.notes[v.ID] {
 		notes = append(notes, e.Message)
 	}
-	answer.Capacity, answer.VolumeContext = record.Facts.Capacity, record.Facts.Kept
-	answer.Message = strings.Join(notes, "; ")
-	return answer, nil
+	status.Capacity, status.VolumeContext = record.Facts.Capacity, record.Facts.Kept
+	status.Message = strings.Join(notes, "; ")
+	return status, nil
 }
 
-func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (answer berthv1.Status, err error) {
-	record, err := a.m.Grow(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), node.GrowOptions{Size: v.GrowTo, DeviceDone: deviceDone})
+func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (status berthv1.Status, err error) {
+	opts := node.GrowOptions{Size: v.GrowTo, DeviceDone: deviceDone}
+	record, err := a.m.Grow(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), opts)
 	if err != nil {
-		return answer, err
+		return status, err
 	}
-	answer.Capacity = record.Facts.Capacity
+	status.Capacity = record.Facts.Capacity
 	if record.Growth == nil {
-		return answer, nil
+		return status, nil
 	}
-	answer.Result, answer.Message = berthv1.Deferred, record.Growth.Waiting
-	if record.Plan.OnNode || len(record.Uses) > 0 {
-		answer.Result = berthv1.Waiting
+	status.Result, status.Message = berthv1.Deferred, record.Growth.Waiting
+	if onlyThisNodeCanFinish := record.Plan.OnNode || len(record.Uses) > 0; onlyThisNodeCanFinish {
+		status.Result = berthv1.Waiting
 	}
-	return answer, nil
+	return status, nil
 }
 
 func (a *agent) delete(ctx context.Context, v *berthv1.Volume) error {
 	if err := a.m.Reconcile(ctx, v.ID, node.ReconcileOptions{StaleOwner: volume.OwnerCSI}); err != nil {
 		return err
 	}
-	opts := node.DeleteOptions{Reason: "the controller assigned the deletion of PV " + v.PV, VolumeContext: v.VolumeContext}
+	reason := "the controller assigned the deletion of PV " + v.PV
+	opts := node.DeleteOptions{Reason: reason, VolumeContext: v.VolumeContext}
 	if v.Wipe.Overwrites() {
 		opts.Wipe = func(ctx context.Context, op *operation.Operation, path string) error {
-			wipe := disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Reason: opts.Reason}
+			wipe := disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Reason: reason}
 			return a.onHost(func() error { return a.disks.Wipe(ctx, op, wipe) })
 		}
 	}

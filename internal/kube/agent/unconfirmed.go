@@ -16,13 +16,18 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A volume is unconfirmed while it may be waiting for its PV to be written again. That
-// is so if it is in a pool and not on record, once it has been adopted, and once the
-// cluster has forgotten this node. It ends when the controller has seen a PV for it.
-// A retained volume whose PV is deleted after that was left behind on purpose.
+// A volume is unconfirmed while its PV may have been lost, and may yet be restored. No new volume is made for its claim
+// in that time, so that a pod never starts on an empty volume while its data is still here. A volume is unconfirmed
 //
-// Each volume on record that is unconfirmed has an empty file in one directory, which
-// `berth sync --adopt` writes to from a process of its own.
+//   - while it is in a pool and not on record,
+//   - after it has been adopted, and
+//   - after the cluster has lost this node's report.
+//
+// The state ends when the controller has seen a PV for the volume. If that PV is deleted later, the volume was left
+// behind on purpose.
+//
+// Each unconfirmed volume that is on record is marked by an empty file in unconfirmedDir. `berth sync --adopt` writes
+// marks there too, from a process of its own.
 
 func unconfirmedDir(m *node.Manager) string { return filepath.Join(m.Config.Root, "unconfirmed") }
 
@@ -42,12 +47,12 @@ func markUnconfirmed(m *node.Manager, ids []volume.ID) error {
 	return errors.Join(durable.Sync(dir), durable.Sync(m.Config.Root))
 }
 
-// holdsClaimData reports whether a volume in a pool was made for a claim, and is whole.
+// holdsClaimData reports whether a volume is in a pool, was made for a claim, is complete and is not being deleted.
 func holdsClaimData(v *store.Volume) bool {
 	return v.Spec.Claim != "" && v.Facts.Pool != "" && v.Provision == store.Done && !v.Deleting
 }
 
-// markClaimData marks all such volumes on record.
+// markClaimData marks every volume on record that holds a claim's data as unconfirmed.
 func markClaimData(m *node.Manager) error {
 	records, err := m.Store.Volumes()
 	if err != nil {
@@ -62,8 +67,8 @@ func markClaimData(m *node.Manager) error {
 	return markUnconfirmed(m, ids)
 }
 
-// strays lists the claims' volumes that are in the pools and not on record. It passes
-// over a pool or a record that cannot be read, whose claims nobody can know.
+// strays lists the claims' volumes that are in the pools and not on record. It skips a pool or a record that cannot be
+// read, since there is no way to know which claims those belong to.
 func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume) {
 	found, err := m.Inspect.Strays()
 	if err != nil {
@@ -77,13 +82,13 @@ func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume) {
 	return list
 }
 
-// noticeNewCluster marks the node's volumes if its report is not the one that it last
-// answered. A cluster that has lost the report may have lost the PVs too.
+// noticeNewCluster marks the node's volumes as unconfirmed if the Report assignment is not the object that the agent
+// last answered. A cluster that has lost the report may have lost the PVs too.
 func (a *agent) noticeNewCluster(report *berthv1.Assignment) error {
 	path := filepath.Join(a.m.Config.Root, "report-uid")
 	last, err := os.ReadFile(path)
 	switch {
-	case errors.Is(err, fs.ErrNotExist): // the first one
+	case errors.Is(err, fs.ErrNotExist): // This is the node's first report.
 	case err != nil, string(last) == string(report.UID):
 		return err
 	default:
@@ -94,10 +99,11 @@ func (a *agent) noticeNewCluster(report *berthv1.Assignment) error {
 	return durable.WriteFile(path, []byte(report.UID), 0o600)
 }
 
-// unconfirmed takes the controller's confirmations from a report, and lists what is left.
+// unconfirmed removes the marks of the volumes that the controller has confirmed in the report's spec, and lists the
+// volumes that are still unconfirmed.
 func (a *agent) unconfirmed(report *berthv1.Assignment) ([]berthv1.UnconfirmedVolume, error) {
-	a.confirming.Lock()
-	defer a.confirming.Unlock()
+	a.unconfirmedMu.Lock()
+	defer a.unconfirmedMu.Unlock()
 	if err := a.noticeNewCluster(report); err != nil {
 		return nil, err
 	}
@@ -109,7 +115,7 @@ func (a *agent) unconfirmed(report *berthv1.Assignment) ([]berthv1.UnconfirmedVo
 	for _, mark := range marks {
 		id := volume.ID(mark.Name())
 		if slices.ContainsFunc(list, func(stray berthv1.UnconfirmedVolume) bool { return stray.ID == id }) {
-			continue // it is about to be adopted
+			continue // It is listed already, and keeps its mark because it is about to be adopted.
 		}
 		v, err := a.m.Store.Volume(id)
 		switch {

@@ -53,14 +53,18 @@ func TestSanity(t *testing.T) {
 		dir, endpoint := standalone(t)
 		settings := sanity.NewTestConfig()
 		settings.Address, settings.TargetPath, settings.StagingPath = endpoint, dir+"/target", dir+"/staging"
-		settings.TestVolumeSize, settings.TestVolumeExpandSize, settings.TestVolumeAccessType = 32*volume.MiB, 64*volume.MiB, accessType
+		settings.TestVolumeSize, settings.TestVolumeExpandSize = 32*volume.MiB, 64*volume.MiB
+		settings.TestVolumeAccessType = accessType
 		ginkgo.Describe(accessType, func() { t.Cleanup(sanity.GinkgoTest(&settings).Finalize) })
 	}
 	// Only what belongs to a capability that Berth does not advertise may be skipped.
 	ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
 		about := strings.ToLower(report.FullText() + " " + report.Failure.Message)
-		for _, absent := range []string{"snapshot", "clon", "source volume", "controllerpublish", "controllerunpublish", "controller publish", "modify", "groupcontroller",
-			"storagehealth", "controllergetvolume", "controllerlistvolumehealth", "attach limit", "mutable", "attribute class"} {
+		for _, absent := range []string{
+			"snapshot", "clon", "source volume", "controllerpublish", "controllerunpublish", "controller publish",
+			"modify", "groupcontroller", "storagehealth", "controllergetvolume", "controllerlistvolumehealth",
+			"attach limit", "mutable", "attribute class",
+		} {
 			if strings.Contains(about, absent) {
 				return
 			}
@@ -74,11 +78,8 @@ func TestSanity(t *testing.T) {
 }
 
 func nodeClient(t *testing.T, endpoint string) spec.NodeClient {
-	conn, err := grpc.NewClient(
-		endpoint,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
-	)
+	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
+	conn, err := grpc.NewClient(endpoint, plaintext, grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return spec.NewNodeClient(conn)
@@ -98,7 +99,14 @@ func publishRequest(t *testing.T, dir string, attributes map[string]string) *spe
 	}
 }
 
-func TestASlowDriverIsNamedAndNotBegunAnew(t *testing.T) {
+func unpublish(t *testing.T, client spec.NodeClient, published *spec.NodePublishVolumeRequest) {
+	t.Helper()
+	request := &spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: published.GetTargetPath()}
+	_, err := client.NodeUnpublishVolume(t.Context(), request)
+	testenv.Must(t, err)
+}
+
+func TestASlowDriverIsNamedAndNotCalledAgain(t *testing.T) {
 	dir, endpoint := standalone(t)
 	testenv.Script(t, dir+"/plugins", "test/slow", `case $1 in
 		init) echo '{"status": "Success", "capabilities": {"attach": false}}' ;;
@@ -121,14 +129,10 @@ func TestASlowDriverIsNamedAndNotBegunAnew(t *testing.T) {
 	if calls, _ := os.ReadFile(dir + "/calls"); len(calls) != 1 {
 		t.Errorf("mount was called %d times", len(calls))
 	}
-	_, err = client.NodeUnpublishVolume(
-		t.Context(),
-		&spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: request.GetTargetPath()},
-	)
-	testenv.Must(t, err)
+	unpublish(t, client, request)
 }
 
-func TestStatsTellOfALostMount(t *testing.T) {
+func TestStatsReportALostMount(t *testing.T) {
 	dir, endpoint := standalone(t)
 	client, request := nodeClient(t, endpoint), publishRequest(t, dir, map[string]string{
 		"size": "16", "csi.storage.k8s.io/ephemeral": "true", "csi.storage.k8s.io/pod.name": "p",
@@ -136,10 +140,8 @@ func TestStatsTellOfALostMount(t *testing.T) {
 	_, err := client.NodePublishVolume(t.Context(), request)
 	testenv.Must(t, err)
 	stats := func() (total int64, condition string) {
-		reply, err := client.NodeGetVolumeStats(
-			t.Context(),
-			&spec.NodeGetVolumeStatsRequest{VolumeId: "v", VolumePath: request.GetTargetPath()},
-		)
+		query := &spec.NodeGetVolumeStatsRequest{VolumeId: "v", VolumePath: request.GetTargetPath()}
+		reply, err := client.NodeGetVolumeStats(t.Context(), query)
 		testenv.Must(t, err)
 		return reply.GetUsage()[0].GetTotal(), string(reply.ProtoReflect().GetUnknown())
 	}
@@ -153,9 +155,5 @@ func TestStatsTellOfALostMount(t *testing.T) {
 		!strings.Contains(condition, "no longer mounted") {
 		t.Errorf("got %q", condition)
 	}
-	_, err = client.NodeUnpublishVolume(
-		t.Context(),
-		&spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: request.GetTargetPath()},
-	)
-	testenv.Must(t, err)
+	unpublish(t, client, request)
 }

@@ -17,7 +17,7 @@ func TestFaultsShowInTheCondition(t *testing.T) {
 		images, err := filepath.Glob(dir + "/root/pools/default/*.img")
 		testenv.Must(t, err)
 		testenv.Must(t, os.Remove(images[0]))
-		t.Cleanup(func() { testenv.Reboot(dir) }) // Berth keeps the last copy of a deleted image mounted
+		t.Cleanup(func() { testenv.Reboot(dir) }) // Berth keeps the last copy of a deleted image mounted.
 	}
 	fill := func(t *testing.T, _, target string) { testenv.Fill(t, target) }
 	for name, c := range map[string]struct {
@@ -59,9 +59,7 @@ func TestFaultsShowInTheCondition(t *testing.T) {
 			if c.reason == volume.FaultFull && stats.GetUsage()[0].GetUsed() == 0 {
 				t.Errorf("a full volume shows no use: %v", stats.GetUsage())
 			}
-			_, err = client.NodeUnpublishVolume(t.Context(),
-				&spec.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: target})
-			testenv.Must(t, err)
+			unpublish(t, client, request)
 		})
 	}
 }

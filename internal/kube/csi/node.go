@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/node"
@@ -29,22 +26,22 @@ func (*Server) NodeGetCapabilities(
 ) (*spec.NodeGetCapabilitiesResponse, error) {
 	reply := &spec.NodeGetCapabilitiesResponse{}
 	for _, t := range []spec.NodeServiceCapability_RPC_Type{
-		spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, spec.NodeServiceCapability_RPC_GET_VOLUME_STATS, spec.NodeServiceCapability_RPC_EXPAND_VOLUME,
-		spec.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER, spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
-		spec.NodeServiceCapability_RPC_GET_VOLUME_HEALTH, volumeConditionCapability,
+		spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
+		spec.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		spec.NodeServiceCapability_RPC_EXPAND_VOLUME,
+		spec.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
+		spec.NodeServiceCapability_RPC_GET_VOLUME_HEALTH,
+		volumeConditionCapability,
 	} {
-		reply.Capabilities = append(
-			reply.Capabilities,
-			&spec.NodeServiceCapability{
-				Type: &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: t}},
-			},
-		)
+		rpc := &spec.NodeServiceCapability_Rpc{Rpc: &spec.NodeServiceCapability_RPC{Type: t}}
+		reply.Capabilities = append(reply.Capabilities, &spec.NodeServiceCapability{Type: rpc})
 	}
 	return reply, nil
 }
 
-// NodeStageVolume implements the Node service. The volume is staged in Berth's own
-// root; the staging path only names the hold on it.
+// NodeStageVolume implements the Node service. The volume is staged under Berth's own root. Nothing is mounted at
+// kubelet's staging path, which only names the hold that keeps the volume staged.
 func (s *Server) NodeStageVolume(
 	ctx context.Context,
 	r *spec.NodeStageVolumeRequest,
@@ -54,7 +51,7 @@ func (s *Server) NodeStageVolume(
 		return nil, err
 	}
 	use.Hold, use.Pod = volume.HoldStaged, volume.Pod{}
-	return &spec.NodeStageVolumeResponse{}, s.up(ctx, v, use)
+	return &spec.NodeStageVolumeResponse{}, s.publish(ctx, v, use)
 }
 
 // NodePublishVolume implements the Node service.
@@ -66,8 +63,10 @@ func (s *Server) NodePublishVolume(
 	if err != nil {
 		return nil, err
 	}
-	// Whatever a pod's author writes, kubelet gives an inline volume no staging path.
-	if v.Pod != nil {
+	// Kubelet stages every volume but an inline one. So a pod's author who passes an inline volume off as persistent
+	// is refused here, for the lack of a staging path.
+	inline := v.Pod != nil
+	if inline {
 		err = s.Manager.Inspect.Permit(ctx, v, volume.Bounded)
 	} else if r.GetStagingTargetPath() == "" {
 		err = volume.Errorf(volume.ErrRefused, "the request has no staging path; stage the volume first")
@@ -75,49 +74,54 @@ func (s *Server) NodePublishVolume(
 	if err != nil {
 		return nil, err
 	}
-	use.ReadOnly, use.DriverDirName = use.ReadOnly || r.GetReadonly(), driverDirName(use)
-	use.TrustRoot = use.FSGroup != nil && v.Pod == nil && s.Cluster != nil && s.Cluster.TrustsRoot(ctx, use.Pod)
-	if v.Pod != nil && s.Cluster != nil { // the controller speaks for a PV
+	use.ReadOnly = use.ReadOnly || r.GetReadonly()
+	use.DriverDirName = driverDirName(use)
+	if use.FSGroup != nil && !inline && s.Cluster != nil {
+		use.TrustRoot = s.Cluster.FSGroupOnRootMismatch(ctx, use.Pod)
+	}
+	if inline && s.Cluster != nil { // For a PV, the controller gives these warnings.
 		for _, sentence := range objects.ParameterWarnings(r.GetVolumeContext()) {
-			s.Cluster.Ignored(use.Pod, "volume "+v.Name+": "+sentence)
+			s.Cluster.WarnIgnored(use.Pod, "volume "+v.Name+": "+sentence)
 		}
 	}
-	return &spec.NodePublishVolumeResponse{}, s.up(ctx, v, use)
+	return &spec.NodePublishVolumeResponse{}, s.publish(ctx, v, use)
 }
 
-func (s *Server) up(ctx context.Context, v volume.Spec, use volume.Use) error {
+// publish adds a use of a volume, which is a hold if kubelet is staging it.
+func (s *Server) publish(ctx context.Context, v volume.Spec, use volume.Use) error {
 	if err := s.checkTarget(use.Target); err != nil {
 		return err
 	}
-	ctx, cancel := early(ctx)
+	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	plan, err := s.plan(ctx, v)
 	if err != nil {
 		return err
 	}
 	if plan.Attach && v.Pod != nil {
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"driver %s attaches, so it cannot serve a pod's own volume; use a PersistentVolume and a claim",
-			plan.Driver,
-		)
+		return volume.Errorf(volume.ErrInvalid, "driver %s attaches, so it cannot serve a pod's own volume; "+
+			"use a PersistentVolume and a claim", plan.Driver)
 	}
-	controlled := plan.Attach && s.Cluster != nil
-	if controlled {
-		if err := s.Cluster.Await(ctx, v.ID); err != nil {
+	attachedByController := plan.Attach && s.Cluster != nil
+	if attachedByController {
+		if err := s.Cluster.AwaitAttached(ctx, v.ID); err != nil {
 			return err
 		}
 	}
-	return s.detached(ctx, v.ID, "up "+use.Target, func(ctx context.Context) error {
+	return s.runToCompletion(ctx, v.ID, publishKey(use.Target), func(ctx context.Context) error {
 		publish := func(v volume.Spec) error { return s.Manager.Publish(ctx, v, use) }
-		if controlled {
-			return s.Cluster.Use(ctx, v, publish)
+		if attachedByController {
+			return s.Cluster.WhileInUse(ctx, v, publish)
 		}
 		return publish(v)
 	})
 }
 
-// plan is that of a volume that is up, whatever has become of its driver since.
+// publishKey names the work of publishing at a target, for runOnce.
+func publishKey(target string) string { return "publish " + target }
+
+// plan returns a volume's plan. A volume that is in use keeps its stored plan, even if its driver has been replaced or
+// removed since.
 func (s *Server) plan(ctx context.Context, v volume.Spec) (volume.Plan, error) {
 	record, err := s.Manager.Store.Volume(v.ID)
 	if err == nil && len(record.Uses) > 0 {
@@ -133,7 +137,7 @@ func (s *Server) NodeUnpublishVolume(
 	ctx context.Context,
 	r *spec.NodeUnpublishVolumeRequest,
 ) (*spec.NodeUnpublishVolumeResponse, error) {
-	return &spec.NodeUnpublishVolumeResponse{}, s.down(ctx, r.GetVolumeId(), r.GetTargetPath())
+	return &spec.NodeUnpublishVolumeResponse{}, s.unpublish(ctx, r.GetVolumeId(), r.GetTargetPath())
 }
 
 // NodeUnstageVolume implements the Node service.
@@ -141,10 +145,11 @@ func (s *Server) NodeUnstageVolume(
 	ctx context.Context,
 	r *spec.NodeUnstageVolumeRequest,
 ) (*spec.NodeUnstageVolumeResponse, error) {
-	return &spec.NodeUnstageVolumeResponse{}, s.down(ctx, r.GetVolumeId(), r.GetStagingTargetPath())
+	return &spec.NodeUnstageVolumeResponse{}, s.unpublish(ctx, r.GetVolumeId(), r.GetStagingTargetPath())
 }
 
-func (s *Server) down(ctx context.Context, handle, path string) error {
+// unpublish removes the use at a path, which is a hold if kubelet is unstaging the volume.
+func (s *Server) unpublish(ctx context.Context, handle, path string) error {
 	if err := require(field{"volume id", handle != ""}, field{"path", path != ""}); err != nil {
 		return err
 	}
@@ -152,25 +157,25 @@ func (s *Server) down(ctx context.Context, handle, path string) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := early(ctx)
+	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
-	// A call that outlived its caller may still be bringing this very use up.
-	if err := s.join(ctx, volume.IDFor(handle), "up "+target, func() error { return nil }); ctx.Err() != nil {
+	// A call that outlived its caller may still be publishing this very use, so wait for that to end.
+	id := volume.IDFor(handle)
+	if err := s.runOnce(ctx, id, publishKey(target), func() error { return nil }); ctx.Err() != nil {
 		return err
 	}
-	id := volume.IDFor(handle)
 	record, err := s.Manager.Store.VolumeAt(target)
 	if err == nil {
-		id = record.Spec.ID // an inline volume's is not its handle
+		id = record.Spec.ID // An inline volume's ID is not derived from its handle.
 	} else if !errors.Is(err, volume.ErrNotFound) {
 		return err
 	}
-	return s.detached(ctx, id, "down "+target, func(ctx context.Context) error {
+	return s.runToCompletion(ctx, id, "unpublish "+target, func(ctx context.Context) error {
 		release := func() error { return s.Manager.Unpublish(ctx, target, volume.OwnerCSI) }
 		if s.Cluster == nil {
 			return release()
 		}
-		return s.Cluster.Leave(ctx, id, release)
+		return s.Cluster.WhenSafeToUnmount(ctx, id, release)
 	})
 }
 
@@ -179,27 +184,28 @@ func (s *Server) NodeExpandVolume(
 	ctx context.Context,
 	r *spec.NodeExpandVolumeRequest,
 ) (*spec.NodeExpandVolumeResponse, error) {
-	record, _, err := s.find(r.GetVolumeId(), r.GetVolumePath())
+	record, _, err := s.volumeAt(r.GetVolumeId(), r.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := early(ctx)
+	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	id, size := record.Spec.ID, r.GetCapacityRange().GetRequiredBytes()
-	if err := s.detached(ctx, id, fmt.Sprint("grow ", id, size), func(ctx context.Context) error {
+	grow := func(ctx context.Context) error {
 		record, err := s.Manager.Grow(ctx, node.ByID(id), node.GrowOptions{Size: size, DeviceDone: true})
 		if err == nil && record.Growth != nil {
 			return volume.Errorf(volume.ErrInUse, "%s", record.Growth.Waiting)
 		}
 		return err
-	}); err != nil {
+	}
+	if err := s.runToCompletion(ctx, id, fmt.Sprint("grow ", id, size), grow); err != nil {
 		return nil, err
 	}
 	return &spec.NodeExpandVolumeResponse{CapacityBytes: size}, nil
 }
 
-// find returns the volume at a path, and its use there.
-func (s *Server) find(handle, path string) (*store.Volume, *store.Use, error) {
+// volumeAt returns the volume at a path, and its use there.
+func (s *Server) volumeAt(handle, path string) (*store.Volume, *store.Use, error) {
 	if err := require(field{"volume id", handle != ""}, field{"path", path != ""}); err != nil {
 		return nil, nil, err
 	}
@@ -217,42 +223,4 @@ func (s *Server) find(handle, path string) (*store.Volume, *store.Use, error) {
 		return nil, nil, volume.Errorf(volume.ErrNotFound, "volume %s is not at %s", handle, path)
 	}
 	return record, record.Use(target), nil
-}
-
-// early ends a little before the caller's deadline. At its own, kubelet would
-// show none of Berth's words.
-func early(ctx context.Context) (context.Context, context.CancelFunc) {
-	if deadline, ok := ctx.Deadline(); ok {
-		return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/10, 5*time.Second)))
-	}
-	return context.WithCancel(ctx)
-}
-
-// detached runs f to its end even if the caller gives up, so that a long step, such
-// as a change of ownership, is not begun anew each time. A repeated call joins it.
-func (s *Server) detached(ctx context.Context, id volume.ID, key string, f func(context.Context) error) error {
-	return s.join(ctx, id, key, func() error {
-		if s.Cluster != nil {
-			defer s.Cluster.Changed(id)
-		}
-		defer s.Manager.Store.Announce()
-		return f(context.WithoutCancel(ctx))
-	})
-}
-
-func (s *Server) join(ctx context.Context, id volume.ID, key string, f func() error) error {
-	select {
-	case result := <-s.running.DoChan(key, func() (any, error) { return struct{}{}, f() }):
-		return result.Err
-	case <-ctx.Done():
-	}
-	waits := "it is still being worked on"
-	if record, err := s.Manager.Store.Volume(id); err == nil {
-		if _, why := s.Manager.Inspect.Status(record, s.Manager.Inspect.Faults(record)); why != "" {
-			waits = why
-		}
-	} else if !errors.Is(err, volume.ErrNotFound) {
-		waits += ", and its record cannot be read: " + err.Error()
-	}
-	return status.Errorf(codes.DeadlineExceeded, "volume %s: %s", id, waits)
 }

@@ -16,22 +16,20 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// CSI 1.13 replaced the volume condition in the stats with a call of its own.
-// Kubelets from before it know only the former, so both are served.
+// CSI 1.13 replaced the VolumeCondition in NodeGetVolumeStats with the call NodeGetVolumeHealth. Older kubelets know
+// only the condition, so both are served. The generated code no longer has these numbers.
 const (
 	volumeConditionCapability spec.NodeServiceCapability_RPC_Type = 4
 	volumeConditionField      protowire.Number                    = 2
 )
 
+// volumeCondition encodes CSI 1.12's VolumeCondition as a field of the stats. An empty problem means healthy.
 func volumeCondition(problem string) []byte {
-	abnormal := protowire.AppendVarint(
-		protowire.AppendTag(nil, 1, protowire.VarintType),
-		protowire.EncodeBool(problem != ""),
-	)
-	condition := protowire.AppendString(
-		protowire.AppendTag(abnormal, 2, protowire.BytesType),
-		cmp.Or(problem, "healthy"),
-	)
+	const abnormalField, messageField = 1, 2
+	condition := protowire.AppendTag(nil, abnormalField, protowire.VarintType)
+	condition = protowire.AppendVarint(condition, protowire.EncodeBool(problem != ""))
+	condition = protowire.AppendTag(condition, messageField, protowire.BytesType)
+	condition = protowire.AppendString(condition, cmp.Or(problem, "healthy"))
 	return protowire.AppendBytes(protowire.AppendTag(nil, volumeConditionField, protowire.BytesType), condition)
 }
 
@@ -40,7 +38,7 @@ func (s *Server) NodeGetVolumeStats(
 	_ context.Context,
 	r *spec.NodeGetVolumeStatsRequest,
 ) (*spec.NodeGetVolumeStatsResponse, error) {
-	record, use, err := s.find(r.GetVolumeId(), r.GetVolumePath())
+	record, use, err := s.volumeAt(r.GetVolumeId(), r.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +56,7 @@ func (s *Server) NodeGetVolumeHealth(
 	if err := require(field{"volume id", r.GetVolumeId() != ""}); err != nil {
 		return nil, err
 	}
-	record, use, err := s.find(r.GetVolumeId(), r.GetVolumePublishPath())
+	record, use, err := s.volumeAt(r.GetVolumeId(), r.GetVolumePublishPath())
 	if nothingAtPath := errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrInvalid); nothingAtPath {
 		if record, err = s.Manager.Store.Volume(volume.IDFor(r.GetVolumeId())); err != nil {
 			return nil, err
@@ -89,13 +87,14 @@ func severity(reason volume.FaultReason) spec.VolumeHealthErrorType {
 	return spec.VolumeHealthErrorType_DEGRADED
 }
 
-// measure returns a use's figures, and what is wrong with it or with its volume.
+// measure returns the usage at a use's target, and the faults of the use and its volume. If the usage cannot be
+// measured, or use is nil, it returns only the volume's capacity.
 func (s *Server) measure(record *store.Volume, use *store.Use) ([]*spec.VolumeUsage, []volume.Fault) {
 	faults := s.Manager.Inspect.Faults(record)
-	size := []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: record.Facts.Capacity}}
-	silent := slices.ContainsFunc(faults, func(f volume.Fault) bool { return f.Reason == volume.FaultNoAnswer })
-	if use == nil || use.Hold != "" || silent {
-		return size, faults
+	capacityOnly := []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: record.Facts.Capacity}}
+	unresponsive := slices.ContainsFunc(faults, func(f volume.Fault) bool { return f.Reason == volume.FaultNoAnswer })
+	if use == nil || use.Hold != "" || unresponsive {
+		return capacityOnly, faults
 	}
 	usage, err := s.usage(record, use)
 	// The fault of a broken volume says better why it cannot be measured.
@@ -103,12 +102,12 @@ func (s *Server) measure(record *store.Volume, use *store.Use) ([]*spec.VolumeUs
 		faults = append(faults, volume.Fault{Reason: unreachable, Message: err.Error()})
 	}
 	if usage == nil {
-		return size, faults
+		return capacityOnly, faults
 	}
 	return usage, faults
 }
 
-// usage returns nothing for a volume that shares its filesystem with other things.
+// usage measures a use. It returns nil for a volume that shares its filesystem with other things.
 func (s *Server) usage(record *store.Volume, use *store.Use) ([]*spec.VolumeUsage, error) {
 	if !node.Live(use) {
 		return nil, errors.New("it is no longer mounted; restart the pod")

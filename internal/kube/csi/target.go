@@ -27,10 +27,9 @@ type Container struct {
 const kubeletDirAdvice = "set the chart's value kubeletDir (the flag --kubelet-dir) to kubelet's --root-dir, " +
 	"spelled as at the start of this path"
 
-// checkTarget refuses a staging or target path at which a mount would not reach the
-// caller. Kubelet creates the parent of each before it calls, for filesystems and
-// for raw devices, and CSI demands that of every caller. So a parent that is
-// missing here means that the caller sees another directory under that name.
+// checkTarget refuses a staging or target path at which a mount would not reach the caller. CSI requires the caller to
+// create the path's parent, and kubelet does so for filesystems and for raw devices. So if the parent is missing here,
+// the caller sees another directory under that name.
 func (s *Server) checkTarget(target string) error {
 	parent := filepath.Dir(target)
 	if _, err := os.Stat(parent); errors.Is(err, fs.ErrNotExist) {
@@ -52,8 +51,10 @@ func (s *Server) checkTarget(target string) error {
 func (c *Container) sharesMountsIn(dir string) (bool, error) {
 	// The kernel is not asked about kubelet's own directory. Kubelet and the runtime
 	// may have a mount namespace of their own, whose mounts process 1 does not see.
-	if kubeletDir, err := config.Resolve(c.KubeletDir); err != nil || mount.Within(dir, kubeletDir) {
-		return err == nil, err
+	if kubeletDir, err := config.Resolve(c.KubeletDir); err != nil {
+		return false, err
+	} else if mount.Within(dir, kubeletDir) {
+		return true, nil
 	}
 	here, err := peerOf(dir)
 	if err != nil {
@@ -67,17 +68,22 @@ func (c *Container) sharesMountsIn(dir string) (bool, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	return err == nil && here.group != "" && here.group == there.group && os.SameFile(here.dir, there.dir), err
+	if err != nil {
+		return false, err
+	}
+	samePeerGroup := here.group != "" && here.group == there.group
+	return samePeerGroup && os.SameFile(here.dir, there.dir), nil
 }
 
 // A peer is a directory as one mount namespace sees it.
 type peer struct {
 	dir fs.FileInfo
 	// group is the peer group of its mount, such as "shared:7". Mounts propagate
-	// within a group. It is empty for a private mount and for a mere slave.
+	// within a group. It is empty for a private mount and for one that only receives mounts.
 	group string
 }
 
+// peerOf describes dir as the calling thread's mount namespace sees it.
 func peerOf(dir string) (p peer, err error) {
 	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return p, err

@@ -2,7 +2,6 @@ package csi
 
 import (
 	"cmp"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,8 +14,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// podKey starts what kubelet adds to a volume's context.
-const podKey = "csi.storage.k8s.io/"
+// kubeletKeyPrefix starts the keys that kubelet adds to a volume's context.
+const kubeletKeyPrefix = "csi.storage.k8s.io/"
 
 // A request is what staging and publishing have in common.
 type request interface {
@@ -29,19 +28,18 @@ type request interface {
 // translate returns the volume and the use that a request describes.
 func translate(r request, path string) (v volume.Spec, use volume.Use, err error) {
 	capability, attributes := r.GetVolumeCapability(), r.GetVolumeContext()
+	hasAccessType := capability.GetMount() != nil || capability.GetBlock() != nil
 	if err := require(field{"volume id", r.GetVolumeId() != ""}, field{"path", path != ""},
-		field{"volume capability", capability.GetMount() != nil || capability.GetBlock() != nil}); err != nil {
+		field{"volume capability", hasAccessType}); err != nil {
 		return v, use, err
 	}
-	use = volume.Use{Owner: volume.OwnerCSI, Secrets: volume.Secrets{}, Pod: volume.Pod{
-		Namespace: attributes[podKey+"pod.namespace"],
-		Name:      attributes[podKey+"pod.name"],
-		UID: cmp.Or(
-			attributes[podKey+"pod.uid"],
-			volume.Digest(32, path),
-		),
-		ServiceAccount: attributes[podKey+"serviceAccount.name"],
-	}}
+	pod := volume.Pod{
+		Namespace:      attributes[kubeletKeyPrefix+"pod.namespace"],
+		Name:           attributes[kubeletKeyPrefix+"pod.name"],
+		UID:            cmp.Or(attributes[kubeletKeyPrefix+"pod.uid"], volume.Digest(32, path)),
+		ServiceAccount: attributes[kubeletKeyPrefix+"serviceAccount.name"],
+	}
+	use = volume.Use{Owner: volume.OwnerCSI, Secrets: volume.Secrets{}, Pod: pod}
 	if use.Target, err = config.Target(path); err != nil {
 		return v, use, err
 	}
@@ -64,39 +62,42 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 
 	v = objects.FromHandle(r.GetVolumeId(), capability.GetMount().GetFsType(), attributes)
 	v.Block = capability.GetBlock() != nil
-	v.MountOptions = slices.DeleteFunc(
-		volume.SplitMountOptions(capability.GetMount().GetMountFlags()...),
-		func(option string) bool {
-			label, ok := strings.CutPrefix(option, "context=")
-			if ok {
-				use.SELinuxLabel = strings.Trim(label, `"`)
-			}
-			return ok
-		},
-	)
+	v.MountOptions, use.SELinuxLabel = splitSELinuxLabel(capability.GetMount().GetMountFlags())
 	use.Name = v.Name
-	if attributes[podKey+"ephemeral"] == "true" {
-		// Only kubelet's path tells what the pod calls it: .../NAME/mount.
-		use.Name = filepath.Base(filepath.Dir(use.Target))
+	if attributes[kubeletKeyPrefix+"ephemeral"] == "true" {
+		use.Name = volume.ParseCSITarget(use.Target).Name // The request does not say what the pod calls the volume.
 		v.ID, v.Name, v.Pod, v.MustExist = volume.InlineID(use.Pod, use.Name), use.Name, &use.Pod, false
 	}
 	return v, use, nil
 }
 
-// driverDirName returns the name that kubelet would give a FlexVolume driver's directory:
-// the PV's, or the pod's name for its own volume. Only kubelet's path tells a PV's name.
+// splitSELinuxLabel separates the label in kubelet's mount option context= from the other options.
+func splitSELinuxLabel(flags []string) (options []string, label string) {
+	options = slices.DeleteFunc(volume.SplitMountOptions(flags...), func(option string) bool {
+		quoted, isLabel := strings.CutPrefix(option, "context=")
+		if isLabel {
+			label = strings.Trim(quoted, `"`)
+		}
+		return isLabel
+	})
+	return options, label
+}
+
+// driverDirName returns the name that kubelet would give a FlexVolume driver's directory. That is the PV's name, which
+// only the target path tells, or the pod's name for an inline volume.
 func driverDirName(use volume.Use) string {
-	if dir := filepath.Dir(use.Target); filepath.Base(filepath.Dir(dir)) == "kubernetes.io~csi" {
-		return filepath.Base(dir)
+	if target := volume.ParseCSITarget(use.Target); target.InCSIPluginDir {
+		return target.Name
 	}
 	return string(volume.IDFor(use.Name))
 }
 
+// topology returns the topology that consists of this node alone.
 func (s *Server) topology() *spec.Topology {
 	return &spec.Topology{Segments: map[string]string{api.TopologyKey: api.TopologyValue(s.Manager.Config.NodeName)}}
 }
 
-// here reports whether a topology can mean this node.
+// here reports whether a topology includes this node. One that names no node does.
 func (s *Server) here(t *spec.Topology) bool {
 	value, ok := t.GetSegments()[api.TopologyKey]
 	return !ok || value == api.TopologyValue(s.Manager.Config.NodeName)
