@@ -12,7 +12,8 @@ import (
 // admit puts a use on record, unless it conflicts with another use.
 func (j *job) admit(use volume.Use) (*store.Use, error) {
 	for _, other := range j.Uses {
-		ofAnotherPod := other.Hold == "" && use.Hold == "" && other.Pod.UID != use.Pod.UID && other.Target != use.Target
+		neitherIsHold := other.Hold == "" && use.Hold == ""
+		ofAnotherPod := neitherIsHold && other.Pod.UID != use.Pod.UID && other.Target != use.Target
 		if ofAnotherPod && (other.Exclusive || use.Exclusive) {
 			return nil, volume.Errorf(volume.ErrInUse,
 				"its access mode allows one pod, and pod %s has it; delete that pod first", other.Pod)
@@ -38,8 +39,8 @@ func (j *job) admit(use volume.Use) (*store.Use, error) {
 	return u, nil
 }
 
-// compatible fails if the way in which the volume is staged does not suit a use.
-func (j *job) compatible(use volume.Use) error {
+// checkCompatible fails if the way in which the volume is staged does not suit a use.
+func (j *job) checkCompatible(use volume.Use) error {
 	if j.Facts.StagedReadOnly && !use.ReadOnly && j.Stage.Mounted {
 		return fmt.Errorf("it is attached read-only for another pod; it can be written once that pod has gone")
 	}

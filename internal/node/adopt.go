@@ -16,7 +16,7 @@ import (
 // OrphanLife is how long an adopted volume is kept if it belonged to a pod.
 const OrphanLife = 7 * 24 * time.Hour
 
-// followMoves finds the volumes on record that somebody has moved to another pool.
+// followMoves updates the records of volumes whose files somebody has moved to another pool.
 func (m *Manager) followMoves(ctx context.Context) error {
 	records, failure := m.Store.Volumes()
 	for _, v := range records {
@@ -56,7 +56,8 @@ func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
 	}
 	records, err := m.Store.Volumes()
 	records = slices.DeleteFunc(records, func(v *store.Volume) bool {
-		return !v.Spec.Dynamic || v.Facts.Pool == "" || v.Provision != store.Done || v.Deleting
+		madeForClaim, complete := v.Spec.Dynamic && v.Facts.Pool != "", v.Provision == store.Done && !v.Deleting
+		return !madeForClaim || !complete
 	})
 	slices.SortStableFunc(records, func(a, b *store.Volume) int { return b.Created.Compare(a.Created) })
 	return records, errors.Join(errMoves, failure, err)
@@ -67,7 +68,7 @@ func (j *job) adopt(ctx context.Context, stray pool.Found) error {
 	if !j.absent {
 		return nil
 	}
-	if err := stray.Pool.Mark(ctx); err != nil { // as if the volume had been made here
+	if err := stray.Pool.Mark(ctx); err != nil { // Creating the volume here would have marked the pool too.
 		return err
 	}
 	plan, err := j.m.Drivers.PlanFound(ctx, stray)

@@ -25,7 +25,7 @@ type AttachOptions struct {
 // Attach attaches a cluster's volume until Detach, and returns its device if it has one.
 func (m *Manager) Attach(ctx context.Context, spec volume.Spec, opts AttachOptions) (device string, err error) {
 	hold := volume.Use{Target: attachmentTarget(spec.ID), Owner: volume.OwnerController, Hold: volume.HoldAttached}
-	err = m.with(ctx, BySpec(spec), func(j *job) error {
+	err = m.withVolume(ctx, BySpec(spec), func(j *job) error {
 		u, err := j.admit(hold)
 		if err != nil {
 			return err
@@ -44,7 +44,7 @@ func (m *Manager) Attach(ctx context.Context, spec volume.Spec, opts AttachOptio
 
 // Detach undoes Attach, also if this node has no record of it. It fails while the volume is in use.
 func (m *Manager) Detach(ctx context.Context, spec volume.Spec) error {
-	return m.with(ctx, InCluster(spec), func(j *job) error {
+	return m.withVolume(ctx, InCluster(spec), func(j *job) error {
 		if u := j.Use(attachmentTarget(spec.ID)); u != nil {
 			u.Released = true
 		}
@@ -57,9 +57,9 @@ func (m *Manager) Detach(ctx context.Context, spec volume.Spec) error {
 
 // Fence has the driver detach a cluster's volume from another node.
 func (m *Manager) Fence(ctx context.Context, spec volume.Spec, node string) error {
-	return m.with(ctx, InCluster(spec), func(j *job) error {
+	return m.withVolume(ctx, InCluster(spec), func(j *job) error {
 		j.logDecision("detaching a volume by force", "the controller is taking it from node "+node)
-		return do(ctx, j, stepFence, func(ctx context.Context, d volume.Fencer, v *volume.Volume) error {
+		return runStep(ctx, j, stepFence, func(ctx context.Context, d volume.Fencer, v *volume.Volume) error {
 			return d.DetachFrom(ctx, v, node)
 		})
 	})
@@ -77,7 +77,7 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 			return err
 		}
 	}
-	err := do(ctx, j, stepAttach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
+	err := runStep(ctx, j, stepAttach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
 		return d.Attach(ctx, v, use)
 	})
 	if err != nil {
@@ -90,8 +90,8 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 	return nil
 }
 
-// chooseAlias gives a pod's own volume another name towards its driver, if its name is taken. A driver knows what
-// to detach only by name, so no two volumes may share one.
+// chooseAlias picks another name under which the driver will know an inline volume, if its own name is taken. A driver
+// knows what to detach only by name, so no two volumes may share one.
 func (j *job) chooseAlias(tx store.Tx) error {
 	taken, err := tx.NameTaken(j.Volume)
 	j.Facts.Alias = ""
@@ -106,10 +106,11 @@ func (j *job) detach(ctx context.Context) error {
 		return nil
 	}
 	j.Attach = store.Uncertain
-	err := do(ctx, j, stepDetach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
+	err := runStep(ctx, j, stepDetach, func(ctx context.Context, d volume.Attacher, v *volume.Volume) error {
 		return d.Detach(ctx, v)
 	})
-	othersDetachIt := errors.Is(err, volume.ErrForeign) || errors.Is(err, unix.EBUSY) && j.sharesAttachment()
+	stillShared := errors.Is(err, unix.EBUSY) && j.sharesAttachment()
+	othersDetachIt := errors.Is(err, volume.ErrForeign) || stillShared
 	if err != nil && !othersDetachIt {
 		return err
 	}

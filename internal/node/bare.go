@@ -11,10 +11,11 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A script that does not check its mount reports success over an empty directory of
-// the node's own disk. The pod of a persistent volume expects what it writes to last.
+// A Flex driver that does not check its own mount command may report success, and leave only an empty directory on the
+// node's own disk. Such a target is called bare. The pod of a persistent volume expects its files to last, so Berth
+// warns about a bare target, and keeps whatever was written to it.
 
-// markBare records that the driver has left only such an empty directory, and warns of it.
+// markBare records and warns if the driver has left a persistent volume's target bare.
 func (j *job) markBare(u *store.Use) {
 	if u.Publish.Mounted || j.Spec.Pod != nil {
 		return
@@ -30,13 +31,13 @@ func (j *job) markBare(u *store.Use) {
 
 // rescue removes a bare target, and moves it aside if it has been written to.
 func (m *Manager) rescue(v *volume.Volume, target string) error {
-	refusal := mount.Remove(target)
-	if refusal == nil {
+	notRemoved := mount.Remove(target)
+	if notRemoved == nil {
 		return nil
 	}
 	kept, err := m.setAside(v.ID, target)
 	if err != nil {
-		return refusal
+		return notRemoved
 	}
 	v.Journal.Note("Rescued", "the files that the pod wrote never reached the volume; they are in "+kept)
 	return durable.Sync(filepath.Dir(kept))

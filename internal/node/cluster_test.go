@@ -37,8 +37,8 @@ func open(t *testing.T) (m *node.Manager, dir string) {
 	return m, dir
 }
 
-// array installs a driver whose attach names a device, and whose mountdevice runs a shell line.
-func array(t *testing.T, dir, device, mountdevice string) {
+// installArray installs a driver whose attach names a device, and whose mountdevice runs a line of shell.
+func installArray(t *testing.T, dir, device, mountdevice string) {
 	testenv.Script(t, dir+"/plugins", "test/array", `case $1 in
 		init) echo '{"status": "Success", "capabilities": {"attach": true}}' ;;
 		attach) echo '{"status": "Success", "device": "`+device+`"}' ;;
@@ -60,7 +60,7 @@ func TestDroppingMountsWritesNothing(t *testing.T) {
 	for _, fsType := range []string{"ext4", "xfs"} {
 		t.Run(fsType, func(t *testing.T) {
 			m, dir := open(t)
-			array(t, dir, testenv.Disk(t, dir+"/disk", 300*volume.MiB), `echo '{"status": "Not supported"}'`)
+			installArray(t, dir, testenv.Disk(t, dir+"/disk", 300*volume.MiB), `echo '{"status": "Not supported"}'`)
 			spec, target := mountShared(t, m, dir, fsType)
 			stale, err := os.Create(target + "/stale")
 			testenv.Must(t, err)
@@ -70,7 +70,7 @@ func TestDroppingMountsWritesNothing(t *testing.T) {
 				t.Fatalf("a detach in use gave %v", err)
 			}
 
-			testenv.Must(t, m.Forget(t.Context(), spec.ID, node.DropMounts)) // with a file still open
+			testenv.Must(t, m.Forget(t.Context(), spec.ID, node.DropMounts)) // A file is still open.
 			if _, err := stale.WriteString("later"); err == nil {
 				t.Error("the old pod can still write")
 			}
@@ -91,7 +91,7 @@ func TestDroppingMountsSparesAFilesystemThatIsNotTheVolumes(t *testing.T) {
 	m, dir := open(t)
 	testenv.Filesystem(t, dir+"/host", "ext4", 32*volume.MiB)
 	bindHost := `mount --bind ` + dir + `/host "$2" && echo '{"status": "Success"}'`
-	array(t, dir, testenv.Disk(t, dir+"/disk", volume.MiB), bindHost)
+	installArray(t, dir, testenv.Disk(t, dir+"/disk", volume.MiB), bindHost)
 	spec, _ := mountShared(t, m, dir, "")
 	testenv.Must(t, m.Forget(t.Context(), spec.ID, node.DropMounts))
 	testenv.Must(t, os.WriteFile(dir+"/host/file", nil, 0o600))
@@ -99,7 +99,7 @@ func TestDroppingMountsSparesAFilesystemThatIsNotTheVolumes(t *testing.T) {
 
 func TestADiskUsedOnAnotherNodeIsNeverFormatted(t *testing.T) {
 	m, dir := open(t)
-	array(t, dir, testenv.Disk(t, dir+"/disk", 32*volume.MiB), `echo '{"status": "Not supported"}'`)
+	installArray(t, dir, testenv.Disk(t, dir+"/disk", 32*volume.MiB), `echo '{"status": "Not supported"}'`)
 	spec := volume.Spec{ID: "disk", Name: "disk", Driver: "test/array"}
 	_, err := m.Attach(t.Context(), spec, node.AttachOptions{Content: volume.ContentUsed})
 	testenv.Must(t, err)
@@ -113,8 +113,8 @@ func TestADiskUsedOnAnotherNodeIsNeverFormatted(t *testing.T) {
 	}
 }
 
-// provisioner installs a mount-only driver whose provision and delete fail while a file says so.
-func provisioner(t *testing.T, dir string) (dynamic, fromPV volume.Spec) {
+// installProvisioner installs a driver that does not attach. A call fails while the file fail-CALL exists.
+func installProvisioner(t *testing.T, dir string) (dynamic, fromPV volume.Spec) {
 	testenv.Script(t, dir+"/plugins", "test/share", `
 	[ ! -e `+dir+`/fail-$1 ] || { echo '{"status": "Failure"}'; exit 1; }
 	case $1 in
@@ -126,7 +126,8 @@ func provisioner(t *testing.T, dir string) (dynamic, fromPV volume.Spec) {
 	return volume.Spec{ID: "share", Name: "share", Driver: "test/share", Dynamic: true}, fromPV
 }
 
-func useAndFindKept(t *testing.T, m *node.Manager, dir string, spec volume.Spec) {
+// useAndExpectNoDeletion mounts and unmounts a volume, and fails the test if the driver was asked to delete it.
+func useAndExpectNoDeletion(t *testing.T, m *node.Manager, dir string, spec volume.Spec) {
 	testenv.Must(t, m.Reconcile(t.Context(), spec.ID, node.ReconcileOptions{}))
 	testenv.Must(t, m.Publish(t.Context(), spec, volume.Use{Target: dir + "/target", Owner: volume.OwnerCSI}))
 	testenv.Must(t, m.Unpublish(t.Context(), dir+"/target", volume.OwnerCSI))
@@ -137,21 +138,21 @@ func useAndFindKept(t *testing.T, m *node.Manager, dir string, spec volume.Spec)
 
 func TestAHalfMadeRecordDoesNotDeleteWhatAnotherNodeMade(t *testing.T) {
 	m, dir := open(t)
-	dynamic, fromPV := provisioner(t, dir)
+	dynamic, fromPV := installProvisioner(t, dir)
 	testenv.Must(t, os.WriteFile(dir+"/fail-provision", nil, 0o600))
 	if _, err := m.Provision(t.Context(), node.BySpec(dynamic)); err == nil {
 		t.Fatal("the provision was to fail")
 	}
-	useAndFindKept(t, m, dir, fromPV)
+	useAndExpectNoDeletion(t, m, dir, fromPV)
 }
 
 func TestAFailedDeletionIsNotResumedUnasked(t *testing.T) {
 	m, dir := open(t)
-	dynamic, fromPV := provisioner(t, dir)
+	dynamic, fromPV := installProvisioner(t, dir)
 	testenv.Must(t, os.WriteFile(dir+"/fail-delete", nil, 0o600))
 	if err := m.Delete(t.Context(), node.InCluster(dynamic), node.DeleteOptions{}); err == nil {
 		t.Fatal("the deletion was to fail")
 	}
 	testenv.Must(t, os.Remove(dir+"/fail-delete"))
-	useAndFindKept(t, m, dir, fromPV)
+	useAndExpectNoDeletion(t, m, dir, fromPV)
 }

@@ -14,7 +14,7 @@ type Wipe func(ctx context.Context, op *operation.Operation, path string) error
 
 // DeleteOptions say how and why a volume is deleted.
 type DeleteOptions struct {
-	// Reason is why, for the log.
+	// Reason says why the volume is deleted, for the log.
 	Reason string
 	// Wipe, if set, is run first, as a long operation.
 	Wipe Wipe
@@ -46,12 +46,12 @@ func (m *Manager) recordForDeletion(ctx context.Context, spec volume.Spec, opts 
 	if err := m.Forget(ctx, spec.ID, IfRemote); err != nil {
 		return err
 	}
-	return m.with(ctx, BySpec(spec), func(j *job) error {
+	return m.withVolume(ctx, BySpec(spec), func(j *job) error {
 		if j.Provision != store.Undone {
 			return nil
 		}
 		j.Provision, j.Facts.Kept = store.Uncertain, opts.VolumeContext
-		if opts.Wipe != nil { // only a volume that is whole is wiped
+		if opts.Wipe != nil { // Only a volume that is known to be complete is wiped.
 			if _, err := j.locate(ctx); err == nil {
 				j.Provision = store.Done
 			}
@@ -160,7 +160,7 @@ func (j *job) destroy(ctx context.Context, reason string) error {
 	j.logDecision("deleting a volume", reason)
 	wasPartlyErased := j.PartlyErased
 	j.Deleting, j.Provision, j.PartlyErased = true, store.Uncertain, j.mayHoldData()
-	err := do(ctx, j, stepDelete, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
+	err := runStep(ctx, j, stepDelete, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
 		return d.Delete(ctx, v)
 	})
 	if erasedNothing(err) {
@@ -172,7 +172,7 @@ func (j *job) destroy(ctx context.Context, reason string) error {
 	} else if err != nil {
 		return err
 	}
-	if wasPartlyErased { // an interrupted wipe may have left a checkpoint
+	if wasPartlyErased { // An interrupted wipe may have left a checkpoint.
 		if err := j.m.Operations.Discard(j.Spec.ID); err != nil {
 			return err
 		}
@@ -183,6 +183,7 @@ func (j *job) destroy(ctx context.Context, reason string) error {
 // mayHoldData is false only for a volume that was made here and never handed to a workload.
 func (j *job) mayHoldData() bool { return j.Served || j.Spec.MustExist || !j.Plan.Provision }
 
+// erasedNothing reports whether a wipe or a deletion is known to have failed before it touched any data.
 func erasedNothing(err error) bool {
 	return errors.Is(err, volume.ErrUntouched) || errors.Is(err, volume.ErrRefused)
 }

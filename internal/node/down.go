@@ -29,12 +29,12 @@ func (j *job) removeUse(ctx context.Context, u *store.Use) error {
 
 func (j *job) unpublish(ctx context.Context, u *store.Use) error {
 	u.Publish.Progress = store.Uncertain
-	was := *u
-	err := do(ctx, j, stepUnpublish, func(ctx context.Context, d volume.Driver, v *volume.Volume) error {
-		return j.m.unmountUse(ctx, v, &was, func(use volume.Use) error { return d.Unpublish(ctx, v, use) })
+	before := *u
+	err := runStep(ctx, j, stepUnpublish, func(ctx context.Context, d volume.Driver, v *volume.Volume) error {
+		return j.m.unmountUse(ctx, v, &before, func(use volume.Use) error { return d.Unpublish(ctx, v, use) })
 	})
 	err = j.unmountWithoutDriver(ctx, stepUnpublish, err, func(ctx context.Context, v *volume.Volume) error {
-		return j.m.unmountUse(ctx, v, &was, func(use volume.Use) error { return mount.Unmount(use.Target) })
+		return j.m.unmountUse(ctx, v, &before, func(use volume.Use) error { return mount.Unmount(use.Target) })
 	})
 	if err == nil {
 		u.Publish, u.Covered, u.Bare = store.Step{}, false, false
@@ -42,9 +42,10 @@ func (j *job) unpublish(ctx context.Context, u *store.Use) error {
 	return err
 }
 
+// An unmounter removes the mount that a driver made for a use.
 type unmounter func(volume.Use) error
 
-// unmountUse removes the engine's own mounts of a use, has unmount remove the driver's mount, and removes the
+// unmountUse removes the manager's own mounts of a use, has unmount remove the driver's mount, and removes the
 // directories.
 func (m *Manager) unmountUse(ctx context.Context, v *volume.Volume, u *store.Use, unmount unmounter) error {
 	use := u.Use
@@ -63,12 +64,12 @@ func (m *Manager) unmountUse(ctx context.Context, v *volume.Volume, u *store.Use
 	if err := unmount(use); err != nil {
 		return err
 	}
-	if u.Bare { // also if a repaired driver has mounted over the directory since
+	if u.Bare { // This holds even if a repaired driver has mounted over the directory since.
 		return m.rescue(v, use.Target)
 	} else if u.Publish.Mounted {
 		return mount.Remove(use.Target)
 	}
-	return tree.Remove(ctx, use.Target) // files that a driver put there go with the pod
+	return tree.Remove(ctx, use.Target) // Files that a driver put there are removed with the pod.
 }
 
 func (j *job) unstage(ctx context.Context) error {
@@ -83,7 +84,7 @@ func (j *job) unstage(ctx context.Context) error {
 		}
 	}
 	j.Stage.Progress, j.Inherited = store.Uncertain, false
-	err := do(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
+	err := runStep(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
 		// A frozen filesystem would keep its device, with no mount left through which to thaw it.
 		if ownFilesystem := staged && v.Device != "" && !v.Block; ownFilesystem && filesystem.Thaw(v.StagePath) {
 			v.Journal.Note("Thawed", "its filesystem was frozen, and was thawed to unmount it; "+
@@ -96,7 +97,7 @@ func (j *job) unstage(ctx context.Context) error {
 	})
 	if err == nil {
 		j.Stage, j.Link, j.Facts.Context = store.Step{}, store.LinkSound, ""
-		j.Reported = slices.DeleteFunc(j.Reported, FaultReason.Broken) // those were faults of the mount
+		j.Reported = slices.DeleteFunc(j.Reported, FaultReason.Broken) // Those faults have gone with the mount.
 	}
 	return err
 }
@@ -113,7 +114,7 @@ func (j *job) checkBeforeUnstage() error {
 			return err
 		}
 	}
-	if keptOnNode := j.Plan.OnNode && j.Spec.Pod == nil; !keptOnNode {
+	if persistentOnNode := j.Plan.OnNode && j.Spec.Pod == nil; !persistentOnNode {
 		return nil
 	}
 	health := j.m.Inspect.examine(j.Volume, nil)

@@ -16,26 +16,27 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Flex drivers take a volume's name from the last part of the directory that they are
-// given. Over CSI every target ends in "mount", so such a driver is given a directory
-// in the root, laid out as kubelet would, and that is shown at the target.
+// Flex drivers take a volume's name from the last part of the directory that they are given, but over CSI every target
+// ends in "mount". So such a driver is given a driverDir, which is a directory in the root that is laid out as kubelet
+// lays out a FlexVolume's. The manager then exposes that directory at the target.
 
-// driverDir returns that directory, or "" if the driver can be given the target itself.
+// driverDir returns the driverDir for a use, or "" if the driver can be given the target itself.
 func (j *job) driverDir(use volume.Use) string {
 	if use.DriverDirName == "" || !j.m.Drivers.IsExternal(j.Plan.Driver) {
 		return ""
 	}
 	pod, kind := cmp.Or(use.Pod.UID, volume.Digest(32, use.Target)), strings.ReplaceAll(j.Plan.Driver, "/", "~")
 	if j.Spec.Pod != nil {
-		kind += "~inline" // it may have the name of one of the pod's PVs
+		kind += "~inline" // An inline volume may have the same name as one of the pod's PVs.
 	}
 	name := use.DriverDirName
-	if name != filepath.Base(name) || !filepath.IsLocal(name) || name == "." || len(name) > unix.NAME_MAX {
+	isFileName := name == filepath.Base(name) && filepath.IsLocal(name) && name != "." && len(name) <= unix.NAME_MAX
+	if !isFileName {
 		name = string(volume.IDFor(name))
 	}
 	dir := filepath.Join(j.m.Config.Root, "pods", string(volume.IDFor(pod)), "volumes", kind, name)
 	for _, other := range j.Uses {
-		if other.DriverDir == dir { // the same pod has the volume at another target too
+		if other.DriverDir == dir { // The same pod has the volume at another target too.
 			return filepath.Join(filepath.Dir(dir)+"~"+volume.Digest(8, use.Target), name)
 		}
 	}
@@ -47,14 +48,14 @@ func isLink(path string) bool {
 	return err == nil && info.Mode().Type() == fs.ModeSymlink
 }
 
-// show makes what a driver has put at dir appear at the target. A link is passed on
-// as a link, since only the host may be able to follow it.
-func show(dir, target string) error {
+// expose makes what a driver has put at dir appear at the target. A symlink is passed on as a symlink, since only the
+// host may be able to follow it.
+func expose(dir, target string) error {
 	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
 		return err
 	}
 	if !isLink(dir) {
-		return mount.Ensure(dir, target, false) // a copy of a read-only mount is read-only
+		return mount.Ensure(dir, target, false) // A bind mount of a read-only mount is read-only too.
 	}
 	if err := mount.Remove(target); err != nil {
 		return err
@@ -62,15 +63,15 @@ func show(dir, target string) error {
 	return os.Symlink(dir, target)
 }
 
-// shown reports whether show has been done for the target.
-func shown(target string) bool {
+// isExposed reports whether expose has been done for the target.
+func isExposed(target string) bool {
 	mounted, _ := mount.Is(target)
 	return mounted || isLink(target)
 }
 
 // removeParents removes the directories above a driverDir, as far as they are empty.
 func removeParents(dir string) {
-	for range 3 { // the driver's, "volumes" and the pod's
+	for range 3 { // These are the driver's directory, "volumes" and the pod's directory.
 		dir = filepath.Dir(dir)
 		_ = unix.Rmdir(dir)
 	}

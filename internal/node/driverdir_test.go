@@ -21,11 +21,11 @@ func TestAUseKeepsItsDriverDirectory(t *testing.T) {
 	spec := volume.Spec{ID: "pv", Name: "pv", Driver: "test/d"}
 	old := volume.Use{Target: dir + "/old/mount", Owner: volume.OwnerCSI}
 	fresh := volume.Use{Target: dir + "/fresh/mount", Owner: volume.OwnerCSI, DriverDirName: "pv"}
-	testenv.Must(t, m.Publish(t.Context(), spec, old)) // as the first release did
+	testenv.Must(t, m.Publish(t.Context(), spec, old)) // The first release set no DriverDirName.
 	testenv.Must(t, m.Publish(t.Context(), spec, fresh))
 
 	old.DriverDirName = "pv"
-	for _, use := range []volume.Use{old, fresh} { // each mount is lost, and kubelet asks again
+	for _, use := range []volume.Use{old, fresh} { // Each mount is lost, and kubelet asks again.
 		testenv.Must(t, mount.Unmount(use.Target))
 		testenv.Must(t, m.Publish(t.Context(), spec, use))
 		testenv.Must(t, m.Unpublish(t.Context(), use.Target, use.Owner))

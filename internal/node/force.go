@@ -44,7 +44,7 @@ func (j *job) unmountWithoutDriver(
 		return fmt.Errorf("%w%s", failure, hint)
 	}
 	j.logDecision("unmounting a volume by force", "--force was given, and its driver failed: "+failure.Error())
-	if err := j.supervise(ctx, s, j.m.Config.DriverTimeout, unmount); err != nil {
+	if err := j.runWithDeadline(ctx, s, j.m.Config.DriverTimeout, unmount); err != nil {
 		j.Problem = fmt.Sprintf("%s: %v", s, err)
 		return err
 	}

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -14,11 +15,11 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// checkOwner refuses a step that would reach storage of the root that this one was copied
-// from: a local disk, or what a driver attaches or has made. Pools check for themselves.
+// checkOwner refuses a step that would reach storage of the root that this one was copied from. That is a local disk,
+// or storage that a driver attaches or has created. A pool makes this check for itself.
 func (j *job) checkOwner(ctx context.Context, s step) error {
 	inPool := j.Plan.InPool()
-	onlyMounted := !j.Plan.Attach && !j.Plan.Provision && !j.Plan.OnNode // as a share, which any number may mount
+	onlyMounted := !j.Plan.Attach && !j.Plan.Provision && !j.Plan.OnNode // Any number of roots may mount a share.
 	if inPool || onlyMounted || s == stepUnpublish || s == stepUnstage {
 		return nil
 	}
@@ -38,8 +39,8 @@ func (j *job) checkOwner(ctx context.Context, s step) error {
 	return nil
 }
 
-// belongsTo reports whether the volume's storage was an original's when that was copied, or is on record
-// there now. A record that the original has dropped proves nothing, since it may have kept the data.
+// belongsTo reports whether the volume's storage belonged to an original root at the time of the copy, or is on record
+// there now. It proves nothing that the original has dropped a record, since it may have kept the data.
 func (j *job) belongsTo(ctx context.Context, original rootdir.Original) (bool, error) {
 	if j.Copied {
 		return true, nil
@@ -102,7 +103,7 @@ func sameStorage(ours, theirs *store.Volume) bool {
 	if ours.Spec.ID == theirs.Spec.ID {
 		return sameOptions || theirs.Provision != store.Undone
 	}
-	return sameOptions && !ours.Plan.Provision // all volumes that one class makes have the same options
+	return sameOptions && !ours.Plan.Provision // All volumes of one class have the same options.
 }
 
 // TakeOver makes the pools and disks of the roots that this one was copied from its own,
@@ -123,6 +124,9 @@ func (m *Manager) TakeOver(ctx context.Context) (paths []string, err error) {
 				"remove it, so that two roots never have the same storage", original.Path)
 		}
 		paths = append(paths, original.Path)
+	}
+	if len(paths) > 0 {
+		slog.Info("taking over storage", "roots", paths, "reason", "--take-over was given")
 	}
 	record.Originals = nil
 	return paths, rootdir.Write(m.Config.Root, record)

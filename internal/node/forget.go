@@ -32,7 +32,7 @@ const (
 
 // Forget drops the record of a volume, and leaves its data. It succeeds if there is no record.
 func (m *Manager) Forget(ctx context.Context, id volume.ID, mode ForgetMode) error {
-	if mode == DropMounts { // the lock's holder may be waiting for the lost disk until then
+	if mode == DropMounts { // Halt first, because the lock's holder may be waiting for the lost disk.
 		if err := m.Halt(id); err != nil {
 			return err
 		}
@@ -40,8 +40,11 @@ func (m *Manager) Forget(ctx context.Context, id volume.ID, mode ForgetMode) err
 	return m.ifKnown(ctx, id, func(j *job) error {
 		switch mode {
 		case IfNotProvisioned:
-			if err := j.takeDownIfUnused(ctx); err != nil || j.absent || j.Provision == store.Done {
+			if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
 				return err
+			}
+			if madeByDriver := j.Provision == store.Done; madeByDriver {
+				return nil
 			}
 		case IfRemote:
 			return j.forgetIfRemote()
@@ -56,6 +59,7 @@ func (m *Manager) Forget(ctx context.Context, id volume.ID, mode ForgetMode) err
 	})
 }
 
+// forgetIfRemote drops the record of a network volume that is neither attached nor mounted here.
 func (j *job) forgetIfRemote() error {
 	_, hasStepsToUndo := j.Due()
 	storedHere := j.Plan.OnNode && j.Provision != store.Undone
@@ -68,16 +72,16 @@ func (j *job) forgetIfRemote() error {
 func (j *job) dropMounts() {
 	j.logDecision("dropping a volume's mounts by force", "the volume was taken from this node")
 	for _, path := range j.m.Inspect.mountPoints(j.Volume) {
-		for err := error(nil); err == nil; { // until nothing is mounted there
+		for err := error(nil); err == nil; { // Mounts may be stacked, so repeat until none is left.
 			err = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		}
-		_ = os.Remove(path) // a directory that is not empty stays
+		_ = os.Remove(path) // A directory that is not empty stays.
 	}
 	_ = unix.Rmdir(j.m.Inspect.volumeDir(j.Spec.ID))
 	j.warn(ReasonAbandoned, "the volume was taken from this node; its mounts here were dropped unflushed")
 }
 
-// Halt stops a volume's filesystem, so that what has not been written yet never is. It takes no lock, because the
+// Halt shuts a volume's filesystem down, so that cached writes never reach the disk. It takes no lock, because the
 // lock's holder may be waiting for the lost disk.
 func (m *Manager) Halt(id volume.ID) error {
 	v, err := m.Store.Volume(id)

@@ -26,7 +26,7 @@ type GrowOptions struct {
 // An unused volume is mounted to grow its filesystem, unless it is a cluster's network volume, which another node
 // may have mounted.
 func (m *Manager) Grow(ctx context.Context, ref Ref, opts GrowOptions) (v *store.Volume, err error) {
-	err = m.with(ctx, ref, func(j *job) error {
+	err = m.withVolume(ctx, ref, func(j *job) error {
 		v = j.Volume
 		if ref.inCluster {
 			j.Facts.Capacity = cmp.Or(j.Facts.Capacity, ref.spec.Size)
@@ -54,13 +54,14 @@ func (j *job) recordDeviceGrown(size int64) {
 	}
 }
 
-// grow goes as far as it can without a new mount, and says whether it needs one.
+// grow grows the device and, through an existing writable mount, the filesystem. It reports whether the volume has to
+// be mounted to finish the growth.
 func (j *job) grow(ctx context.Context, size int64) (needsMount bool, err error) {
 	if err := j.growDevice(ctx, size); err != nil || j.Growth == nil {
 		return false, err
 	}
 	if i := slices.IndexFunc(j.Uses, func(u *store.Use) bool { return u.Writable() && Live(u) }); i >= 0 {
-		_ = j.growFilesystem(ctx, j.Uses[i]) // the record has the reason
+		_ = j.growFilesystem(ctx, j.Uses[i]) // Growth.Waiting records the reason for a failure.
 		return false, nil
 	}
 	if j.anyLive() {
@@ -85,11 +86,11 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 		j.Growth = nil
 		return nil
 	}
-	if before != nil && before.DeviceDone && size == before.Size {
+	if alreadyGrown := before != nil && before.DeviceDone && size == before.Size; alreadyGrown {
 		return nil
 	}
 	j.Growth = &store.Growth{Size: size}
-	err := do(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+	err := runStep(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
 		return d.GrowDevice(ctx, v, size)
 	})
 	if errors.Is(err, volume.ErrRefused) {
@@ -103,7 +104,7 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 // growFilesystem finishes a growth through a use's mount.
 func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 	size, target := j.Growth.Size, u.Target
-	err := do(ctx, j, stepGrow, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+	err := runStep(ctx, j, stepGrow, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
 		return d.GrowFilesystem(ctx, v, target, size)
 	})
 	switch {
@@ -122,8 +123,8 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 	return err
 }
 
-// growOnMount finishes a growth before a new mount is handed out. It fails only
-// if that mount is lost: a volume that cannot grow is still of use.
+// growOnMount finishes a growth before a new mount is handed out, unmounting the volume for that if the kernel requires
+// it. It fails only if the mount cannot be restored, because a volume that cannot grow is still usable.
 func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 	if j.Growth == nil || !j.Growth.DeviceDone || !u.Writable() {
 		return nil
@@ -136,7 +137,7 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 		err = j.unstage(ctx)
 	}
 	if err == nil {
-		err = do(ctx, j, stepGrowUnmounted, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+		err = runStep(ctx, j, stepGrowUnmounted, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
 			return d.GrowUnmounted(ctx, v)
 		})
 	}
@@ -149,7 +150,7 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 		return nil
 	}
 	filesystem.Tidy(u.Target)
-	_ = j.growFilesystem(ctx, u) // this measures the result, and the record has the reason for a failure
+	_ = j.growFilesystem(ctx, u) // This measures the result. Growth.Waiting records the reason for a failure.
 	return nil
 }
 
@@ -166,7 +167,7 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 		}
 	}
 	target := j.m.Inspect.growPath(j.Spec.ID)
-	// Released from the start, so that whoever finds it after a crash undoes it.
+	// The use is released from the start, so that whoever finds it after a crash undoes it.
 	u := &store.Use{Released: true}
 	j.Uses = append(j.Uses, u)
 	u.Use = volume.Use{
@@ -188,9 +189,9 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 	if err != nil && j.Growth != nil {
 		j.Growth.Waiting = "its device has grown, and its filesystem follows at its next mount; " +
 			"mounting it now failed: " + err.Error()
-		j.Growth.Failed = !j.m.Drivers.IsExternal(j.Plan.Driver) // a Flex driver may need a real pod, or its secrets
+		j.Growth.Failed = !j.m.Drivers.IsExternal(j.Plan.Driver) // A Flex driver may need a real pod's secrets.
 	}
-	if err := j.reconcile(ctx); !errors.Is(err, volume.ErrInUse) { // ErrInUse would look like a refusal to grow
+	if err := j.reconcile(ctx); !errors.Is(err, volume.ErrInUse) { // ErrInUse would look like a refusal to grow.
 		return err
 	}
 	return nil

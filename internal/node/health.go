@@ -15,8 +15,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file finds out what is wrong with a volume, by asking the kernel and the driver.
-// It takes no lock and changes nothing.
+// This file finds out what is wrong with a volume, by asking the kernel and the driver. It takes no lock and changes
+// nothing.
 
 // A Fault is something that is wrong with a volume.
 type Fault = volume.Fault
@@ -50,17 +50,18 @@ func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 		}
 	}
 	timeout := min(statsTimeout, in.config.DriverTimeout)
-	var silent volume.Health
+	var unresponsive volume.Health
 	if v.Facts.Pool == "" {
-		silent.Add(volume.FaultNoAnswer, "its filesystem did not answer within %s; check its server or drive", timeout)
+		unresponsive.Add(volume.FaultNoAnswer, "its filesystem did not answer within %s; "+
+			"check its server or drive", timeout)
 	} else {
-		silent.Add(volume.FaultNoAnswer, "pool %s: the volume's storage did not answer within %s; "+
+		unresponsive.Add(volume.FaultNoAnswer, "pool %s: the volume's storage did not answer within %s; "+
 			"check the pool's server or drive", v.Facts.Pool, timeout)
 	}
-	if _, blocked := in.unanswered.Load(v.Spec.ID); blocked { // one blocked thread for each volume is enough
-		return silent
+	if _, blocked := in.unanswered.Load(v.Spec.ID); blocked { // Do not block a second thread on this volume.
+		return unresponsive
 	}
-	record := *v // the check may outlast this call
+	record := *v // The check may outlast this call, so it gets a copy.
 	var health volume.Health
 	answered := make(chan struct{})
 	go func() {
@@ -76,10 +77,11 @@ func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 			<-answered
 			in.unanswered.Delete(record.Spec.ID)
 		}()
-		return silent
+		return unresponsive
 	}
 }
 
+// probeAll does the work of examine. It may block in the kernel for any length of time.
 func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.Health) {
 	if v.Link == store.LinkStale {
 		health.Faults = append(health.Faults, staleLinkFault)
@@ -91,7 +93,7 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 		if mounted, _ := mount.Is(p.path); mounted {
 			probeMount(v, p, &health)
 		}
-		if !v.Plan.Stats && v.Facts.Pool == "" && p.writable { // a pool's driver looks at the pool itself
+		if !v.Plan.Stats && v.Facts.Pool == "" && p.writable { // In a pool, the driver checks the space.
 			probeParentFilesystem(p.path, &health)
 		}
 	}
@@ -112,7 +114,7 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 		health.Usage = v.LastUsage
 	}
 	slices.SortStableFunc(health.Faults, func(a, b Fault) int { return rank(b) - rank(a) })
-	if dead := health.Has(volume.FaultShutDown); dead { // its figures mean nothing
+	if health.Has(volume.FaultShutDown) { // The usage of a filesystem that has shut down means nothing.
 		health.Usage = nil
 	} else if health.Usage != nil {
 		addFullness(*health.Usage, v.Facts.Capacity, &health)
@@ -123,7 +125,7 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 // rank orders faults, the worst highest.
 func rank(f Fault) int {
 	switch {
-	case f.Reason == volume.FaultImageDeleted: // other faults' advice to unmount it would lose its data
+	case f.Reason == volume.FaultImageDeleted: // Other faults advise an unmount, which would lose its data.
 		return 2
 	case f.Reason.Broken():
 		return 1
@@ -131,6 +133,7 @@ func rank(f Fault) int {
 	return 0
 }
 
+// probeMount adds the faults and the usage of one mount to health.
 func probeMount(v *store.Volume, p probe, health *volume.Health) {
 	const restart = "see dmesg, remove the cause, such as a full pool or a failed drive, " +
 		"and then stop all of its pods and start them again"
@@ -148,7 +151,7 @@ func probeMount(v *store.Volume, p probe, health *volume.Health) {
 		health.Add(volume.FaultShutDown, "its filesystem fails with I/O errors; %s", restart)
 		return
 	case errors.Is(err, os.ErrNotExist), errors.Is(err, os.ErrPermission), errors.Is(err, unix.ENOSYS):
-		return // it has just been unmounted, or is a FUSE filesystem that does not tell root
+		return // It has just been unmounted, or is a FUSE filesystem that does not answer root's statfs.
 	case err != nil:
 		health.Add(volume.FaultNoAnswer, "its filesystem cannot be measured (%v); check its server or drive", err)
 		return
@@ -167,7 +170,7 @@ func probeMount(v *store.Volume, p probe, health *volume.Health) {
 	case filesystem.ForcedReadOnly:
 		health.Add(volume.FaultForcedReadOnly, "its filesystem has become read-only after an error; %s", restart)
 	case filesystem.HasErrors:
-		if v.Facts.Device != "" { // otherwise the filesystem is not the volume's own
+		if v.Facts.Device != "" { // Without a device, the filesystem is not the volume's own.
 			health.Add(volume.FaultErrors, "its filesystem has recorded errors; stop its pods, "+
 				"copy its image or drive, and check it with `e2fsck -f`")
 		}
@@ -192,14 +195,14 @@ func probeParentFilesystem(path string, health *volume.Health) {
 	}
 }
 
-// outOfSpace reports whether writes fail for lack of room. Filesystems refuse them a little
-// before their last block has gone, so that little counts as nothing.
+// outOfSpace reports whether writes fail for lack of space. Filesystems refuse writes shortly before their last block
+// has gone, so a small margin counts as no space.
 func outOfSpace(u Usage, capacity int64) bool {
-	little := min(u.Bytes/50, 4*volume.MiB)
+	margin := min(u.Bytes/50, 4*volume.MiB)
 	if capacity > 0 && u.UsedBytes >= capacity {
-		little = max(little, 2*volume.MiB) // btrfs stops that early, however small it is
+		margin = max(margin, 2*volume.MiB) // Even a small btrfs refuses writes that early.
 	}
-	return u.Bytes > 0 && u.FreeBytes < little
+	return u.Bytes > 0 && u.FreeBytes < margin
 }
 
 func outOfInodes(u Usage) bool { return u.Inodes > 0 && u.UsedInodes >= u.Inodes }
@@ -218,9 +221,11 @@ func addFullness(u Usage, capacity int64, health *volume.Health) {
 
 func usageOf(st unix.Statfs_t) Usage {
 	return Usage{
-		Bytes: int64(st.Blocks) * st.Bsize, UsedBytes: int64(st.Blocks-st.Bfree) * st.Bsize,
-		FreeBytes: int64(st.Bavail) * st.Bsize,
-		Inodes:    int64(st.Files), UsedInodes: int64(st.Files - st.Ffree),
+		Bytes:      int64(st.Blocks) * st.Bsize,
+		UsedBytes:  int64(st.Blocks-st.Bfree) * st.Bsize,
+		FreeBytes:  int64(st.Bavail) * st.Bsize,
+		Inodes:     int64(st.Files),
+		UsedInodes: int64(st.Files - st.Ffree),
 	}
 }
 

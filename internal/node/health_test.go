@@ -21,7 +21,7 @@ func TestWhichUsesAFaultKeepsOut(t *testing.T) {
 	} {
 		var health volume.Health
 		health.Add(reason, "it is unwell")
-		reader, writer := unfitFor("v", volume.Use{ReadOnly: true}, health), unfitFor("v", volume.Use{}, health)
+		reader, writer := checkUsable("v", volume.Use{ReadOnly: true}, health), checkUsable("v", volume.Use{}, health)
 		if (reader != nil) != want.reader || (writer != nil) != want.writer {
 			t.Errorf("with %s, a reader gets %v and a writer %v", reason, reader, writer)
 		}
@@ -46,7 +46,7 @@ func TestWhenAVolumeCountsAsFull(t *testing.T) {
 		usage        Usage
 		full, inodes bool
 	}{
-		{usage: Usage{}}, // a filesystem that tells nothing
+		{usage: Usage{}}, // Some filesystems report no figures.
 		{usage: Usage{Bytes: volume.MiB, FreeBytes: volume.MiB / 2, Inodes: 10, UsedInodes: 9}},
 		{usage: Usage{Bytes: 1024 * volume.GiB, FreeBytes: volume.GiB}},
 		{usage: Usage{Bytes: 24 * volume.MiB, UsedBytes: 17 * volume.MiB, FreeBytes: 4 * volume.MiB}},

@@ -18,7 +18,7 @@ func (in *Inspector) Permit(ctx context.Context, spec volume.Spec, fallback stri
 	if v, err := in.store.Volume(spec.ID); err != nil && !errors.Is(err, volume.ErrNotFound) {
 		return err
 	} else if err == nil && v.Served {
-		return nil // tighter limits do not keep a pod from its data after a reboot
+		return nil // Limits that were tightened since must not keep a pod from its data after a reboot.
 	}
 	limits := in.config.Inline
 	if limits.Drivers == nil {
@@ -48,9 +48,13 @@ func (in *Inspector) Permit(ctx context.Context, spec volume.Spec, fallback stri
 // CheckClass refuses a dynamic volume that could not be made, or wiped as its class asks.
 func (in *Inspector) CheckClass(ctx context.Context, spec volume.Spec, method volume.WipeMethod) error {
 	plan, err := in.drivers.Plan(ctx, spec)
-	if err := cmp.Or(err, in.config.CheckWipe(method)); err != nil {
+	if err != nil {
 		return err
-	} else if method != "" && method != volume.WipeRemove && !plan.OnNode {
+	}
+	if err := in.config.CheckWipe(method); err != nil {
+		return err
+	}
+	if method.Overwrites() && !plan.OnNode {
 		return volume.Errorf(volume.ErrInvalid,
 			"parameter wipe: the data of driver %s is not on this machine, so it can only be removed", plan.Driver)
 	}

@@ -18,17 +18,21 @@ import (
 // A job is the work on one volume while its lock is held.
 type job struct {
 	*store.Volume
-	m      *Manager
-	saved  []byte // the record as the store has it
-	absent bool   // there is no record
-	// stuck is closed when a call that outlived its deadline has returned.
+	m *Manager
+	// saved is the record as the store has it, so that an unchanged one is not written again.
+	saved []byte
+	// absent is set while the volume has no record.
+	absent bool
+	// stuck is set once a call has outlived its deadline, and is closed when that call has returned.
 	stuck chan struct{}
-	// keepsProblem is set for a job that does not retry whatever failed last.
+	// keepsProblem is set for a job that does not retry whatever failed last, and so must not clear Problem.
 	keepsProblem bool
 	force        Force
 
-	mu     sync.Mutex // guards calls and events, which a stuck call may still add to
-	noting sync.Mutex // held while a driver's note reads the record
+	// noteMu is held while a driver's note reads the record.
+	noteMu sync.Mutex
+	// mu guards calls and events, which a stuck call may still add to.
+	mu     sync.Mutex
 	calls  []volume.Call
 	events []store.Event
 }
@@ -82,13 +86,13 @@ func (m *Manager) runJob(ctx context.Context, id volume.ID, f func(*job) error) 
 	} else if err != nil {
 		return err
 	}
-	j.saved, _ = json.Marshal(j.Volume) // plain data always encodes
+	j.saved, _ = json.Marshal(j.Volume) // Plain data always encodes.
 	failure := f(j)
 	j.Doing = ""
-	if failure == nil && !j.keepsProblem && !slices.ContainsFunc(j.Uses, (*store.Use).Unfinished) {
+	if allDone := failure == nil && !slices.ContainsFunc(j.Uses, (*store.Use).Unfinished); allDone && !j.keepsProblem {
 		j.Problem = ""
 	}
-	if err := j.save(); failure == nil { // the record is saved after a failure too
+	if err := j.save(); failure == nil { // The record is saved after a failure too.
 		return err
 	}
 	return failure
@@ -109,7 +113,7 @@ func (j *job) unlock(id volume.ID, held *lock.Lock) {
 	}()
 }
 
-// save stores the record, with the calls and events that have gathered.
+// save stores the record, with the driver calls and events that have been collected since the last save.
 func (j *job) save() error { return j.saveWith(nil) }
 
 // saveWith is save, in one transaction with first, which may be nil.
@@ -185,4 +189,5 @@ func (j *job) logDecision(decision, reason string) {
 
 func (j *job) stagePath() string { return j.m.Inspect.StagePath(j.Spec) }
 
+// anyLive reports whether any use of the volume is mounted and working.
 func (j *job) anyLive() bool { return slices.ContainsFunc(j.Uses, Live) }

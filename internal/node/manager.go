@@ -33,14 +33,14 @@ type Manager struct {
 	Operations operation.Runner
 	Inspect    *Inspector
 
-	// Notices are what the user should be told about opening the root.
+	// Notices are messages for the user about what was found when the root was opened.
 	Notices []string
-	// Refusal, if set, is why this process may look at the root, but not change it.
+	// Refusal, if set, is the reason why this process may read the root but not change it.
 	Refusal error
 
-	// Notify, if set, is told each event as it happens. It may read the volume's spec and uses.
+	// Notify, if set, is called with each event as it happens. It may read the volume's spec and uses.
 	Notify func(*store.Volume, store.Event)
-	// Observe, if set, is told of each step that a driver has taken.
+	// Observe, if set, is called after each step that a driver has taken.
 	Observe func(step, driver string, took time.Duration, err error)
 
 	// blocked has the ids of volumes on which a call of this process is blocked in the kernel.

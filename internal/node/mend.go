@@ -9,14 +9,13 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file acts on a volume's faults: it reports them, mends what it can, and keeps
-// a broken volume from new users.
+// This file acts on a volume's faults: it reports them, repairs what it can, and keeps new users off a broken volume.
 
-// ReasonRecovered is the reason of the event that tells of a fault's end.
+// ReasonRecovered is the reason of the event that reports the end of a fault.
 const ReasonRecovered = "Recovered"
 
-// Mend repairs what it can of a volume without its owner's secrets, adds an event for each fault that is new or has
-// ended, and returns the faults that are left. Those are no error. It does not change a volume that is being worked on.
+// Mend repairs what it can of a volume without its owner's secrets, and adds an event for each fault that is new or has
+// ended. It returns the faults that are left, which are not an error. It leaves a busy volume unchanged.
 func (m *Manager) Mend(ctx context.Context, id volume.ID) ([]Fault, error) {
 	v, err := m.Store.Volume(id)
 	if errors.Is(err, volume.ErrNotFound) {
@@ -41,16 +40,18 @@ func (m *Manager) Mend(ctx context.Context, id volume.ID) ([]Fault, error) {
 func (j *job) mend(ctx context.Context, uses []*store.Use) (health volume.Health, err error) {
 	if health = j.m.Inspect.examine(j.Volume, uses); health.Mendable {
 		problem, before := j.Problem, reasons(health)
-		err = do(ctx, j, stepMend, func(ctx context.Context, d volume.Mender, v *volume.Volume) error {
+		err = runStep(ctx, j, stepMend, func(ctx context.Context, d volume.Mender, v *volume.Volume) error {
 			return d.Mend(ctx, v)
 		})
 		if errors.Is(err, volume.ErrForeign) {
-			err = nil // only the root that this one was copied from may mend it
+			err = nil // Only the root that this one was copied from may repair it.
 		}
 		health, j.Problem = j.m.Inspect.examine(j.Volume, uses), problem
-		j.Reported = append(j.Reported, slices.DeleteFunc(before, func(r FaultReason) bool {
+		// Count the repaired faults as reported, so that report adds an event about their end.
+		repaired := slices.DeleteFunc(before, func(r FaultReason) bool {
 			return health.Has(r) || slices.Contains(j.Reported, r)
-		})...) // so that what was mended gets an event too
+		})
+		j.Reported = append(j.Reported, repaired...)
 	}
 	j.report(health)
 	return health, err
@@ -92,26 +93,29 @@ func (e FaultError) Is(target error) bool {
 	return ok && other.Volume == e.Volume && other.Fault.Reason == e.Fault.Reason
 }
 
-// unfitFor returns the fault for which a volume cannot serve a use. Readers may still
-// save what there is, and a filesystem that is slow to answer may be only busy.
-func unfitFor(id volume.ID, use volume.Use, health volume.Health) error {
+// checkUsable returns a FaultError if a fault keeps a volume from serving a use. Readers are let in as long as the
+// volume can be read, so that its data can be saved. A filesystem that is slow to answer may only be busy.
+func checkUsable(id volume.ID, use volume.Use, health volume.Health) error {
 	for _, fault := range health.Faults {
 		unreadable := fault.Reason == volume.FaultShutDown || fault.Reason == volume.FaultDisconnected
-		if unreadable || use.Writable() && fault.Reason.Broken() && fault.Reason != volume.FaultNoAnswer {
+		unwritable := fault.Reason.Broken() && fault.Reason != volume.FaultNoAnswer
+		if unreadable || use.Writable() && unwritable {
 			return FaultError{id, fault}
 		}
 	}
 	return nil
 }
 
-// ensureFit readies a staged volume for a new use. A broken one that nobody has is
-// mounted afresh, and one that was restored from a copy gets back what it was promised.
-func (j *job) ensureFit(ctx context.Context, use volume.Use) error {
+// prepareForUse readies a staged volume for a new use. A broken volume that nobody uses is mounted again, and one that
+// was restored from a copy gets its reservation and its size back.
+func (j *job) prepareForUse(ctx context.Context, use volume.Use) error {
 	if !j.Stage.Mounted {
 		return nil
 	}
-	health, _ := j.mend(ctx, nil) // what is not mended has been reported, and the volume is still of use
-	if unfitFor(j.Spec.ID, use, health) != nil && !j.anyLive() && !health.Has(volume.FaultImageDeleted) {
+	health, _ := j.mend(ctx, nil) // A fault that remains has been reported, and is judged below.
+	// Unmounting a volume whose image was deleted would lose the last copy of its data.
+	safeToRemount := !j.anyLive() && !health.Has(volume.FaultImageDeleted)
+	if checkUsable(j.Spec.ID, use, health) != nil && safeToRemount {
 		if err := j.unstage(ctx); err != nil {
 			return err
 		}
@@ -120,7 +124,7 @@ func (j *job) ensureFit(ctx context.Context, use volume.Use) error {
 		}
 		health, _ = j.mend(ctx, nil)
 	}
-	if err := unfitFor(j.Spec.ID, use, health); err != nil {
+	if err := checkUsable(j.Spec.ID, use, health); err != nil {
 		j.Problem = err.Error()
 		return err
 	}
@@ -130,11 +134,11 @@ func (j *job) ensureFit(ctx context.Context, use volume.Use) error {
 	return nil
 }
 
-// growBack begins the growth of a volume that is smaller than it was promised. It comes only
-// after a mount has shown the filesystem whole, since a half-copied image is small too.
+// growBack begins the growth of a volume that is smaller than it was promised. Call it only after a mount has shown
+// that the filesystem is complete, since a half-copied image is too small as well.
 func (j *job) growBack(ctx context.Context) {
 	size := Promised(j.Volume)
-	err := do(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
+	err := runStep(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
 		return d.GrowDevice(ctx, v, size)
 	})
 	if err != nil {

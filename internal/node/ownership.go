@@ -23,7 +23,8 @@ func (j *job) setOwnership(ctx context.Context, u *store.Use) error {
 		if other == u || !Live(other) {
 			continue
 		}
-		if setGroup && other.Shared && other.FSGroup != nil && *other.FSGroup != *u.FSGroup {
+		hasOtherGroup := setGroup && other.Shared && other.FSGroup != nil && *other.FSGroup != *u.FSGroup
+		if hasOtherGroup {
 			setGroup = false
 			const format = "pod %s asks for fsGroup %d, but the volume keeps the group %d of pod %s"
 			j.warn("FSGroupConflict", fmt.Sprintf(format, u.Pod, *u.FSGroup, *other.FSGroup, other.Pod))
@@ -39,14 +40,14 @@ func (j *job) setOwnership(ctx context.Context, u *store.Use) error {
 		return nil
 	}
 	use := u.Use
-	return do(ctx, j, stepOwn, func(ctx context.Context, _ volume.Driver, v *volume.Volume) (err error) {
+	return runStep(ctx, j, stepOwn, func(ctx context.Context, _ volume.Driver, v *volume.Volume) (err error) {
 		if setGroup {
 			err = tree.Share(ctx, use.Target, uint32(*use.FSGroup), use.TrustRoot)
 		}
 		if setLabel && err == nil {
 			err = tree.Label(ctx, use.Target, use.SELinuxLabel)
 		}
-		// Many network and FUSE filesystems have no owners to set, and work without.
+		// Many network and FUSE filesystems have no owners to set, and work without them.
 		for _, refusal := range []error{unix.EPERM, unix.EACCES, unix.EROFS, unix.EOPNOTSUPP, unix.ENOSYS} {
 			if errors.Is(err, refusal) {
 				v.Journal.Note("OwnershipNotSet", err.Error())

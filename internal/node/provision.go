@@ -11,7 +11,7 @@ import (
 // Provision puts a persistent volume on record, has its driver create it if it is dynamic, and returns the record.
 // After a failure it returns the record too, if there is one.
 func (m *Manager) Provision(ctx context.Context, ref Ref) (v *store.Volume, err error) {
-	err = m.with(ctx, ref, func(j *job) error {
+	err = m.withVolume(ctx, ref, func(j *job) error {
 		v = j.Volume
 		if ref.spec != nil && !ref.spec.Dynamic {
 			return nil
@@ -25,12 +25,12 @@ func (j *job) provision(ctx context.Context) error {
 	if !j.Plan.Provision || j.Provision == store.Done {
 		return nil
 	}
-	if !j.Spec.MustExist { // otherwise the driver only finds what was made earlier
+	if !j.Spec.MustExist { // With MustExist, the driver only finds what was made earlier.
 		j.logDecision("creating a volume", creationReason(j.Spec))
 	}
 	before := j.Provision
 	j.Provision = store.Uncertain
-	err := do(ctx, j, stepProvision, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
+	err := runStep(ctx, j, stepProvision, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
 		return d.Provision(ctx, v)
 	})
 	if err == nil {
@@ -54,7 +54,7 @@ func creationReason(spec volume.Spec) string {
 // Locate returns the directory, device or file that holds a volume's bytes. The first call ties the volume to the
 // drive that it finds.
 func (m *Manager) Locate(ctx context.Context, ref Ref) (path string, err error) {
-	err = m.with(ctx, ref, func(j *job) error {
+	err = m.withVolume(ctx, ref, func(j *job) error {
 		path, err = j.locate(ctx)
 		return err
 	})
@@ -62,8 +62,8 @@ func (m *Manager) Locate(ctx context.Context, ref Ref) (path string, err error) 
 }
 
 func (j *job) locate(ctx context.Context) (string, error) {
-	path := new(string) // a stuck call may write it late
-	if err := do(ctx, j, stepLocate, func(ctx context.Context, d volume.Wipeable, v *volume.Volume) (err error) {
+	path := new(string) // A stuck call may still write this after locate has returned.
+	if err := runStep(ctx, j, stepLocate, func(ctx context.Context, d volume.Wipeable, v *volume.Volume) (err error) {
 		*path, err = d.Storage(ctx, v)
 		return err
 	}); err != nil {

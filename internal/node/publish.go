@@ -10,15 +10,15 @@ import (
 
 // Publish makes a volume appear for a use, taking whichever steps that needs.
 //
-// After a failure the use stays on record until its owner unpublishes it. Kubelet never does that, so a failed use
-// of kubelet's is undone here, unless it has worked before, as ahead of a reboot.
+// After a failure the use stays on record until its owner unpublishes it. Kubelet never unpublishes what has failed, so
+// such a use is undone here, unless it has worked before, as it may have before a reboot.
 func (m *Manager) Publish(ctx context.Context, spec volume.Spec, use volume.Use) error {
-	failure := m.with(ctx, BySpec(spec), func(j *job) error {
+	failure := m.withVolume(ctx, BySpec(spec), func(j *job) error {
 		u, err := j.admit(use)
 		if err != nil {
 			return err
 		}
-		return j.up(ctx, u)
+		return j.bringUp(ctx, u)
 	})
 	if failure == nil || !use.Owner.IsKubelet() {
 		return failure
@@ -58,6 +58,7 @@ func (m *Manager) Unpublish(ctx context.Context, target string, owner volume.Own
 	return failure
 }
 
+// release marks an owner's use as unwanted, and undoes it.
 func (m *Manager) release(ctx context.Context, id volume.ID, target string, owner volume.Owner) error {
 	return m.ifKnown(ctx, id, func(j *job) error {
 		if u := j.Use(target); u != nil {

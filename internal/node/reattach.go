@@ -8,9 +8,9 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file has what happens when an attachment is lost under a mounted volume.
+// This file handles an attachment that is lost while its volume is mounted.
 
-// The reasons of the events about that.
+// The reasons of the events about lost attachments.
 const (
 	ReasonAbandoned     = "Abandoned"
 	ReasonReattached    = "Reattached"
@@ -22,7 +22,7 @@ var staleLinkFault = Fault{
 	Message: "its disk was lost and has come back as another device, so its mount is dead; restart all of its pods",
 }
 
-// Attached asks the driver whether an attachment still stands.
+// Attached asks the driver whether a volume is still attached. It is false for a volume that is not on record.
 func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, err error) {
 	err = m.ifKnown(ctx, id, func(j *job) (err error) {
 		attached, err = j.attached(ctx)
@@ -48,8 +48,8 @@ func (m *Manager) Reattach(ctx context.Context, id volume.ID) error {
 }
 
 func (j *job) attached(ctx context.Context) (bool, error) {
-	answer := new(bool) // a stuck call may write it late
-	if err := do(ctx, j, stepVerify, func(ctx context.Context, d volume.Attacher, v *volume.Volume) (err error) {
+	answer := new(bool) // A stuck call may still write this after attached has returned.
+	if err := runStep(ctx, j, stepVerify, func(ctx context.Context, d volume.Attacher, v *volume.Volume) (err error) {
 		*answer, err = d.Attached(ctx, v)
 		return err
 	}); err != nil {

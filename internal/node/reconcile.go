@@ -58,7 +58,8 @@ func (m *Manager) Expire(ctx context.Context) error {
 	return errors.Join(append(errs, err)...)
 }
 
-// reconcile undoes whatever nobody wants any more.
+// reconcile removes the released uses, and then undoes the steps that no remaining use needs. It ends by deleting the
+// volume if that was asked for, or if it is an inline volume whose time is up.
 func (j *job) reconcile(ctx context.Context) error {
 	var errs []error
 	for _, u := range slices.Clone(j.Uses) {
@@ -70,7 +71,7 @@ func (j *job) reconcile(ctx context.Context) error {
 		return errors.Join(errs...)
 	}
 	if j.Lingers() {
-		return j.stage(ctx, volume.Use{}) // after a reboot, the data and its mirror come back
+		return j.stage(ctx, volume.Use{}) // After a reboot, this brings back the data and its log mirror.
 	}
 	if err := j.unstage(ctx); err != nil || len(j.Uses) > 0 {
 		return err
@@ -91,8 +92,8 @@ func (j *job) reconcile(ctx context.Context) error {
 	return nil
 }
 
-// takeDownIfUnused takes down a volume that has no user, and fails for one that has. A volume that lingers after
-// its pod is deleted.
+// takeDownIfUnused takes down a volume that has no user, and fails for one that has. If the volume is lingering after
+// the end of its pod, it is deleted now.
 func (j *job) takeDownIfUnused(ctx context.Context) error {
 	for _, u := range j.Uses {
 		switch {

@@ -26,7 +26,7 @@ func BySpec(spec volume.Spec) Ref { return Ref{id: spec.ID, spec: &spec} }
 // of one only while that volume is attached or mounted here.
 func InCluster(spec volume.Spec) Ref { return Ref{id: spec.ID, spec: &spec, inCluster: true} }
 
-// errUnknown is a volume that is not on record, as opposed to one whose storage or driver is missing.
+// errUnknown means that a volume is not on record, as opposed to one whose storage or driver is missing.
 var errUnknown = fmt.Errorf("no such volume: %w", volume.ErrNotFound)
 
 func ignoreUnknown(err error) error {
@@ -36,8 +36,9 @@ func ignoreUnknown(err error) error {
 	return err
 }
 
-// with runs f on a volume, under that volume's lock.
-func (m *Manager) with(ctx context.Context, ref Ref, f func(*job) error) error {
+// withVolume runs f on a volume, under that volume's lock. If the reference has a spec, the volume is put on record
+// first. Otherwise a volume without a record is errUnknown.
+func (m *Manager) withVolume(ctx context.Context, ref Ref, f func(*job) error) error {
 	if ref.spec != nil && ref.id != volume.IDFor(string(ref.id)) {
 		return volume.Errorf(volume.ErrInvalid, "%q cannot be a volume's id", ref.id)
 	}
@@ -50,7 +51,7 @@ func (m *Manager) with(ctx context.Context, ref Ref, f func(*job) error) error {
 			return volume.Errorf(errUnknown, "volume %s does not exist", ref.id)
 		}
 		failure := f(j)
-		if ref.inCluster { // a volume that failed to come up is forgotten too
+		if ref.inCluster { // A volume that failed to come up is forgotten too.
 			if err := j.forgetIfRemote(); failure == nil {
 				return err
 			}
@@ -59,7 +60,7 @@ func (m *Manager) with(ctx context.Context, ref Ref, f func(*job) error) error {
 	})
 }
 
-// ifKnown is with for a verb that has nothing to do if the volume is not on record.
+// ifKnown is withVolume for a verb that has nothing to do if the volume is not on record.
 func (m *Manager) ifKnown(ctx context.Context, id volume.ID, f func(*job) error) error {
-	return ignoreUnknown(m.with(ctx, ByID(id), f))
+	return ignoreUnknown(m.withVolume(ctx, ByID(id), f))
 }

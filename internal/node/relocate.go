@@ -18,8 +18,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// The journal names mounts by their absolute paths. This file makes it true again in a
-// root that was copied, moved or restored, before anything acts on it.
+// The journal names mounts by their absolute paths. This file corrects those paths in a root that was copied, moved or
+// restored, before anything acts on them.
 
 // relocate rewrites the journal of a root that was at another path. It can be repeated.
 func (m *Manager) relocate(ctx context.Context, was, now rootdir.Record, copied bool) error {
@@ -28,9 +28,9 @@ func (m *Manager) relocate(ctx context.Context, was, now rootdir.Record, copied 
 	if err != nil {
 		return err
 	}
-	var stayed []volume.ID
+	var inOriginal []volume.ID
 	if copied {
-		stayed = volumesOf(ctx, from, records)
+		inOriginal = volumesOf(ctx, from, records)
 	}
 	if from != to {
 		m.Notices = append(m.Notices, fmt.Sprintf("this root was copied or moved from %s; "+
@@ -47,7 +47,7 @@ func (m *Manager) relocate(ctx context.Context, was, now rootdir.Record, copied 
 		if err := m.clearMountPoints(v); err != nil {
 			return err
 		}
-		if slices.Contains(stayed, v.Spec.ID) {
+		if slices.Contains(inOriginal, v.Spec.ID) {
 			m.leaveToOriginal(v)
 		}
 	}
@@ -72,7 +72,8 @@ func onePerTarget(uses []*store.Use) (kept []*store.Use) {
 	return kept
 }
 
-// volumesOf returns the ids that another root has on record. If that cannot be read, it has all.
+// volumesOf returns the ids that another root has on record. If its database cannot be read, it is assumed to have all
+// of the given volumes, so that this root undoes none of their mounts.
 func volumesOf(ctx context.Context, root string, all []*store.Volume) (ids []volume.ID) {
 	if other, err := store.Peek(ctx, root); err == nil {
 		defer other.Close()
@@ -88,8 +89,9 @@ func volumesOf(ctx context.Context, root string, all []*store.Volume) (ids []vol
 
 func below(dir, path string) bool { return strings.HasPrefix(path, dir+"/") }
 
+// rebase moves a path from one root to another. It can be repeated, even if the new root is inside the old one.
 func rebase(path, from, to string) string {
-	if !below(from, path) || below(to, path) && below(from, to) { // which has been rebased already
+	if alreadyRebased := below(to, path) && below(from, to); !below(from, path) || alreadyRebased {
 		return path
 	}
 	return filepath.Join(to, strings.TrimPrefix(path, from))
@@ -111,13 +113,13 @@ func (m *Manager) clearMountPoints(v *store.Volume) error {
 		if mounted, err := mount.Is(point); err != nil {
 			return err
 		} else if mounted {
-			continue // a renamed root takes its mounts along
+			continue // A renamed root takes its mounts along.
 		}
 		if isEmpty(point) {
-			continue // removing it would detach a mount that only another mount namespace shows
+			continue // Removing it would detach a mount that only another mount namespace shows.
 		}
 		if err := os.Remove(point); err == nil || errors.Is(err, fs.ErrNotExist) {
-			continue // it was the copy of a raw volume's device node
+			continue // It was the copy of a raw volume's device node.
 		}
 		kept, err := m.setAside(v.Spec.ID, point)
 		if err != nil {
@@ -141,11 +143,11 @@ func isEmpty(path string) bool {
 // copied. They are the original's, and this root must never undo them.
 func (m *Manager) leaveToOriginal(v *store.Volume) {
 	if staged, _ := mount.Is(m.Inspect.StagePath(v.Spec)); staged {
-		return // the other root is a new one, at the path from which this one was moved
+		return // The mounts are this root's: it was moved, and a new root was made at its old path.
 	}
-	had := len(v.Uses)
+	usesBefore := len(v.Uses)
 	v.Uses = slices.DeleteFunc(v.Uses, func(u *store.Use) bool { return !below(m.Config.Root, u.Target) })
-	if orphaned := v.Spec.Pod != nil && had > 0 && len(v.Uses) == 0; orphaned {
+	if orphaned := v.Spec.Pod != nil && usesBefore > 0 && len(v.Uses) == 0; orphaned {
 		v.Expires = time.Now().Add(OrphanLife)
 	}
 	for _, u := range v.Uses {

@@ -64,10 +64,11 @@ func (m *Manager) CheckRoot(ctx context.Context) error {
 			return fmt.Errorf("the root was at %s, and cannot be opened at %s: %w", was.Path, now.Path, err)
 		}
 	}
-	if err := rootdir.Write(m.Config.Root, now); err != nil && (moved || !errors.Is(err, unix.ENOSPC)) {
-		return err // on a full disk, a root that is where it was must still open
+	err = rootdir.Write(m.Config.Root, now)
+	if errors.Is(err, unix.ENOSPC) && !moved {
+		return nil // A root that has not moved must still open on a full disk.
 	}
-	return nil
+	return err
 }
 
 // isAt reports whether the root is still at a path, if only through a bind mount. A symbolic link that
@@ -77,8 +78,8 @@ func (m *Manager) isAt(path string) bool {
 	return err == nil && resolved == path && rootdir.Same(path, m.Config.Root)
 }
 
-// hasLiveUser reports whether a daemon or a `berth run` has the root open. It goes on using the paths
-// in the journal, as on the host while a container looks at the root under another path.
+// hasLiveUser reports whether a daemon or a `berth run` has the root open. Such a process goes on using the paths in
+// the journal, so they must not be rewritten. That happens when a container sees the host's root under another path.
 func (m *Manager) hasLiveUser() (bool, error) {
 	if m.Store.Locked(store.NodeLock, store.ServeName) || m.Store.Locked(store.NodeLock, store.AgentName) {
 		return true, nil
@@ -100,16 +101,17 @@ func (m *Manager) becomeReadOnly(theirs string) {
 		"stop the process that uses it or, unless the root was moved, run this command there", m.Config.Root, theirs)
 }
 
-// leftOriginal tells a root that was copied from one that was moved. A directory that is left without a
-// root may be the mount point of the original's disk, unless this is the very database that was there.
+// leftOriginal tells a root that was copied from one that was moved. If the old directory exists and holds no root, it
+// may be the mount point of the original's disk. That counts as a copy too, unless this root has the very database file
+// that was there.
 func leftOriginal(was, now rootdir.Record) bool {
 	_, err := os.Stat(was.Path)
 	dirIsLeft := !errors.Is(err, fs.ErrNotExist)
 	return rootdir.Original{Path: was.Path}.Present() || dirIsLeft && !sameDatabase(was, now)
 }
 
-// sameDatabase reports whether the root's database is the very file that it had. If another root is
-// at its old path all the same, this one was moved, and the other is new.
+// sameDatabase reports whether the root's database is still the same file. If so, the root was moved and not copied,
+// and any root at its old path is a new one.
 func sameDatabase(was, now rootdir.Record) bool { return was.Database == now.Database }
 
 // originalOf describes the root that this one was copied from, going by the records that came along.
@@ -142,6 +144,7 @@ func (m *Manager) rootRecords() (was, now rootdir.Record, err error) {
 	return was, now, nil
 }
 
+// samePlace reports whether two records agree on where the root, its database and its pools are.
 func samePlace(a, b rootdir.Record) bool {
 	return a.Path == b.Path && a.Database == b.Database && slices.Equal(a.Pools, b.Pools)
 }

@@ -38,19 +38,20 @@ func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) {
 	}
 }
 
-// reconcileSpec decides between the record and a spec for the same id. It
-// discards the record only if no data can be lost by that.
+// reconcileSpec handles a spec whose id is already on record. It keeps the record if both describe the same data.
+// Otherwise it discards the record if no data can be lost by that, and fails if some can.
 func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 	made := j.Spec.Pod == nil && j.Provision == store.Done
 	sameVolume := j.Spec.SameSource(spec) && (!spec.Dynamic || spec.Size == j.Spec.Size || made)
 	// A PV need not repeat the options with which its volume was made.
 	refersToIt := made && !spec.Dynamic && j.Spec.Driver == spec.Driver && j.Spec.Block == spec.Block
+	neverHeldData := !made && !j.Served
 	switch {
 	case j.Deleting:
 		return j.discard(ctx, true)
 	case sameVolume, refersToIt:
 		return j.updateSpec(ctx, spec)
-	case !made && !j.Served:
+	case neverHeldData:
 		// If a PV refers to it, another node may have finished what this one began, so its storage stays.
 		return j.discard(ctx, spec.Dynamic)
 	}
@@ -66,26 +67,28 @@ func (j *job) updateSpec(ctx context.Context, spec volume.Spec) error {
 	}
 	j.Spec.MountOptions, j.Spec.ReadOnly = spec.MountOptions, spec.ReadOnly
 	if !j.Plan.Provision && j.Growth == nil && spec.Size > 0 {
-		j.Facts.Capacity = min(j.Facts.Capacity, spec.Size) // only a measurement raises it
+		j.Facts.Capacity = min(j.Facts.Capacity, spec.Size) // Only a measurement may raise the capacity.
 	}
 	if j.Attach == store.Done || j.Stage.Mounted {
 		return nil
 	}
 	// While the volume is neither attached nor mounted, it can follow a driver that has been replaced.
 	plan, err := j.m.Drivers.Plan(ctx, j.Spec)
-	if err == nil && (plan.Driver == j.Plan.Driver || j.Provision == store.Undone && len(j.Uses) == 0) {
+	untouched := j.Provision == store.Undone && len(j.Uses) == 0
+	if err == nil && (plan.Driver == j.Plan.Driver || untouched) {
 		j.Plan = plan
 		if !plan.Attach {
 			j.Attach = store.Undone
 		}
 	}
 	if j.Provision == store.Done {
-		return nil // what exists stays reachable, and its steps will say what is wrong
+		return nil // An existing volume stays reachable, and its next step will report what is wrong.
 	}
 	return err
 }
 
-// discard takes down a volume that never held data, or that is being deleted.
+// discard takes down and forgets a volume that never held data, or that is being deleted. If destroy is set, it also
+// deletes the storage of a dynamic volume.
 func (j *job) discard(ctx context.Context, destroy bool) error {
 	for _, u := range j.Uses {
 		u.Released = true

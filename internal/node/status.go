@@ -18,9 +18,9 @@ var bootID = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(id))
 })
 
-// Live reports whether a use is complete, and the kernel agrees.
+// Live reports whether a use is published according to its record, and the kernel confirms that.
 func Live(u *store.Use) bool {
-	if u == nil || u.Publish.Progress != store.Done || u.DriverDir != "" && !shown(u.Target) {
+	if u == nil || u.Publish.Progress != store.Done || u.DriverDir != "" && !isExposed(u.Target) {
 		return false
 	}
 	if u.Publish.Mounted || u.Covered {
@@ -36,15 +36,16 @@ type State string
 
 // The states.
 const (
-	Pending   State = "Pending"   // wanted, and not there yet
-	Mounted   State = "Mounted"   // every use is served
-	Broken    State = "Broken"    // mounted, and no longer working
-	Idle      State = "Idle"      // kept, with no user
-	Lingering State = "Lingering" // its pod has gone, and it has not expired
-	Releasing State = "Releasing" // something is left to undo
+	Pending   State = "Pending"   // The volume is wanted, and is not created or not mounted yet.
+	Mounted   State = "Mounted"   // Every use is mounted.
+	Broken    State = "Broken"    // The volume is mounted, and no longer works.
+	Idle      State = "Idle"      // The volume is kept, and has no user.
+	Lingering State = "Lingering" // Its pod has gone, and it has not expired yet.
+	Releasing State = "Releasing" // Some step is left to undo.
 )
 
-// Status returns the state of a volume that has the given faults and, if it waits, one sentence on what for.
+// Status returns the state of a volume that has the given faults. It also returns a sentence that says what the volume
+// is waiting for or what is wrong with it, or "" if all is well.
 func (in *Inspector) Status(v *store.Volume, faults []Fault) (State, string) {
 	state, waits := in.state(v, faults)
 	if state == Lingering {
@@ -65,7 +66,7 @@ func (in *Inspector) Status(v *store.Volume, faults []Fault) (State, string) {
 		sentences = append(sentences, waits)
 	}
 	for _, fault := range faults {
-		if repeated := strings.Contains(waits, fault.Message); !repeated { // a step may have failed with this fault
+		if repeated := strings.Contains(waits, fault.Message); !repeated { // A step may have failed with it.
 			sentences = append(sentences, fault.Message)
 		}
 	}
@@ -76,8 +77,9 @@ func (in *Inspector) Status(v *store.Volume, faults []Fault) (State, string) {
 func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 	_, due := v.Due()
 	notMounted := func(u *store.Use) bool { return u.Hold == "" && !Live(u) }
+	broken := len(faults) > 0 && faults[0].Reason.Broken()
 	switch {
-	case len(faults) > 0 && faults[0].Reason.Broken() && !due && in.Mounted(v):
+	case broken && !due && in.Mounted(v):
 		return Broken, ""
 	case v.Lingers():
 		until := v.Expires.Format(time.RFC3339)

@@ -31,18 +31,18 @@ const (
 	stepMend          step = "mend"
 )
 
-// readOnly steps change nothing, and so need no record of intent.
+// readOnly reports whether the step changes nothing, and so needs no record of intent.
 func (s step) readOnly() bool { return s == stepLocate || s == stepVerify }
 
-// long steps take time in proportion to the data, and so have no deadline.
+// long reports whether the step takes time in proportion to the data, and so has no deadline.
 func (s step) long() bool { return s == stepOwn || s == stepGrowUnmounted }
 
-// grace is how long a call gets to notice that its deadline has passed.
-const grace = time.Second
+// gracePeriod is how long a call gets to notice that its deadline has passed.
+const gracePeriod = time.Second
 
-// do records the intent, and has the driver take one step. D is the ability
-// that the step needs.
-func do[D any](ctx context.Context, j *job, s step, f func(context.Context, D, *volume.Volume) error) error {
+// runStep records the intent to take a step, and then calls f with the volume's driver. D is the ability that the step
+// needs, such as volume.Stager. A failure is also stored as the volume's Problem.
+func runStep[D any](ctx context.Context, j *job, s step, f func(context.Context, D, *volume.Volume) error) error {
 	if j.stuck != nil {
 		return errors.New(j.Problem)
 	}
@@ -65,7 +65,8 @@ func do[D any](ctx context.Context, j *job, s step, f func(context.Context, D, *
 		if pacer, ok := d.(volume.Pacer); ok {
 			timeout = pacer.StepTimeout()
 		}
-		err = j.supervise(ctx, s, timeout, func(ctx context.Context, v *volume.Volume) error { return f(ctx, able, v) })
+		call := func(ctx context.Context, v *volume.Volume) error { return f(ctx, able, v) }
+		err = j.runWithDeadline(ctx, s, timeout, call)
 	}
 	if j.m.Observe != nil {
 		j.m.Observe(string(s), j.Plan.Driver, time.Since(start), err)
@@ -76,9 +77,9 @@ func do[D any](ctx context.Context, j *job, s step, f func(context.Context, D, *
 	return err
 }
 
-// supervise runs f on a copy of the volume, and gives up on it at the deadline
-// even if it is blocked in the kernel.
-func (j *job) supervise(
+// runWithDeadline runs f on a copy of the volume, and takes the copy's facts over when f returns. It gives up at the
+// deadline even if f is blocked in the kernel, and then marks the job as stuck.
+func (j *job) runWithDeadline(
 	ctx context.Context,
 	s step,
 	timeout time.Duration,
@@ -95,8 +96,8 @@ func (j *job) supervise(
 	}
 	saves, ended, returned := make(chan saveRequest), make(chan struct{}), make(chan struct{})
 	defer func() {
-		j.noting.Lock()
-		defer j.noting.Unlock()
+		j.noteMu.Lock()
+		defer j.noteMu.Unlock()
 		close(ended)
 	}()
 	v := &volume.Volume{
@@ -120,7 +121,7 @@ func (j *job) supervise(
 			j.Facts = request.facts
 			request.done <- j.save()
 		case <-expired:
-			expired, giveUp = nil, time.After(grace)
+			expired, giveUp = nil, time.After(gracePeriod)
 		case <-giveUp:
 			j.stuck = returned
 			return fmt.Errorf("%s is blocked in the kernel, as by a dead server or drive, or a frozen filesystem: %w",
@@ -158,10 +159,10 @@ func (l journal) Called(call volume.Call) {
 	l.j.calls = append(l.j.calls, call)
 }
 
-// Note says nothing once the call has been given up on, since the record may be changing then.
+// Note drops the note if the job has given up on the call, since the record may be changing by then.
 func (l journal) Note(reason, message string) {
-	l.j.noting.Lock()
-	defer l.j.noting.Unlock()
+	l.j.noteMu.Lock()
+	defer l.j.noteMu.Unlock()
 	select {
 	case <-l.ended:
 	default:

@@ -32,16 +32,16 @@ func (in *Inspector) straysIn(p pool.Pool) ([]pool.Found, error) {
 	}
 	found, err := p.Contents(known)
 	return slices.DeleteFunc(found, func(f pool.Found) bool {
-		_, unread := in.store.Volume(f.Spec.ID) // it may have been made since
-		if unread != nil && !errors.Is(unread, volume.ErrNotFound) {
-			err = errors.Join(err, unread)
+		_, readErr := in.store.Volume(f.Spec.ID) // It may have been put on record since the ids were read.
+		if readErr != nil && !errors.Is(readErr, volume.ErrNotFound) {
+			err = errors.Join(err, readErr)
 		}
-		return !errors.Is(unread, volume.ErrNotFound)
+		return !errors.Is(readErr, volume.ErrNotFound)
 	}), err
 }
 
-// CheckStray refuses a new volume whose pool holds one for the same claim that is not
-// on record. A process reads a pool only until it has found it all known.
+// CheckStray refuses a new volume if its pool holds a stray that was made for the same claim. Once a process has found
+// a pool free of strays, it does not read that pool again.
 func (in *Inspector) CheckStray(spec volume.Spec) error {
 	p, err := pool.Find(in.config, pool.NameFor(spec))
 	if _, known := in.poolsWithoutStrays.Load(p.Name); known || !in.drivers.UsesPool(spec) {
@@ -57,12 +57,10 @@ func (in *Inspector) CheckStray(spec volume.Spec) error {
 		in.poolsWithoutStrays.Store(p.Name, true)
 	}
 	if slices.ContainsFunc(strays, func(stray pool.Found) bool { return stray.Spec.Claim == spec.Claim }) {
-		return errors.New(
-			"its pool holds a volume that was made for this claim, and that the database does not know; " +
-				"`berth sync --adopt` gives it back",
-		)
+		return errors.New("its pool holds a volume that was made for this claim, and that the database does not " +
+			"know; `berth sync --adopt` gives it back")
 	}
-	if errors.Is(err, store.ErrUnreadable) { // unlike one damaged record in the pool, that hides them all
+	if errors.Is(err, store.ErrUnreadable) { // Unlike one damaged record in the pool, this hides all strays.
 		return err
 	}
 	return nil

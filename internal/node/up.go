@@ -13,13 +13,13 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// up takes every step that a use still needs.
-func (j *job) up(ctx context.Context, u *store.Use) error {
+// bringUp takes every step that a use still needs.
+func (j *job) bringUp(ctx context.Context, u *store.Use) error {
 	if u.Hold != "" {
 		return j.hold(ctx, u)
 	}
-	if Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())) {
-		return unfitFor(j.Spec.ID, u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
+	if working := Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())); working {
+		return checkUsable(j.Spec.ID, u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
 	}
 	// If the last unmount failed, a process of an earlier pod may still be using the volume.
 	unmountFailed := len(j.Uses) == 1 && u.Publish.Progress == store.Undone && j.Stage.Progress == store.Uncertain
@@ -37,8 +37,9 @@ func (j *job) up(ctx context.Context, u *store.Use) error {
 	if err := j.setOwnership(ctx, u); err != nil {
 		return err
 	}
-	u.Publish.Progress, u.Served, j.Served, j.Facts.Content = store.Done, true, true, volume.ContentUsed
-	if j.PartlyErased { // the user has taken the volume back; warn once more, and then drop the fault
+	u.Publish.Progress, u.Served = store.Done, true
+	j.Served, j.Facts.Content = true, volume.ContentUsed
+	if j.PartlyErased { // The user has taken the volume back, so warn once more, and then drop the fault.
 		j.report(j.m.Inspect.examine(j.Volume, nil))
 		j.PartlyErased = false
 		j.Reported = slices.DeleteFunc(j.Reported, func(r FaultReason) bool { return r == volume.FaultPartlyErased })
@@ -58,13 +59,14 @@ func (j *job) hold(ctx context.Context, u *store.Use) error {
 	return err
 }
 
-// mount makes the volume appear at the use's target, and leaves the use uncertain.
+// mount makes the volume appear at the use's target. It leaves the use's progress Uncertain, because growth and
+// ownership are still to come.
 func (j *job) mount(ctx context.Context, u *store.Use) error {
 	if u.Publish.Progress != store.Undone {
 		// A mount that a failed call has left, or whose FUSE daemon has died, must not be taken for a working one.
 		if mounted, err := mount.Is(u.Dir()); err != nil {
 			return err
-		} else if mounted || u.DriverDir != "" && shown(u.Target) {
+		} else if mounted || u.DriverDir != "" && isExposed(u.Target) {
 			if err := j.unpublish(ctx, u); err != nil {
 				return err
 			}
@@ -77,10 +79,10 @@ func (j *job) mount(ctx context.Context, u *store.Use) error {
 	if err := j.stage(ctx, u.Use); err != nil {
 		return err
 	}
-	if err := j.ensureFit(ctx, u.Use); err != nil {
+	if err := j.prepareForUse(ctx, u.Use); err != nil {
 		return err
 	}
-	if err := j.compatible(u.Use); err != nil {
+	if err := j.checkCompatible(u.Use); err != nil {
 		return err
 	}
 	return j.publish(ctx, u)
@@ -98,24 +100,26 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 	if j.Link == store.LinkStale && j.anyLive() {
 		return FaultError{j.Spec.ID, staleLinkFault}
 	}
-	sound := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.stagePath())
-	if j.Stage.Progress == store.Done && (sound || !j.Stage.Mounted && j.anyLive()) {
+	intact := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.stagePath())
+	// Some drivers mount nothing when they stage. Then a live use is the only evidence that the step still holds.
+	stagedWithoutMount := !j.Stage.Mounted && j.anyLive()
+	if j.Stage.Progress == store.Done && (intact || stagedWithoutMount) {
 		return nil
 	}
-	if mounted && !sound {
+	if mounted && !intact {
 		if err := j.unstage(ctx); err != nil {
 			return err
 		}
 	}
-	if !sound {
+	if !intact {
 		j.Link = store.LinkSound
 		if err := j.attach(ctx, use); err != nil {
 			return err
 		}
 		j.Facts.Context = ""
 	}
-	j.Stage, j.LastUsage = store.Step{Progress: store.Uncertain, Mounted: sound}, nil
-	if err := do(ctx, j, stepStage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
+	j.Stage, j.LastUsage = store.Step{Progress: store.Uncertain, Mounted: intact}, nil
+	if err := runStep(ctx, j, stepStage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
 		if err := os.MkdirAll(filepath.Dir(v.StagePath), 0o700); err != nil {
 			return err
 		}
@@ -124,19 +128,20 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		return err
 	}
 	j.Stage.Progress = store.Done
-	j.Stage.Device, _ = block.Number(j.Facts.Device) // it may have none
+	j.Stage.Device, _ = block.Number(j.Facts.Device) // The volume may have no device.
 	j.Stage.Mounted, err = mount.Is(j.stagePath())
 	return err
 }
 
 func (j *job) publish(ctx context.Context, u *store.Use) error {
 	u.Publish, u.Covered = store.Step{Progress: store.Uncertain, Boot: bootID()}, false
-	if u.DriverDir == "" && !u.Served { // a pod that an older Berth has served keeps its directory, also after a reboot
+	// A use that an older Berth has served without a driverDir stays that way, also after a reboot.
+	if u.DriverDir == "" && !u.Served {
 		u.DriverDir = j.driverDir(u.Use)
 	}
 	use := u.Use
 	use.Target = u.Dir()
-	err := do(ctx, j, stepPublish, func(ctx context.Context, d volume.Driver, v *volume.Volume) error {
+	err := runStep(ctx, j, stepPublish, func(ctx context.Context, d volume.Driver, v *volume.Volume) error {
 		if err := os.MkdirAll(filepath.Dir(use.Target), 0o700); err != nil {
 			return err
 		}
@@ -155,17 +160,18 @@ func (j *job) publish(ctx context.Context, u *store.Use) error {
 	}
 	if u.Writable() && !j.Spec.ReadOnly {
 		j.markBare(u)
-	} else if err := j.seal(u); err != nil {
+	} else if err := j.enforceReadOnly(u); err != nil {
 		return err
 	}
 	if u.DriverDir == "" {
 		return nil
 	}
-	return show(u.DriverDir, u.Target)
+	return expose(u.DriverDir, u.Target)
 }
 
-// seal makes a use read-only, whether or not the driver saw to that.
-func (j *job) seal(u *store.Use) error {
+// enforceReadOnly makes a use read-only, whether or not the driver has done so. If the driver mounted nothing, the
+// directory is covered with a read-only bind mount of itself.
+func (j *job) enforceReadOnly(u *store.Use) error {
 	if u.Publish.Mounted {
 		return mount.SetReadOnly(u.Dir())
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A VolumeView is a volume as it is now.
+// A VolumeView describes a volume's present state, for listings and metrics.
 type VolumeView struct {
 	ID       volume.ID `json:"id"`
 	Name     string    `json:"name"`
@@ -47,7 +47,7 @@ func (in *Inspector) VolumesCalled(name string) ([]VolumeView, error) {
 
 func (in *Inspector) viewVolumes(records []*store.Volume) []VolumeView {
 	views := make([]VolumeView, len(records))
-	var wg sync.WaitGroup // so that several dead servers cost only one timeout
+	var wg sync.WaitGroup // The checks run in parallel, so that several dead servers cost only one timeout.
 	for i, v := range records {
 		view := &views[i]
 		*view = VolumeView{
@@ -80,7 +80,7 @@ func (in *Inspector) viewVolumes(records []*store.Volume) []VolumeView {
 	return views
 }
 
-// A PoolView is a pool as it is now.
+// A PoolView describes a pool's present state, for listings and metrics.
 type PoolView struct {
 	Name     string `json:"name"`
 	Path     string `json:"path"`
@@ -114,16 +114,16 @@ func (in *Inspector) Pools() ([]PoolView, error) {
 
 // WatchPools calls changed when a pool's disk has been mounted or unmounted.
 func (in *Inspector) WatchPools(ctx context.Context, changed func()) error {
-	present := func() (sizes []int64) {
+	measure := func() (sizes []int64) {
 		for _, p := range pool.All(in.config) {
-			space, _ := p.Space() // a missing pool has none
+			space, _ := p.Space() // A missing pool has a size of 0.
 			sizes = append(sizes, space.Total)
 		}
 		return sizes
 	}
-	last := present()
+	last := measure()
 	return mount.Watch(ctx, func() {
-		if now := present(); !slices.Equal(now, last) {
+		if now := measure(); !slices.Equal(now, last) {
 			last = now
 			changed()
 		}
