@@ -27,7 +27,7 @@ import (
 const (
 	// Discovered holds the directory in which the disk was found.
 	Discovered = "berth.dev/discovered-in"
-	// Method holds the way in which it is wiped. Any local PV may have it.
+	// Method holds the method with which the disk is wiped. Any local PV may have it.
 	Method = "berth.dev/wipe"
 	// Drive holds the id of the drive that is mounted at a directory.
 	Drive = "berth.dev/drive"
@@ -37,16 +37,16 @@ const (
 
 // A Disk is one entry of a discovery directory.
 type Disk struct {
-	// Name is that of its PV: the same for a drive wherever it appears.
+	// Name is the name of the disk's PV. A drive gets the same name under whichever path it appears.
 	Name     string `json:"name"`
 	Path     string `json:"path"`
 	Device   bool   `json:"device"`
-	Capacity int64  `json:"capacity"` // 0 if nothing usable is there
+	Capacity int64  `json:"capacity"` // Capacity is 0 if nothing usable is there.
 	// Drive is the id of the drive that is mounted at a directory, if it has one.
 	Drive string `json:"drive,omitempty"`
-	// Unfit says why it is not offered. It is empty if it is.
+	// Unfit says why the disk cannot be offered, and is empty if it can.
 	Unfit string `json:"unfit,omitempty"`
-	// Used is set if it is held back only because it awaits a wipe by Berth.
+	// Used is set if the disk is held back only because it awaits a wipe by Berth.
 	Used bool `json:"used,omitempty"`
 
 	From config.Discovery `json:"from"`
@@ -65,15 +65,19 @@ func (k Keeper) Scan(ctx context.Context, offered func(name string) bool) ([]Dis
 			if entry.Name()[0] == '.' || entry.Name() == "lost+found" {
 				continue
 			}
-			d := k.identify(from, entry)
-			if d.Unfit == notMounted && offered(d.Name) {
-				d.Unfit = "nothing is mounted at " + d.Path + "; mount its disk, and restart any pod that has started without it"
+			d, err := k.identify(from, entry)
+			if err != nil {
+				d.Unfit = err.Error()
+			}
+			if errors.Is(err, errNotMounted) && offered(d.Name) {
+				d.Unfit = "nothing is mounted at " + d.Path +
+					"; mount its disk, and restart any pod that has started without it"
 			}
 			if i := slices.IndexFunc(found, func(other Disk) bool { return other.Name == d.Name }); i >= 0 {
 				d.Name, d.Unfit = "", "it is the same drive as "+found[i].Path
 			}
 			if d.Unfit == "" && !offered(d.Name) {
-				d.Unfit, d.Used = k.onRecord(d)
+				d.Unfit, d.Used = k.checkRecord(d)
 				if d.Unfit == "" {
 					d.Unfit = k.inspect(ctx, d)
 				}
@@ -84,9 +88,16 @@ func (k Keeper) Scan(ctx context.Context, offered func(name string) bool) ([]Dis
 	return found, nil
 }
 
-const notMounted = "nothing is mounted there; mount its disk, or set `directories: true` to offer plain directories"
+var (
+	errNotMounted = errors.New("nothing is mounted there; mount its disk, " +
+		"or set `directories: true` to offer plain directories")
+	errNoStableID = errors.New("the drive has no stable id, such as a serial number; " +
+		"give it one, or write its PV by hand")
+)
 
-func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
+// identify names and measures an entry of a discovery directory, without looking at its contents. The error says why
+// the entry cannot be offered. The Disk has a name even then.
+func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) (Disk, error) {
 	d := Disk{Path: filepath.Join(from.Path, entry.Name()), From: from}
 	key := d.Path
 	mounted, err := mount.Is(d.Path)
@@ -96,28 +107,23 @@ func (k Keeper) identify(from config.Discovery, entry fs.DirEntry) Disk {
 		if d.Capacity, err = block.Size(d.Path); err == nil && d.Capacity == 0 {
 			err = errors.New("the device has no medium")
 		} else if key == "" {
-			key, err = d.Path, errors.New(
-				"the drive has no stable id, such as a serial number; give it one, or write its PV by hand",
-			)
+			key, err = d.Path, errNoStableID
 		}
 	case err != nil:
 	case !entry.IsDir():
 		err = errors.New("it is neither a directory nor a link to a block device that is present")
 	case !mounted && !from.Directories:
-		err = errors.New(notMounted)
+		err = errNotMounted
 	default:
 		var st unix.Statfs_t
 		st, err = mount.Statfs(d.Path, 2*time.Second)
 		d.Capacity = int64(st.Blocks) * st.Bsize
-		if of := new(unix.Stat_t); err == nil && mounted && unix.Stat(d.Path, of) == nil {
-			d.Drive = string(block.Identify(of.Dev))
+		if dirStat := new(unix.Stat_t); err == nil && mounted && unix.Stat(d.Path, dirStat) == nil {
+			d.Drive = string(block.Identify(dirStat.Dev))
 		}
 	}
 	d.Name = "local-" + volume.Digest(12, k.Config.NodeName, key)
-	if err != nil {
-		d.Unfit = err.Error()
-	}
-	return d
+	return d, err
 }
 
 var namePattern = regexp.MustCompile(`^local-[0-9a-f]{12}$`)
@@ -125,18 +131,15 @@ var namePattern = regexp.MustCompile(`^local-[0-9a-f]{12}$`)
 // IsName reports whether discovery could have given a disk that name.
 func IsName(name string) bool { return namePattern.MatchString(name) }
 
-// onRecord says why Berth's own record holds a disk back, if it does.
-func (k Keeper) onRecord(d Disk) (why string, used bool) {
+// checkRecord says why Berth's own record holds a disk back, or returns "". It also reports whether a wipe ends that.
+func (k Keeper) checkRecord(d Disk) (why string, used bool) {
 	record, err := k.Store.Disk(keyOf(d.Path))
 	switch {
 	case err == nil && record.Wiping != "":
 		return fmt.Sprintf("its wipe has not ended; `berth volume wipe %s` resumes it", d.Name), true
 	case err == nil:
-		return fmt.Sprintf(
-			"it was used as %s and has not been wiped; `berth volume wipe %s` erases it",
-			record.PV,
-			d.Name,
-		), true
+		const format = "it was used as %s and has not been wiped; `berth volume wipe %s` erases it"
+		return fmt.Sprintf(format, record.PV, d.Name), true
 	case !errors.Is(err, volume.ErrNotFound):
 		return err.Error(), false
 	}
@@ -148,7 +151,7 @@ func (k Keeper) inspect(ctx context.Context, d Disk) string {
 	if d.Device {
 		return inspectDevice(ctx, d.Path)
 	}
-	if err := k.protected(d.Path); err != nil {
+	if err := k.checkProtected(d.Path); err != nil {
 		return err.Error()
 	}
 	if name, err := firstFile(d.Path); err != nil {
@@ -167,14 +170,14 @@ func (d Disk) Tidy() {
 	}
 }
 
-// firstFile names something in a directory, other than an empty lost+found.
+// firstFile returns the name of some entry of a directory, or "" if it has none but an empty lost+found.
 func firstFile(path string) (string, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer dir.Close()
-	names, _ := dir.Readdirnames(2) // an empty directory is io.EOF
+	names, _ := dir.Readdirnames(2) // An empty directory gives io.EOF.
 	for _, name := range names {
 		if name != "lost+found" {
 			return name, nil
@@ -186,6 +189,7 @@ func firstFile(path string) (string, error) {
 	return "", nil
 }
 
+// inspectDevice says why a block device may be in use or hold somebody's data, or returns "".
 func inspectDevice(ctx context.Context, path string) string {
 	number, err := block.Number(path)
 	switch {
@@ -200,10 +204,7 @@ func inspectDevice(ctx context.Context, path string) string {
 	if err != nil {
 		return err.Error()
 	} else if found.Type != "" {
-		return fmt.Sprintf(
-			"it holds a foreign signature: %s",
-			strings.Replace(found.Type, "partitions", "partition table", 1),
-		)
+		return "it holds a foreign signature: " + strings.Replace(found.Type, "partitions", "partition table", 1)
 	}
 	if edges, err := block.Edges(path); err != nil {
 		return err.Error()
@@ -216,7 +217,7 @@ func inspectDevice(ctx context.Context, path string) string {
 // Matches reports whether a PV still describes the disk.
 func (d Disk) Matches(pv *corev1.PersistentVolume) bool {
 	var drift int64
-	if !d.Device && d.Drive == "" { // the size that ZFS or btrfs shows changes a little as they are used
+	if !d.Device && d.Drive == "" { // The size that ZFS or btrfs reports changes a little with use.
 		drift = d.Capacity / 100
 	}
 	offered := pv.Spec.Capacity.Storage().Value()

@@ -1,5 +1,5 @@
-// Package disks finds local drives and directories to offer, and wipes them. It
-// remembers which have been handed out, so that none is offered with data on it.
+// Package disks discovers local drives and directories that can be offered as PVs, and wipes them after use. It records
+// which disks have been handed out, so that none is offered while it holds a user's data.
 package disks
 
 import (
@@ -14,13 +14,13 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A Keeper looks after one node's disks.
+// A Keeper discovers, tracks and wipes the disks of one node.
 type Keeper struct {
 	Config *config.Config
 	Store  *store.Store
 }
 
-// keyOf names the disk at path: a drive by its id, anything else by where it is.
+// keyOf returns the key of a disk's record. That is the stable id of a drive, and the resolved path of anything else.
 func keyOf(path string) string {
 	if number, err := block.Number(path); err == nil {
 		if id := block.Identify(number); id != "" {
@@ -51,7 +51,7 @@ func (k Keeper) HandOut(path, pv string) error {
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
 		if info, err := os.Stat(path); err != nil || info.IsDir() {
-			return err // a directory shows by itself whether it is empty
+			return err // A directory needs no record, since a scan can see whether it is empty.
 		}
 		return k.Store.PutDisk(&store.Disk{Key: keyOf(path), PV: pv})
 	case err == nil && record.Wiping != "":
@@ -60,7 +60,7 @@ func (k Keeper) HandOut(path, pv string) error {
 	return err
 }
 
-// GiveUp records that a wipe of the disk at path will not be resumed.
+// GiveUp records that an interrupted wipe of the disk at path will not be resumed. A device stays on record as used.
 func (k Keeper) GiveUp(path string) error {
 	record, err := k.unfinishedWipe(keyOf(path))
 	if record == nil {
@@ -95,12 +95,16 @@ func (k Keeper) SetBound(path, pv string, bound bool) error {
 	return k.Store.PutDisk(record)
 }
 
-// Bound reports what SetBound recorded. When in doubt, the disk is bound.
+// Bound reports what SetBound recorded. If the record cannot be read, the disk counts as bound.
 func (k Keeper) Bound(path string) bool {
 	record, err := k.Store.Disk(keyOf(path))
-	return err == nil && record.Bound || err != nil && !errors.Is(err, volume.ErrNotFound)
+	if err != nil {
+		return !errors.Is(err, volume.ErrNotFound)
+	}
+	return record.Bound
 }
 
+// unfinishedWipe returns a disk's record if a wipe of it has begun and not ended, and otherwise nil.
 func (k Keeper) unfinishedWipe(key string) (*store.Disk, error) {
 	record, err := k.Store.Disk(key)
 	if errors.Is(err, volume.ErrNotFound) || err == nil && record.Wiping == "" {

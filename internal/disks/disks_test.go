@@ -62,21 +62,22 @@ func TestGuard(t *testing.T) {
 }
 
 func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
-	const size = checkpoint + 2*stride
+	const size = checkpointSize + 2*chunkSize
 	for _, test := range []struct {
 		name string
 		// meanwhile happens between the interruption and the next wipe.
 		meanwhile func(k Keeper, device string) error
 		want      int64
 	}{
-		{"at its checkpoint", func(Keeper, string) error { return nil }, checkpoint},
+		{"at its checkpoint", func(Keeper, string) error { return nil }, checkpointSize},
 		{"at the start, if it was given up", Keeper.GiveUp, 0},
 		{"at the start, if the first release has begun it again", func(k Keeper, device string) error {
 			return k.Store.PutDisk(&store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero"})
 		}, 0},
 		{"at the checkpoint of the first release", func(k Keeper, device string) error {
-			return k.Store.PutDisk(&store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero", Wiped: stride, Total: size})
-		}, stride},
+			record := &store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero", Wiped: chunkSize, Total: size}
+			return k.Store.PutDisk(record)
+		}, chunkSize},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			k, dir := keeper(t)
@@ -93,7 +94,7 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 			defer stop()
 			w := Wipe{Path: device, PV: "pv"}
 			stopAtCheckpoint := func(done, _ int64) {
-				if done == checkpoint {
+				if done == checkpointSize {
 					stop()
 				}
 			}
@@ -103,8 +104,8 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 			testenv.Must(t, test.meanwhile(k, device))
 			var first int64
 			testenv.Must(t, wipe(t.Context(), k, w, func(done, _ int64) { first = cmp.Or(first, done) }))
-			if first != test.want+stride {
-				t.Errorf("it went on at %d, not at %d", first-stride, test.want)
+			if first != test.want+chunkSize {
+				t.Errorf("it went on at %d, not at %d", first-chunkSize, test.want)
 			}
 			for _, at := range spots {
 				if _, err := f.ReadAt(secret, at); err != nil || !block.Zero(secret) {

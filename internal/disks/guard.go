@@ -14,18 +14,19 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Nothing at or below the first is wiped. The second may have volumes below them.
 var (
-	systemTrees = strings.Fields(
-		`/bin /boot /dev /etc /lib /lib32 /lib64 /proc /sbin /sys /usr/bin /usr/include /usr/lib /usr/lib64
-		/usr/libexec /usr/sbin /usr/share /usr/local/bin /usr/local/sbin /usr/local/lib /root/.ssh /run/systemd
-		/var/lib/dpkg /var/lib/rpm /var/lib/systemd /var/lib/kubelet /var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/etcd`,
-	)
+	// systemTrees are never wiped, and neither is anything below them.
+	systemTrees = strings.Fields(`/bin /boot /dev /etc /lib /lib32 /lib64 /proc /sbin /sys
+		/usr/bin /usr/include /usr/lib /usr/lib64 /usr/libexec /usr/sbin /usr/share
+		/usr/local/bin /usr/local/sbin /usr/local/lib /root/.ssh /run/systemd
+		/var/lib/dpkg /var/lib/rpm /var/lib/systemd
+		/var/lib/kubelet /var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/etcd`)
+	// systemDirs are never wiped themselves, but may have volumes below them.
 	systemDirs = strings.Fields(`/ /home /media /mnt /opt /root /run /srv /tmp /usr /usr/local /usr/src
 		/var /var/backups /var/cache /var/lib /var/local /var/log /var/mail /var/opt /var/spool /var/tmp /dev/shm`)
 )
 
-// placeOf finds a path that need not exist yet.
+// placeOf returns where in the mounted filesystems a path leads. The path need not exist yet.
 func placeOf(mounts mount.Table, path string) mount.Place {
 	if resolved, err := config.Resolve(path); err == nil {
 		path = resolved
@@ -33,11 +34,11 @@ func placeOf(mounts mount.Table, path string) mount.Place {
 	return mounts.Place(path)
 }
 
-// homes lists people's home directories. Those of a directory service's users are
-// known by what is in them.
-func homes() (dirs []string) {
+// homeDirs lists people's home directories. Users from a directory service are not in /etc/passwd, so a directory in
+// /home also counts if it holds a shell's startup file or .ssh.
+func homeDirs() (dirs []string) {
 	for _, name := range []string{".profile", ".bash_profile", ".bashrc", ".zshrc", ".ssh"} {
-		files, _ := filepath.Glob("/home/*/" + name) // the pattern is valid
+		files, _ := filepath.Glob("/home/*/" + name) // The pattern is valid.
 		for _, file := range files {
 			dirs = append(dirs, filepath.Dir(file))
 		}
@@ -51,17 +52,18 @@ func homes() (dirs []string) {
 	return dirs
 }
 
-// protected refuses a directory that the system or Berth needs.
-func (k Keeper) protected(path string) error {
+// checkProtected fails for a directory that the system or Berth needs.
+func (k Keeper) checkProtected(path string) error {
 	mounts, err := mount.ReadTable()
 	if err != nil {
 		return err
 	}
 	place := func(path string) mount.Place { return placeOf(mounts, path) }
 	p := place(path)
-	inShm := strings.HasPrefix(p.Path+"/", "/dev/shm/")
-	if slices.ContainsFunc(systemTrees, func(dir string) bool { return p.Within(place(dir)) && !inShm }) ||
-		slices.ContainsFunc(slices.Concat(systemDirs, homes()), func(dir string) bool { return p.Same(place(dir)) }) {
+	inShm := strings.HasPrefix(p.Path+"/", "/dev/shm/") // Unlike the rest of /dev, this holds users' files.
+	inSystemTree := !inShm && slices.ContainsFunc(systemTrees, func(dir string) bool { return p.Within(place(dir)) })
+	isAt := func(dir string) bool { return p.Same(place(dir)) }
+	if inSystemTree || slices.ContainsFunc(systemDirs, isAt) || slices.ContainsFunc(homeDirs(), isAt) {
 		return volume.Errorf(volume.ErrRefused, "%s is a system directory, and is never wiped", path)
 	}
 	own := []string{k.Config.Root, k.Config.PluginDir, k.Config.CollectDir, k.Config.FilePath()}
@@ -76,15 +78,15 @@ func (k Keeper) protected(path string) error {
 	return nil
 }
 
-// Guard refuses to wipe a local directory or device that the system, Berth or
-// one of the other volumes needs. Those are given as paths, by name.
+// Guard fails if a local directory or device must not be wiped, because the system, Berth or another volume needs it.
+// The map others has the path of each other local volume, by name.
 func (k Keeper) Guard(path string, others map[string]string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
 	if info.IsDir() {
-		if err := k.protected(path); err != nil {
+		if err := k.checkProtected(path); err != nil {
 			return err
 		}
 	}
@@ -107,12 +109,8 @@ func (k Keeper) Guard(path string, others map[string]string) error {
 func Unmounted(path string) error {
 	points, err := mount.Elsewhere(path)
 	if len(points) > 0 {
-		return volume.Errorf(
-			volume.ErrInUse,
-			"%s is mounted at %s, and is not wiped until that is unmounted",
-			path,
-			points[0],
-		)
+		const format = "%s is mounted at %s, and is not wiped until that is unmounted"
+		return volume.Errorf(volume.ErrInUse, format, path, points[0])
 	}
 	return err
 }

@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	stride     = 32 * volume.MiB // between reports, and chances to stop
-	checkpoint = 8 * stride      // between records of progress
-	// ZFS and some RAID formats keep labels this far in.
+	// chunkSize is how much is wiped between two reports of progress, and between two checks for cancellation.
+	chunkSize = 32 * volume.MiB
+	// checkpointSize is how much is wiped between two durable records of progress.
+	checkpointSize = 8 * chunkSize
+	// quickSize is how much of a device's start a quick wipe zeroes. ZFS and some RAID formats keep labels this far in.
 	quickSize = 4 * volume.MiB
 )
 
@@ -48,7 +50,7 @@ func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, 
 			if errors.Is(err, unix.EOPNOTSUPP) {
 				return fmt.Errorf("the device cannot discard; set the PV's annotation %s to zero", Method)
 			} else if errors.Is(err, unix.ENOTTY) {
-				return nil // an image, which is about to be deleted
+				return nil // It is an image, which is about to be deleted.
 			}
 			return err
 		})
@@ -59,20 +61,20 @@ func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, 
 	}
 	for done, total := op.LastCheckpoint(), int64(len(passes))*size; done < total; {
 		at := done % size
-		n := min(stride, size-at)
+		n := min(chunkSize, size-at)
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
 		if data, _, err := nextData(device, at, size); err != nil {
 			return err
-		} else if data-at >= checkpoint { // a thin image may be nearly all one hole
-			n = min(data/checkpoint*checkpoint, size) - at
+		} else if data-at >= checkpointSize { // Skip the hole, since a thin image may be nearly all one.
+			n = min(data/checkpointSize*checkpointSize, size) - at
 		} else if err := passes[done/size](at, at+n); err != nil {
 			return err
 		}
 		done += n
 		// The end of a pass is a checkpoint too, so that the page cache does not merge two passes into one.
-		if atCheckpoint := done%size%checkpoint == 0; !atCheckpoint {
+		if atCheckpoint := done%size%checkpointSize == 0; !atCheckpoint {
 			op.Advance(done, total)
 			continue
 		}
@@ -86,8 +88,8 @@ func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, 
 	return clearEdges(ctx, device)
 }
 
-// overwrite writes zeros or random bytes over a range. It passes over a file's holes:
-// they hold nothing, and filling those of a sparse file could fill its disk.
+// overwrite writes zeros or random bytes over a range. It skips a file's holes, because they hold nothing, and filling
+// them could fill the file's disk.
 func overwrite(ctx context.Context, f *os.File, from, to int64, random bool) error {
 	defer failpoint.Around()()
 	buf := make([]byte, min(to-from, volume.MiB))
@@ -102,7 +104,7 @@ func overwrite(ctx context.Context, f *os.File, from, to int64, random bool) err
 			}
 			piece := buf[:min(int64(len(buf)), end-from)]
 			if random {
-				_, _ = rand.Read(piece) // never fails
+				_, _ = rand.Read(piece) // It never fails.
 			}
 			if _, err := f.WriteAt(piece, from); err != nil {
 				return err
@@ -113,8 +115,8 @@ func overwrite(ctx context.Context, f *os.File, from, to int64, random bool) err
 	return nil
 }
 
-// nextData returns the first stretch of data within a range, or an empty one at its end.
-// A device is all data.
+// nextData returns the first extent of data within a range. If there is none, both results are the range's end. A
+// device has no holes.
 func nextData(f *os.File, from, to int64) (start, end int64, err error) {
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return from, to, err
@@ -128,6 +130,7 @@ func nextData(f *os.File, from, to int64) (start, end int64, err error) {
 	return min(start, to), min(end, to), err
 }
 
+// rangeIoctl makes an ioctl that takes a range of bytes, such as BLKDISCARD.
 func rangeIoctl(device *os.File, request uintptr, from, to int64) error {
 	span := [2]uint64{uint64(from), uint64(to - from)}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), request, uintptr(unsafe.Pointer(&span))); errno != 0 {

@@ -20,8 +20,8 @@ func Watch(ctx context.Context, sources []config.Discovery, changed func()) erro
 	for _, source := range sources {
 		dirs = append(dirs, source.Path)
 	}
-	renew, err := watch.Paths(ctx, func() []string { return dirs },
-		func(e fsnotify.Event) bool { return e.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) }, changed)
+	cameOrWent := func(e fsnotify.Event) bool { return e.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) }
+	renew, err := watch.Paths(ctx, func() []string { return dirs }, cameOrWent, changed)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ type Wipe struct {
 	Path   string
 	PV     string
 	Method volume.WipeMethod
-	// Reason is why, for the log.
+	// Reason says why the disk is wiped, for the log.
 	Reason string
 }
 
@@ -44,7 +44,7 @@ func (k Keeper) Wipe(ctx context.Context, op *operation.Operation, w Wipe) error
 	if info.IsDir() {
 		w.Method = cmp.Or(w.Method, volume.WipeRemove)
 	} else if !w.Method.Overwrites() {
-		w.Method = volume.WipeZero // a device has no files to remove
+		w.Method = volume.WipeZero // A device has no files to remove.
 	}
 	key := keyOf(w.Path)
 	if err := k.recordWipe(op, key, w); err != nil {
@@ -78,7 +78,7 @@ func (k Keeper) recordWipe(op *operation.Operation, key string, w Wipe) error {
 	switch {
 	case sameWipe && earlier.Operation == op.UID():
 		return op.Begin(string(w.Method), op.LastCheckpoint(), op.Total())
-	case sameWipe: // a release without operations kept its checkpoint in the disk's record
+	case sameWipe: // Releases without operations kept the checkpoint in the disk's record.
 		done, total = earlier.Wiped, earlier.Total
 	}
 	if err := op.Begin(string(w.Method), done, total); err != nil {
@@ -95,7 +95,7 @@ func openUnused(path string) (disk *os.File, info os.FileInfo, err error) {
 	if err := mount.ProveUnused(path); err != nil {
 		return nil, nil, err
 	}
-	if info.Mode().IsRegular() { // no process has an image open that is only on a loop device
+	if info.Mode().IsRegular() { // An image may be on a loop device although no process has it open.
 		if err := loop.Release(path, ""); err != nil {
 			return nil, nil, err
 		}
@@ -115,6 +115,7 @@ func openUnused(path string) (disk *os.File, info os.FileInfo, err error) {
 	return disk, info, nil
 }
 
+// wipeDirectory removes everything in a directory. The methods zero and shred overwrite each file first.
 func wipeDirectory(ctx context.Context, dir *os.File, method volume.WipeMethod) error {
 	if method != volume.WipeZero && method != volume.WipeShred {
 		return tree.Empty(ctx, dir, nil)
@@ -133,7 +134,7 @@ func wipeDirectory(ctx context.Context, dir *os.File, method volume.WipeMethod) 
 
 // runCommand has the operator's command wipe the disk, and checks the result.
 func (k Keeper) runCommand(ctx context.Context, w Wipe, disk *os.File, isDir bool) error {
-	_ = disk.Close() // the command may want the device for itself
+	_ = disk.Close() // The command may open the device exclusively.
 	command := k.Config.WipeCommands[w.Method]
 	if _, err := tool.Run(ctx, command[0], append(slices.Clone(command[1:]), w.Path)...); err != nil {
 		return err
@@ -153,7 +154,8 @@ func (k Keeper) runCommand(ctx context.Context, w Wipe, disk *os.File, isDir boo
 	return clearEdges(ctx, device)
 }
 
-// clearEdges ends every wipe of a device, so that it reads as blank.
+// clearEdges zeroes the start and the end of a device, so that discovery finds it blank. Every wipe of a device ends
+// with this.
 func clearEdges(ctx context.Context, device *os.File) error {
 	size, err := device.Seek(0, io.SeekEnd)
 	if err != nil {
