@@ -2,23 +2,23 @@ package volume
 
 import (
 	"context"
-	"strings"
 	"time"
 )
 
-// A Driver makes volumes appear. The engine calls it for one volume at a time
-// per volume, after recording the intent, and in this order:
+// A Driver makes volumes appear for their users. Its other abilities are the optional interfaces in this package.
+//
+// The volume manager makes one call at a time for each volume, after recording the intent, and in this order:
 //
 //	Provision, Attach, Stage, Publish ... Unpublish, Unstage, Detach, Delete
 //
-// Any call can be repeated, and any undoing call can come after its opposite
-// failed halfway, or never ran. The package drivertest checks that.
+// Every call must be idempotent. A call that undoes a step may come after that step has failed halfway, or has never
+// run. The package drivertest checks both.
 type Driver interface {
 	// Plan checks a spec and says which steps it needs. It changes nothing.
 	Plan(ctx context.Context, spec Spec) (Plan, error)
 	// Publish makes the volume appear at the use's target, whose parent exists.
 	Publish(ctx context.Context, v *Volume, use Use) error
-	// Unpublish leaves nothing mounted at the target. The engine removes it.
+	// Unpublish leaves nothing mounted at the target. The manager removes the target itself.
 	Unpublish(ctx context.Context, v *Volume, use Use) error
 }
 
@@ -36,8 +36,7 @@ type Attacher interface {
 	// Attach sets the volume's Device, if it has one.
 	Attach(ctx context.Context, v *Volume, use Use) error
 	Detach(ctx context.Context, v *Volume) error
-	// Attached asks the storage whether an attachment still stands. A driver
-	// that cannot tell says that it does.
+	// Attached asks the storage whether the volume is still attached. A driver that cannot tell returns true.
 	Attached(ctx context.Context, v *Volume) (bool, error)
 }
 
@@ -48,7 +47,7 @@ type Fencer interface {
 
 // A Stager mounts a volume once per node, at its StagePath.
 type Stager interface {
-	// Stage is given the use that brought the volume up.
+	// Stage mounts the volume at StagePath. The use is the first one that needs it there.
 	Stage(ctx context.Context, v *Volume, use Use) error
 	// Unstage removes StagePath, and proves the volume's device free.
 	Unstage(ctx context.Context, v *Volume) error
@@ -59,12 +58,10 @@ type Grower interface {
 	// GrowDevice enlarges the storage, whether or not it is in use. An error
 	// that is ErrRefused promises that nothing has changed.
 	GrowDevice(ctx context.Context, v *Volume, size int64) error
-	// GrowFilesystem makes the new space usable at target, where the volume is
-	// published writable, and returns nil only after measuring it. It sets
-	// Capacity if that is more than size. It may fail
-	// with ErrNeedsUnmount.
+	// GrowFilesystem makes the new space usable at target, where the volume is published writable. It returns nil only
+	// after measuring the result, and sets Capacity if that is more than size. It may fail with ErrNeedsUnmount.
 	GrowFilesystem(ctx context.Context, v *Volume, target string, size int64) error
-	// GrowUnmounted follows ErrNeedsUnmount, with the volume attached but not staged.
+	// GrowUnmounted grows the filesystem after ErrNeedsUnmount. The volume is then attached, but not staged.
 	GrowUnmounted(ctx context.Context, v *Volume) error
 }
 
@@ -87,22 +84,26 @@ type Checker interface {
 	Available() error
 }
 
-// A Pacer is a driver that has a deadline of its own for each of those calls.
+// A Pacer is a driver that sets its own deadline for each step, in place of --driver-timeout.
 type Pacer interface {
 	StepTimeout() time.Duration
 }
 
-// A Plan is what a driver needs done for one volume. It is stored, so that a
-// volume goes down the way it came up.
+// A Plan says which steps a volume needs, and what may be done with it. It is stored, so that a volume is taken down in
+// the way in which it was brought up, even if its driver has changed since.
 type Plan struct {
-	Driver    string `json:"driver"` // the name that was resolved; set by the engine
+	// Driver is the name that the spec's driver resolved to. Drivers leave it for their caller to set.
+	Driver    string `json:"driver"`
 	Provision bool   `json:"provision,omitempty"`
 	Attach    bool   `json:"attach,omitempty"`
 	Stage     bool   `json:"stage,omitempty"`
 	Grow      bool   `json:"grow,omitempty"`
-	FSGroup   bool   `json:"fsGroup,omitempty"` // ownership may be changed
-	Relabel   bool   `json:"relabel,omitempty"` // SELinux labels may be changed
-	Stats     bool   `json:"stats,omitempty"`   // statfs describes this volume alone
+	// FSGroup is set if the group of the volume's files may be changed.
+	FSGroup bool `json:"fsGroup,omitempty"`
+	// Relabel is set if the SELinux labels of its files may be changed.
+	Relabel bool `json:"relabel,omitempty"`
+	// Stats is set if statfs describes this volume alone.
+	Stats bool `json:"stats,omitempty"`
 	// OnNode is set if the volume's data is kept on this node, where no other node can reach it.
 	OnNode bool `json:"wipe,omitempty"`
 	// Size is how much of this node's space the volume asks for.
@@ -117,90 +118,21 @@ func (p Plan) InPool() bool { return p.OnNode && p.Provision }
 // LocalDisk reports whether the volume is a drive or a directory of the node that Berth did not make.
 func (p Plan) LocalDisk() bool { return p.OnNode && !p.Provision }
 
-// Content is what is on record about a device's data. It decides whether the
-// device may be formatted.
-type Content string
-
-// The states of Content.
-const (
-	ContentUnknown Content = ""
-	ContentNew     Content = "new"  // made by a driver's provision, or found blank
-	ContentUsed    Content = "used" // has been mounted or handed over raw
-)
-
-// Facts are what a driver has learnt about a volume. The engine stores them
-// after every call, failed ones too.
-type Facts struct {
-	Capacity int64   `json:"capacity,omitempty"` // measured or promised; 0 if unknown
-	Device   string  `json:"device,omitempty"`   // where it was last seen
-	DriveID  string  `json:"driveID,omitempty"`
-	Content  Content `json:"content,omitempty"`
-	Pool     string  `json:"pool,omitempty"`
-	Mirror   string  `json:"mirror,omitempty"`
-	// Home is the filesystem in which a local directory was first found.
-	Home Home `json:"home,omitzero"`
-	// Context is the SELinux label with which the whole volume is mounted.
-	Context string `json:"context,omitempty"`
-	// StagedReadOnly is set where a read-only use made the volume so for all.
-	StagedReadOnly bool `json:"stagedReadOnly,omitempty"`
-	// Alias replaces an inline volume's name towards a driver that attaches,
-	// while another volume of that name is attached. The engine sets it.
-	Alias string `json:"alias,omitempty"`
-	// Kept are options that the driver's provision asked to be given from then on.
-	Kept map[string]string `json:"kept,omitempty"`
-	// Convention is how a Flex driver was found to want its arguments.
-	Convention Convention `json:"convention,omitempty"`
-	// NothingAttached is set once a Flex driver's attach has shown that it has none.
-	NothingAttached bool `json:"nothingAttached,omitempty"`
-	// GrowthSkipped is set if a Flex driver had no answer when it was last asked to grow.
-	GrowthSkipped bool `json:"growthSkipped,omitempty"`
-}
-
-// A Home is the filesystem that holds a directory.
-type Home struct {
-	MountPoint string `json:"mountPoint"`
-	// ID names the filesystem, or its drive, across reboots. It is empty if nothing does.
-	ID string `json:"id,omitempty"`
-}
-
-// Is reports whether two are the same filesystem, as far as that can be told.
-func (h Home) Is(other Home) bool {
-	if h.ID != "" && other.ID != "" {
-		return h.ID == other.ID
-	}
-	return h.MountPoint == other.MountPoint
-}
-
-// Covers reports whether the filesystem is mounted below the other's mount point, as a disk
-// that has been mounted over one of the other's directories.
-func (h Home) Covers(other Home) bool {
-	return len(h.MountPoint) > len(other.MountPoint) && strings.HasPrefix(h.MountPoint, other.MountPoint)
-}
-
-// A Convention is one generation of the FlexVolume calls.
-type Convention string
-
-// The conventions.
-const (
-	Modern Convention = "modern"
-	Legacy Convention = "legacy" // Kubernetes 1.5 and earlier
-)
-
-// A Volume is what a driver is handed.
+// A Volume is the argument of a driver's calls. The driver may change its Facts.
 type Volume struct {
 	Spec
 	Facts
-	StagePath string // its parent exists while the volume is up
+	StagePath string // StagePath's parent exists while the volume is staged.
 	Journal   Journal
 }
 
-// A Journal is a driver's line to the engine during a call.
+// A Journal lets a driver write to the volume's record during a call.
 type Journal interface {
-	// Save stores the facts durably, ahead of an act that depends on them.
+	// Save stores the facts durably. Call it before an action that could not be undone or repeated without them.
 	Save(Facts) error
 	// Called records a call to a program. It must hold no secret.
 	Called(Call)
-	// Note tells the user something that is no failure.
+	// Note adds an event that tells the user of something other than a failure.
 	Note(reason, message string)
 }
 

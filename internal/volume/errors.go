@@ -10,10 +10,13 @@ var (
 	// ErrRefused means that a request was turned down before anything changed.
 	ErrRefused = errors.New("refused")
 
+	// These are the kinds of refusal. Each of them is also an ErrRefused.
 	ErrInvalid  = fmt.Errorf("invalid: %w", ErrRefused)
 	ErrNoSpace  = fmt.Errorf("no space: %w", ErrRefused)
 	ErrInUse    = fmt.Errorf("in use: %w", ErrRefused)
 	ErrConflict = fmt.Errorf("exists, and differs: %w", ErrRefused)
+
+	// ErrNotFound means that a record, or the storage that it names, does not exist.
 	ErrNotFound = errors.New("not found")
 	// ErrUntouched means that a wipe or a deletion failed before it erased anything.
 	// Unlike a refusal, it is worth another try.
@@ -24,25 +27,24 @@ var (
 	ErrForeign = fmt.Errorf("belongs to another root: %w", ErrRefused)
 
 	// ErrNeedsUnmount means that a filesystem cannot grow while it is mounted.
-	ErrNeedsUnmount = errors.New(
-		"the kernel does not let this filesystem grow while it is mounted (ext4 needs CAP_SYS_RESOURCE)",
-	)
+	ErrNeedsUnmount = errors.New("the kernel does not let this filesystem grow while it is mounted " +
+		"(ext4 needs CAP_SYS_RESOURCE)")
 )
 
-// Errorf returns an error of one of those kinds, which its text does not repeat.
+// Errorf is fmt.Errorf for an error that errors.Is also matches with kind. The kind's text is not part of the message.
 func Errorf(kind error, format string, args ...any) error {
-	return kinded{kind, fmt.Errorf(format, args...)}
+	return errorWithKind{kind, fmt.Errorf(format, args...)}
 }
 
-type kinded struct{ kind, cause error }
+type errorWithKind struct{ kind, cause error }
 
-func (e kinded) Error() string   { return e.cause.Error() }
-func (e kinded) Unwrap() []error { return []error{e.kind, e.cause} }
+func (e errorWithKind) Error() string   { return e.cause.Error() }
+func (e errorWithKind) Unwrap() []error { return []error{e.kind, e.cause} }
 
 // Untouched makes a failure an ErrUntouched, and leaves nil as it is.
 func Untouched(err error) error {
 	if err == nil {
 		return nil
 	}
-	return kinded{ErrUntouched, err}
+	return errorWithKind{ErrUntouched, err}
 }

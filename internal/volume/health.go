@@ -18,7 +18,7 @@ type FaultReason string
 // The faults with which a mounted volume no longer works.
 const (
 	FaultNoAnswer       FaultReason = "NoAnswer"
-	FaultDisconnected   FaultReason = "Disconnected" // from its FUSE daemon, server or device
+	FaultDisconnected   FaultReason = "Disconnected" // It has lost its FUSE daemon, server or device.
 	FaultShutDown       FaultReason = "FilesystemShutDown"
 	FaultForcedReadOnly FaultReason = "ForcedReadOnly"
 	FaultImageDeleted   FaultReason = "ImageDeleted"
@@ -54,24 +54,24 @@ type Usage struct {
 	UsedInodes int64 `json:"usedInodes"`
 }
 
-// Health is what one look at a volume has found.
+// Health is the result of one check of a volume.
 type Health struct {
 	Faults []Fault
-	Usage  *Usage // nil if it is not known
+	Usage  *Usage // Usage is nil if it is not known.
 	// Holds is what the volume can store, if it was found to be less than its capacity.
 	Holds int64
 	// Mendable is set if the driver's Mend may end one of the faults.
 	Mendable bool
 }
 
-// Add notes a fault, unless one of its kind has been noted.
+// Add adds a fault, unless there is one with the same reason already.
 func (h *Health) Add(reason FaultReason, format string, args ...any) {
 	if !h.Has(reason) {
 		h.Faults = append(h.Faults, Fault{reason, fmt.Sprintf(format, args...)})
 	}
 }
 
-// Has reports whether a fault of this kind has been noted.
+// Has reports whether there is a fault with this reason.
 func (h Health) Has(reason FaultReason) bool {
 	return slices.ContainsFunc(h.Faults, func(f Fault) bool { return f.Reason == reason })
 }
@@ -85,7 +85,7 @@ type Inspector interface {
 
 // A Mender is an Inspector that can end some of the faults that it finds.
 type Mender interface {
-	// Mend gives a volume its reservation, its limit or its record back, or learns where
-	// its data is, also while it is in use.
+	// Mend restores a volume's reservation, its limit or its record, or finds out where its data has been moved. The
+	// volume may be in use.
 	Mend(ctx context.Context, v *Volume) error
 }

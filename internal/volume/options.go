@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// An OptionError is a fault that lies in one option.
+// An OptionError is an error that is caused by the option with that key.
 type OptionError struct {
 	Key string
 	Err error
@@ -33,7 +33,7 @@ func CheckOptions(options map[string]string, known ...string) error {
 	return nil
 }
 
-// Suggest tells someone who typed word what they may have meant.
+// Suggest returns a hint for someone who typed an unknown word: the nearest known word, or else all of them.
 func Suggest(word string, known []string) string {
 	if near, ok := Nearest(word, known); ok {
 		return fmt.Sprintf("did you mean %q?", near)
@@ -51,15 +51,15 @@ func Nearest(word string, known []string) (string, bool) {
 		if len(word) > len(candidate)+3 {
 			continue
 		}
-		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
+		if d := editDistance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
 			best, least = candidate, d
 		}
 	}
 	return best, best != ""
 }
 
-// distance counts the insertions, deletions, changes and swaps from a to b.
-func distance(a, b string) int {
+// editDistance counts the insertions, deletions, substitutions and swaps of neighbours that turn a into b.
+func editDistance(a, b string) int {
 	d := make([][]int, len(a)+1)
 	for i := range d {
 		d[i] = make([]int, len(b)+1)
@@ -79,7 +79,7 @@ func distance(a, b string) int {
 	return d[len(a)][len(b)]
 }
 
-// BoolOption reads an option that is true or false.
+// BoolOption reads an option that is true or false. It returns unset if the option is absent.
 func BoolOption(options map[string]string, key string, unset bool) (bool, error) {
 	text, ok := options[key]
 	if !ok {

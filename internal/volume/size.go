@@ -18,6 +18,7 @@ const (
 	MaxSize int64 = 1 << 60
 )
 
+// sizePattern captures a size's number, its unit's letter, the i of a binary unit, and a final B.
 var sizePattern = regexp.MustCompile(
 	`^\+?([0-9]{1,20}(?:\.[0-9]{0,9})?(?:[eE]\+?[0-9]{1,2})?) *(?:([kKmMgGtTpPE])([iI]?))?([bB]?)$`,
 )
@@ -30,15 +31,11 @@ func ParseQuantity(text string) (resource.Quantity, error) {
 		return resource.Quantity{}, Errorf(ErrInvalid, "%q is not a size; write one such as 512Mi or 4Gi", text)
 	}
 	number, unit, binary := m[1], strings.ToUpper(m[2]), m[3] != ""
+	milli := m[2] == "m" && !binary && m[4] == ""
 	switch {
-	case m[2] == "m" && !binary && m[4] == "":
-		return resource.Quantity{}, Errorf(
-			ErrInvalid,
-			"%q means thousandths of a byte to Kubernetes; write %sMi or %sM",
-			text,
-			number,
-			number,
-		)
+	case milli:
+		const format = "%q means thousandths of a byte to Kubernetes; write %sMi or %sM"
+		return resource.Quantity{}, Errorf(ErrInvalid, format, text, number, number)
 	case binary:
 		unit += "i"
 	case unit == "K":
@@ -65,7 +62,7 @@ func ParseSize(text string) (int64, error) {
 
 // ParseSizeOption is ParseSize for a driver's option, where a bare number is MiB.
 func ParseSizeOption(text string) (int64, error) {
-	if _, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil {
+	if isBareNumber(text) {
 		text = strings.TrimSpace(text) + "Mi"
 	}
 	return ParseSize(text)
@@ -78,15 +75,20 @@ func ParseVolumeSize(text string) (int64, error) {
 		return 0, Errorf(ErrInvalid, "%q looks like an amount to add; give the whole size", text)
 	}
 	size, err := ParseSize(text)
-	if _, notBare := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && notBare == nil && size < MiB {
+	if err == nil && isBareNumber(text) && size < MiB {
 		return 0, Errorf(ErrInvalid, "%q has no unit; write one, as in 512Mi or 4Gi", text)
 	}
 	return size, err
 }
 
-// Quantity turns bytes into a quantity.
+func isBareNumber(text string) bool {
+	_, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	return err == nil
+}
+
+// Quantity turns bytes into a quantity, which prints in decimal or in binary units, whichever suits the number.
 func Quantity(bytes int64) resource.Quantity {
-	if bytes%1024 != 0 || bytes%1e6 == 0 && bytes%MiB != 0 {
+	if roundInDecimal := bytes%1e6 == 0 && bytes%MiB != 0; roundInDecimal || bytes%1024 != 0 {
 		return *resource.NewQuantity(bytes, resource.DecimalSI)
 	}
 	return *resource.NewQuantity(bytes, resource.BinarySI)

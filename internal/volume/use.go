@@ -1,0 +1,80 @@
+package volume
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Pod identifies a workload.
+type Pod struct {
+	Namespace      string `json:"namespace,omitempty"`
+	Name           string `json:"name,omitempty"`
+	UID            string `json:"uid,omitempty"`
+	ServiceAccount string `json:"serviceAccount,omitempty"`
+}
+
+func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// An Owner is the part of Berth through which a use was asked for. Only a use's owner may release it.
+type Owner string
+
+// The owners.
+const (
+	OwnerApply  Owner = "apply"
+	OwnerRun    Owner = "run"
+	OwnerDocker Owner = "docker"
+	OwnerCSI    Owner = "csi"
+	OwnerShim   Owner = "flex-shim"
+	OwnerGrow   Owner = "grow" // The manager mounts an unused volume to grow it.
+	// OwnerController is the attach/detach controller, through the node's agent.
+	OwnerController Owner = "controller"
+)
+
+// IsKubelet reports whether kubelet asked for the use, through CSI or through the Flex shim.
+func (o Owner) IsKubelet() bool { return o == OwnerCSI || o == OwnerShim }
+
+// A Hold is a kind of use that keeps a volume attached or staged without publishing it. Its target is only a name.
+type Hold string
+
+// The holds. The empty one is an ordinary use.
+const (
+	HoldAttached Hold = "attached"
+	HoldStaged   Hold = "staged"
+)
+
+// A Use is one mount of a volume for one workload, or a Hold.
+type Use struct {
+	// Target is the path at which the volume appears. No two uses on a node have the same one.
+	Target string `json:"target"`
+	// Name is what the pod calls the volume.
+	Name     string `json:"name,omitempty"`
+	Owner    Owner  `json:"owner"`
+	Hold     Hold   `json:"hold,omitempty"`
+	Pod      Pod    `json:"pod"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+	// Sealed makes the target read-only without telling the driver.
+	Sealed bool `json:"sealed,omitempty"`
+	// AmongWriters is set if other nodes may write to the volume at the same time.
+	AmongWriters bool `json:"amongWriters,omitempty"`
+	// Exclusive forbids any other pod's use at the same time.
+	Exclusive bool   `json:"exclusive,omitempty"`
+	FSGroup   *int64 `json:"fsGroup,omitempty"`
+	// TrustRoot is the fsGroupChangePolicy OnRootMismatch: no file is changed if the top directory is already right.
+	TrustRoot    bool   `json:"trustRoot,omitempty"`
+	SELinuxLabel string `json:"seLinuxLabel,omitempty"`
+	// DriverDirName is set where Target does not end in the volume's name, as over CSI.
+	// A Flex driver then mounts on a directory of this name, which is bound to Target.
+	DriverDirName string `json:"driverDirName,omitempty"`
+	// Secrets are never stored with a use, so its owner brings them each time.
+	Secrets Secrets `json:"-"`
+}
+
+// Writable reports whether the workload may write.
+func (u Use) Writable() bool { return !u.ReadOnly && !u.Sealed }
+
+// Secrets are values that only the driver may see.
+type Secrets map[string][]byte
+
+// Format keeps the values out of anything that is printed.
+func (s Secrets) Format(f fmt.State, _ rune) { fmt.Fprint(f, slices.Sorted(maps.Keys(s))) }
