@@ -261,7 +261,7 @@ func pvItem(p host.PVView) item {
 	if ref := p.Spec.ClaimRef; ref != nil {
 		claim = ref.Namespace + "/" + ref.Name
 	}
-	if p.Annotations[disks.Unhealthy] != "" {
+	if p.Annotations[objects.UnhealthyKey] != "" {
 		status += ",Unhealthy"
 	}
 	return item{name: p.Name, waiting: p.Waiting, volumes: []volume.ID{p.Source.ID}, cells: []string{

@@ -20,19 +20,8 @@ import (
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
-)
-
-// The annotations of a discovered PV.
-const (
-	// Discovered holds the directory in which the disk was found.
-	Discovered = "berth.dev/discovered-in"
-	// Method holds the method with which the disk is wiped. Any local PV may have it.
-	Method = "berth.dev/wipe"
-	// Drive holds the id of the drive that is mounted at a directory.
-	Drive = "berth.dev/drive"
-	// Unhealthy says what is wrong with a bound PV's disk.
-	Unhealthy = "berth.dev/unhealthy"
 )
 
 // A Disk is one entry of a discovery directory.
@@ -223,14 +212,14 @@ func (d Disk) Matches(pv *corev1.PersistentVolume) bool {
 	offered := pv.Spec.Capacity.Storage().Value()
 	sameSize := offered >= d.Capacity-drift && offered <= d.Capacity+drift
 	return sameSize && pv.Spec.Local != nil && pv.Spec.Local.Path == d.Path &&
-		pv.Spec.StorageClassName == d.From.Class && pv.Annotations[Drive] == d.Drive
+		pv.Spec.StorageClassName == d.From.Class && pv.Annotations[objects.DriveKey] == d.Drive
 }
 
 // PV returns the PersistentVolume that offers the disk.
 func (d Disk) PV(affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: map[string]string{Discovered: d.From.Path}},
+		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: map[string]string{objects.DiscoveredInKey: d.From.Path}},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:    corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(d.Capacity)},
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
@@ -250,10 +239,10 @@ func (d Disk) PV(affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 		}
 	}
 	if d.Drive != "" {
-		pv.Annotations[Drive] = d.Drive
+		pv.Annotations[objects.DriveKey] = d.Drive
 	}
 	if d.From.Wipe != "" {
-		pv.Annotations[Method] = string(d.From.Wipe)
+		pv.Annotations[objects.WipeKey] = string(d.From.Wipe)
 	}
 	return pv
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/failpoint"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -48,7 +49,7 @@ func wipeDevice(ctx context.Context, device *os.File, method volume.WipeMethod, 
 		passes = append(passes, func(from, to int64) error {
 			err := rangeIoctl(device, unix.BLKDISCARD, from, to)
 			if errors.Is(err, unix.EOPNOTSUPP) {
-				return fmt.Errorf("the device cannot discard; set the PV's annotation %s to zero", Method)
+				return fmt.Errorf("the device cannot discard; set the PV's annotation %s to zero", objects.WipeKey)
 			} else if errors.Is(err, unix.ENOTTY) {
 				return nil // It is an image, which is about to be deleted.
 			}

@@ -99,7 +99,7 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 		return nil
 	}
 	if w.owner != noPods && want != asked {
-		delete(claim.Annotations, grownFromKey) // the file has caught up
+		delete(claim.Annotations, objects.GrownFromKey) // the file has caught up
 	}
 	if want < asked && want < has {
 		return w.set.Errorf(
@@ -128,9 +128,6 @@ func (w writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 	return nil
 }
 
-// grownFromKey holds what a claim asked for before `berth volume grow` raised that.
-const grownFromKey = ownPrefix + "grown-from"
-
 // mayLagBehind tells a file that is older than a growth from a request to shrink. A
 // service's file must go on working, so `berth run` never takes it for the latter.
 func (w writer) mayLagBehind(want int64, old *corev1.PersistentVolumeClaim, record *store.Volume) bool {
@@ -140,7 +137,7 @@ func (w writer) mayLagBehind(want int64, old *corev1.PersistentVolumeClaim, reco
 // askedBefore reports whether a claim asked for that size before it was grown.
 func askedBefore(size int64, claim *corev1.PersistentVolumeClaim, record *store.Volume) bool {
 	madeWith := record != nil && record.Spec.Dynamic && record.Spec.Size == size
-	return madeWith || claim.Annotations[grownFromKey] == strconv.FormatInt(size, 10)
+	return madeWith || claim.Annotations[objects.GrownFromKey] == strconv.FormatInt(size, 10)
 }
 
 // recordOf returns the record of a claim's volume, or nil.
@@ -167,7 +164,7 @@ func prepareClaim(tx store.Tx, claim, old *corev1.PersistentVolumeClaim) error {
 }
 
 func (w writer) admitPod(pod, old *corev1.Pod, owner volume.Owner) error {
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, ownerKey, string(owner))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objects.OwnerKey, string(owner))
 	if old == nil {
 		return nil
 	}

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
@@ -99,8 +98,8 @@ func (h *Host) vet(ctx context.Context, set *manifest.Set) error {
 	for _, pv := range set.PVs {
 		source, _ := objects.FromPV(pv) // the manifest has checked that
 		check(pv, "spec", optionsOf[objects.SourceNames(pv.Spec.PersistentVolumeSource)[0]], source.Spec)
-		if err := h.cfg.CheckWipe(volume.WipeMethod(pv.Annotations[disks.Method])); err != nil {
-			return set.Errorf(pv, "metadata.annotations."+disks.Method, "%w", err)
+		if err := h.cfg.CheckWipe(volume.WipeMethod(pv.Annotations[objects.WipeKey])); err != nil {
+			return set.Errorf(pv, "metadata.annotations."+objects.WipeKey, "%w", err)
 		}
 	}
 	for _, class := range set.Classes {
@@ -242,7 +241,7 @@ func inherit(object, old metav1.Object) {
 	object.SetCreationTimestamp(old.GetCreationTimestamp())
 	object.SetOwnerReferences(old.GetOwnerReferences())
 	annotations := maps.Clone(old.GetAnnotations())
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, ownPrefix) })
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, objects.KeyPrefix) })
 	if len(annotations) > 0 {
 		maps.Copy(annotations, object.GetAnnotations())
 		object.SetAnnotations(annotations)

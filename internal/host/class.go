@@ -12,7 +12,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
@@ -92,7 +91,7 @@ func (h *Host) provision(
 	}
 	pv := objects.NewPV(record.Spec, record.Facts, claim, class, objects.SecretOfClass(parameters, claim))
 	if method := parameters[volume.ParamWipe]; method != "" {
-		pv.Annotations[disks.Method] = method
+		pv.Annotations[objects.WipeKey] = method
 	}
 	stamp(pv)
 	h.noteReleasedPVs(claim)

@@ -12,7 +12,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
@@ -287,7 +286,7 @@ func (h *Host) deletePV(ctx context.Context, name string) error {
 	}); err != nil {
 		return err
 	}
-	if pv.Spec.Local != nil && pv.Annotations[disks.Discovered] == "" {
+	if pv.Spec.Local != nil && pv.Annotations[objects.DiscoveredInKey] == "" {
 		if err := h.disks.GiveUp(pv.Spec.Local.Path); err != nil {
 			return err
 		}

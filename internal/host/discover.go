@@ -25,7 +25,7 @@ func (h *Host) survey(ctx context.Context) ([]disks.Disk, map[string]*corev1.Per
 	}
 	pvs := map[string]*corev1.PersistentVolume{}
 	for _, pv := range list {
-		if pv.Annotations[disks.Discovered] != "" {
+		if pv.Annotations[objects.DiscoveredInKey] != "" {
 			pvs[pv.Name] = pv
 		}
 	}
@@ -70,7 +70,7 @@ func (h *Host) discover(ctx context.Context) error {
 	}
 	var errs []error
 	for name, pv := range pvs {
-		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[disks.Discovered]}
+		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[objects.DiscoveredInKey]}
 		if i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == name }); i >= 0 {
 			d = found[i]
 		}
@@ -152,17 +152,17 @@ func (h *Host) review(ctx context.Context, pv *corev1.PersistentVolume, d disks.
 }
 
 func (h *Host) markHealth(pv *corev1.PersistentVolume, problem string) error {
-	if pv.Annotations[disks.Unhealthy] == problem {
+	if pv.Annotations[objects.UnhealthyKey] == problem {
 		return nil
 	}
 	return h.editPV(pv, func(tx store.Tx, now *corev1.PersistentVolume) error {
-		delete(now.Annotations, disks.Unhealthy)
+		delete(now.Annotations, objects.UnhealthyKey)
 		if problem == "" {
 			return tx.AddEvent(
 				store.Event{Subject: store.PVs.Subject(pv), Reason: "Healthy", Message: "its disk is back"},
 			)
 		}
-		metav1.SetMetaDataAnnotation(&now.ObjectMeta, disks.Unhealthy, problem)
+		metav1.SetMetaDataAnnotation(&now.ObjectMeta, objects.UnhealthyKey, problem)
 		h.to.Note(store.PVs.Subject(pv) + " is unhealthy: " + problem)
 		return tx.AddEvent(
 			store.Event{Subject: store.PVs.Subject(pv), Warning: true, Reason: "Unhealthy", Message: problem},

@@ -26,8 +26,6 @@ import (
 )
 
 const (
-	// dockerNameKey marks what came through the plugin, with the name that it has there.
-	dockerNameKey     = ownPrefix + "docker-name"
 	defaultDockerSize = 2 * volume.GiB
 	dockerNamespace   = metav1.NamespaceDefault
 )
@@ -100,7 +98,7 @@ func (d docker) Create(r *plugin.CreateRequest) (err error) {
 	delete(n.Parameters, "size")
 	delete(n.Parameters, "class")
 	claim := n.claim()
-	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, dockerNameKey, r.Name)
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.DockerNameKey, r.Name)
 	pv, err := d.existing(n, claim)
 	if err != nil {
 		return err
@@ -148,7 +146,7 @@ func (d docker) existing(n Named, claim *corev1.PersistentVolumeClaim) (*corev1.
 	name := "docker-" + volume.Digest(12, n.Name)
 	claim.Spec.VolumeName, claim.Spec.StorageClassName = name, new("")
 	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{dockerNameKey: n.Name}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{objects.DockerNameKey: n.Name}},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:               storage(n.Size),
 			AccessModes:            claim.Spec.AccessModes,
@@ -163,7 +161,7 @@ func (d docker) Remove(r *plugin.RemoveRequest) error {
 	name := claimName(r.Name)
 	if claim, err := orNil(store.Claims.Get(d.h.store.Tx, dockerNamespace, name)); err != nil {
 		return err
-	} else if claim != nil && claim.Annotations[dockerNameKey] == "" {
+	} else if claim != nil && claim.Annotations[objects.DockerNameKey] == "" {
 		d.h.to.Note(
 			store.Claims.Subject(
 				claim,
@@ -179,7 +177,7 @@ func (d docker) Remove(r *plugin.RemoveRequest) error {
 			return err
 		}
 		pv, err := orNil(store.PVs.Get(d.h.store.Tx, "", "docker-"+volume.Digest(12, name)))
-		if pv != nil && pv.Annotations[dockerNameKey] == name {
+		if pv != nil && pv.Annotations[objects.DockerNameKey] == name {
 			return d.h.deletePV(d.ctx, pv.Name)
 		}
 		return err
@@ -188,7 +186,7 @@ func (d docker) Remove(r *plugin.RemoveRequest) error {
 
 func (d docker) describe(claim *corev1.PersistentVolumeClaim) (*plugin.Volume, error) {
 	v := &plugin.Volume{
-		Name:      cmp.Or(claim.Annotations[dockerNameKey], claim.Name),
+		Name:      cmp.Or(claim.Annotations[objects.DockerNameKey], claim.Name),
 		CreatedAt: claim.CreationTimestamp.Format(time.RFC3339),
 	}
 	v.Status = map[string]any{

@@ -7,11 +7,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/linux/process"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 const (
-	// mountCountKey holds the mountCount of a pod that stands for a mount.
-	mountCountKey = ownPrefix + "docker-mounts"
 	// podmanMountID is the id of every mount by Podman. Podman counts its containers
 	// itself, so a second Mount is a retry, and its Unmount is always the last.
 	podmanMountID = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2"
@@ -39,7 +38,7 @@ func dockerdID(pid int) process.ID {
 // countOf reads a pod's count. A pod that has none stands for one call.
 func countOf(pod *corev1.Pod) mountCount {
 	var count mountCount
-	if json.Unmarshal([]byte(pod.Annotations[mountCountKey]), &count) != nil {
+	if json.Unmarshal([]byte(pod.Annotations[objects.MountCountKey]), &count) != nil {
 		return mountCount{Open: 1}
 	}
 	return count
@@ -47,7 +46,7 @@ func countOf(pod *corev1.Pod) mountCount {
 
 func (c mountCount) annotate(pod *corev1.Pod) {
 	text, _ := json.Marshal(c) // plain data always encodes
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, mountCountKey, string(text))
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, objects.MountCountKey, string(text))
 }
 
 func (c mountCount) afterMount(id string, caller process.ID) mountCount {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth-storage/berth/internal/linux/process"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 func TestWhenAMountIsAbandoned(t *testing.T) {
@@ -46,7 +47,7 @@ func TestWhenAMountIsAbandoned(t *testing.T) {
 			}
 		}
 		if got := countOf(pod).abandoned(); got != c.want {
-			t.Errorf("%s: abandoned is %v, with %s", c.about, got, pod.Annotations[mountCountKey])
+			t.Errorf("%s: abandoned is %v, with %s", c.about, got, pod.Annotations[objects.MountCountKey])
 		}
 	}
 }

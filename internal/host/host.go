@@ -52,9 +52,6 @@ func Open(ctx context.Context, cfg *config.Config, to Reporter) (*Host, error) {
 // Close closes the store. Volumes stay as they are.
 func (h *Host) Close() error { return h.Node.Close() }
 
-// ownPrefix starts the annotations that Berth keeps on objects.
-const ownPrefix = "berth.dev/"
-
 // errWaiting is the kind of an object that needs another one to appear or go.
 var errWaiting = errors.New("waiting")
 

@@ -149,8 +149,8 @@ func (h *Host) GrowVolume(ctx context.Context, namespace, name string, size int6
 	if err != nil {
 		return err
 	}
-	if claim.Annotations[grownFromKey] == "" && size > requestOf(claim) {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, grownFromKey, strconv.FormatInt(requestOf(claim), 10))
+	if claim.Annotations[objects.GrownFromKey] == "" && size > requestOf(claim) {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.GrownFromKey, strconv.FormatInt(requestOf(claim), 10))
 	}
 	uid := claim.UID
 	claim.Spec.Resources.Requests = storage(size)

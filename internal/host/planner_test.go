@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -42,7 +43,7 @@ func newPlannerTest(t *testing.T) *plannerTest {
 
 func podOwnedBy(owner volume.Owner, name string) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
-		Namespace: "default", Name: name, UID: types.UID(name), Annotations: map[string]string{ownerKey: string(owner)},
+		Namespace: "default", Name: name, UID: types.UID(name), Annotations: map[string]string{objects.OwnerKey: string(owner)},
 	}}
 }
 

@@ -19,9 +19,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-const ownerKey = ownPrefix + "owner"
-
-func ownerOf(pod *corev1.Pod) volume.Owner { return volume.Owner(pod.Annotations[ownerKey]) }
+func ownerOf(pod *corev1.Pod) volume.Owner { return volume.Owner(pod.Annotations[objects.OwnerKey]) }
 
 // over reports whether a pod is deleted, or has lost its owner.
 func (h *Host) over(pod *corev1.Pod) bool {

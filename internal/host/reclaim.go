@@ -17,9 +17,6 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// deletingKey holds a PV's own UID once the deletion of its volume has begun.
-const deletingKey = ownPrefix + "deleting"
-
 func toReclaim(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&
 		(pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed)
@@ -39,7 +36,7 @@ func (h *Host) reclaim(ctx context.Context, known *corev1.PersistentVolume) (err
 		return err
 	}
 	if err = h.erase(ctx, pv); err == nil {
-		if pv.Annotations[disks.Discovered] != "" {
+		if pv.Annotations[objects.DiscoveredInKey] != "" {
 			return h.discover(ctx)
 		}
 		return nil
@@ -85,7 +82,7 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 		return err
 	}
 	record, err := orNil(h.store.Volume(source.ID))
-	if record == nil && err == nil && pv.Annotations[deletingKey] == string(pv.UID) {
+	if record == nil && err == nil && pv.Annotations[objects.DeletingKey] == string(pv.UID) {
 		return store.PVs.Delete(h.store.Tx, pv) // all that was left to do
 	} else if err == nil && (record == nil || !record.Deleting) { // the record may be of another source
 		record, err = h.Node.Provision(ctx, node.BySpec(source.Spec))
@@ -106,7 +103,7 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 		}
 		if !record.Plan.OnNode { // only its record says that Berth made it, and that goes first
 			if err := h.editPV(pv, func(_ store.Tx, now *corev1.PersistentVolume) error {
-				metav1.SetMetaDataAnnotation(&now.ObjectMeta, deletingKey, string(now.UID))
+				metav1.SetMetaDataAnnotation(&now.ObjectMeta, objects.DeletingKey, string(now.UID))
 				return nil
 			}); err != nil {
 				return err
@@ -138,7 +135,7 @@ func (h *Host) erase(ctx context.Context, pv *corev1.PersistentVolume) error {
 
 // wipeMethod takes the PV's own method, else its class's.
 func (h *Host) wipeMethod(pv *corev1.PersistentVolume) (volume.WipeMethod, error) {
-	method := pv.Annotations[disks.Method]
+	method := pv.Annotations[objects.WipeKey]
 	class, err := classNamed(h.store.Tx, pv.Spec.StorageClassName)
 	if method == "" && class != nil {
 		method = class.Parameters[volume.ParamWipe]

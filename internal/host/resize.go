@@ -42,7 +42,7 @@ func (h *Host) resize(ctx context.Context, claim *corev1.PersistentVolumeClaim) 
 				now.Spec.Resources.Requests = now.Status.AllocatedResources
 			}
 			if askedBefore(requestOf(now), now, nil) { // so it has never grown
-				delete(now.Annotations, grownFromKey)
+				delete(now.Annotations, objects.GrownFromKey)
 			}
 			return tx.AddEvent(
 				store.Event{

@@ -10,7 +10,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/pace"
@@ -184,7 +183,7 @@ func (h *Host) Claims() ([]ClaimView, error) {
 
 func (h *Host) viewClaim(claim *corev1.PersistentVolumeClaim, users []string) ClaimView {
 	id, pv, err := claimVolume(h.store.Tx, claim)
-	view := ClaimView{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[dockerNameKey], Users: users}
+	view := ClaimView{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[objects.DockerNameKey], Users: users}
 	if err != nil {
 		view.Waiting = err.Error()
 	} else if pv != nil {
@@ -242,7 +241,7 @@ func (h *Host) pvWaitsFor(pv *corev1.PersistentVolume, spec volume.Spec) string 
 
 // boundWaitsFor says what is wrong with a PV's disk, or what its volume waits for.
 func (h *Host) boundWaitsFor(pv *corev1.PersistentVolume, id volume.ID) string {
-	waits := pv.Annotations[disks.Unhealthy]
+	waits := pv.Annotations[objects.UnhealthyKey]
 	if record, err := orNil(h.store.Volume(id)); err != nil {
 		return err.Error()
 	} else if record != nil && waits == "" {

@@ -3,15 +3,52 @@
 // made, and names every annotation that Berth reads or writes. It does no I/O.
 package objects
 
-import "github.com/berth-storage/berth/internal/volume"
+// KeyPrefix starts Berth's own annotations. They are stored with the objects, so their names never change.
+const KeyPrefix = "berth.dev/"
 
+// These are the annotations of a PersistentVolume.
 const (
-	// ClaimParametersKey is the annotation that holds, as JSON, the parameters that a claim on
-	// one machine adds to its class's.
-	ClaimParametersKey = volume.CSIDriver + "/parameters"
-	// DefaultClassKey is the annotation that marks the default class.
-	DefaultClassKey = "storageclass.kubernetes.io/is-default-class"
+	// WipeKey holds the method with which the volume is wiped.
+	WipeKey = KeyPrefix + "wipe"
+	// UnhealthyKey says what is wrong with the volume or its disk.
+	UnhealthyKey = KeyPrefix + "unhealthy"
+	// DiscoveredInKey holds the discovery directory in which the disk was found.
+	DiscoveredInKey = KeyPrefix + "discovered-in"
+	// DriveKey holds the id of the drive that is mounted at a discovered directory.
+	DriveKey = KeyPrefix + "drive"
+	// DeletingKey holds the PV's own UID once one machine has begun to delete its volume.
+	DeletingKey = KeyPrefix + "deleting"
+	// NodeKey names the node of a cluster that stores the volume, if one does.
+	NodeKey = KeyPrefix + "node"
+	// NodeGoneKey says since when that node is missing.
+	NodeGoneKey = KeyPrefix + "node-gone-since"
+	// ContentKey holds the volume.Content of a cluster's volume.
+	ContentKey = KeyPrefix + "content"
+	// OptionsKey holds, as JSON, the options that a cluster's volume was made with. It is present only if the
+	// driver returned further options.
+	OptionsKey = KeyPrefix + "provisioned-with"
 )
 
-// AlphaAffinity is the annotation that held a PV's node affinity before it had a field.
-const AlphaAffinity = "volume.alpha.kubernetes.io/node-affinity"
+// These are the annotations of claims and pods on one machine.
+const (
+	// ClaimParametersKey holds, as JSON, the parameters that a claim adds to its class's.
+	ClaimParametersKey = KeyPrefix + "parameters"
+	// GrownFromKey holds the bytes that a claim asked for before `berth volume grow` raised its request.
+	GrownFromKey = KeyPrefix + "grown-from"
+	// DockerNameKey marks a claim or a PV that came through the Docker plugin, with the name that it has there.
+	DockerNameKey = KeyPrefix + "docker-name"
+	// OwnerKey holds a pod's volume.Owner.
+	OwnerKey = KeyPrefix + "owner"
+	// MountCountKey counts the open Mount calls of a pod that stands for a mount by Docker.
+	MountCountKey = KeyPrefix + "docker-mounts"
+)
+
+// These are the annotations of Kubernetes that Berth reads.
+const (
+	// DefaultClassKey marks the default class.
+	DefaultClassKey = "storageclass.kubernetes.io/is-default-class"
+	// ProvisionedByKey names the provisioner that made a PV. A hand-written PV does not have it.
+	ProvisionedByKey = "pv.kubernetes.io/provisioned-by"
+	// AlphaAffinity held a PV's node affinity before that had a field.
+	AlphaAffinity = "volume.alpha.kubernetes.io/node-affinity"
+)

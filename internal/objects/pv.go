@@ -97,7 +97,7 @@ func NewPV(
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        spec.Name,
-			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": volume.CSIDriver},
+			Annotations: map[string]string{ProvisionedByKey: volume.CSIDriver},
 		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(facts.Capacity)},
@@ -174,4 +174,9 @@ func SecretOfClass(parameters map[string]string, claim *corev1.PersistentVolumeC
 	}
 	namespace := cmp.Or(fill(parameters[paramSecretNamespace]), claim.Namespace)
 	return &corev1.SecretReference{Name: fill(name), Namespace: namespace}
+}
+
+// IsBerthCSI reports whether a PV names Berth's CSI driver.
+func IsBerthCSI(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == volume.CSIDriver
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 
-	helpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-storage/berth/internal/config"
@@ -65,8 +64,8 @@ func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
 	for _, v := range records {
 		pv, _ := objects.Adopted(v.Spec, node.Promised(v))
 		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
-		pv.Annotations[api.NodeKey] = m.Config.NodeName
-		pv.Annotations[helpers.AnnDynamicallyProvisioned] = volume.CSIDriver
+		pv.Annotations[objects.NodeKey] = m.Config.NodeName
+		pv.Annotations[objects.ProvisionedByKey] = volume.CSIDriver
 		if reserved[v.Spec.Claim] { // A newer volume was made for a claim of the same name, and takes precedence.
 			pv.Spec.ClaimRef.UID = "unknown"
 		}

@@ -153,7 +153,7 @@ func (a *agent) FSGroupOnRootMismatch(ctx context.Context, p volume.Pod) bool {
 
 // WarnIgnored implements csi.Cluster.
 func (a *agent) WarnIgnored(p volume.Pod, sentence string) {
-	a.events.Event(api.PodRef(p.Namespace, p.Name, p.UID), corev1.EventTypeWarning, api.ReasonIgnored, sentence)
+	a.events.Event(api.PodRef(p.Namespace, p.Name, p.UID), corev1.EventTypeWarning, objects.ReasonIgnored, sentence)
 }
 
 // VolumeChanged implements csi.Cluster. It queues the work that may have been waiting: a mount may have finished a

@@ -15,6 +15,7 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -103,10 +104,10 @@ func (a *agent) sendHealthEvent(v volume.Spec, faults []node.Fault) {
 	pod := api.PodRef(v.Pod.Namespace, v.Pod.Name, v.Pod.UID)
 	pod.FieldPath = api.VolumeField(v.Name)
 	if len(faults) == 0 {
-		a.events.Event(pod, corev1.EventTypeNormal, api.ReasonHealthy, "volume "+v.Name+" has no fault any more")
+		a.events.Event(pod, corev1.EventTypeNormal, objects.ReasonHealthy, "volume "+v.Name+" has no fault any more")
 		return
 	}
-	a.events.Event(pod, corev1.EventTypeWarning, api.ReasonUnhealthy, "volume "+v.Name+": "+api.DescribeFaults(faults))
+	a.events.Event(pod, corev1.EventTypeWarning, objects.ReasonUnhealthy, "volume "+v.Name+": "+api.DescribeFaults(faults))
 }
 
 // faults returns the faults of the persistent volumes, for the node's report. A fault that was reported before a

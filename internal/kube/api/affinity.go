@@ -7,6 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // Allows reports whether an affinity, which may be nil, matches a node as it is labelled now.
@@ -37,20 +39,20 @@ func Admits(pv *corev1.PersistentVolume, name string, node *corev1.Node) bool {
 // for the list of nodes.
 func CheckNode(pv *corev1.PersistentVolume, annotated *corev1.Node, all func() []*corev1.Node) error {
 	const advice = "correct the annotation, or the affinity by writing the PV again"
-	name := pv.Annotations[NodeKey]
+	name := pv.Annotations[objects.NodeKey]
 	switch {
 	case name == "":
 		return nil
 	case !Admits(pv, name, annotated):
 		return fmt.Errorf("the annotation %s of PersistentVolume %s names node %s, "+
-			"which its node affinity does not allow; %s", NodeKey, pv.Name, name, advice)
+			"which its node affinity does not allow; %s", objects.NodeKey, pv.Name, name, advice)
 	case annotated != nil:
 		return nil
 	}
 	for _, node := range all() {
 		if Admits(pv, node.Name, node) {
 			return fmt.Errorf("the annotation %s of PersistentVolume %s names node %s, which does not exist, "+
-				"but its node affinity allows node %s; %s", NodeKey, pv.Name, name, node.Name, advice)
+				"but its node affinity allows node %s; %s", objects.NodeKey, pv.Name, name, node.Name, advice)
 		}
 	}
 	return nil

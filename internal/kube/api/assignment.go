@@ -38,13 +38,13 @@ func VolumeOf(pv *corev1.PersistentVolume) (*berthv1.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	if Ours(pv) {
+	if objects.IsBerthCSI(pv) {
 		// The driver must get the same name as in kubelet's calls, which give the handle and not the PV's name.
 		source.Name = pv.Spec.CSI.VolumeHandle
 	}
 	onlyReaders := slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	source.ReadOnly = source.ReadOnly || onlyReaders
-	return &berthv1.Volume{VolumeSpec: SpecToV1(source.Spec), PV: pv.Name, Shared: pv.Annotations[NodeKey] == ""}, nil
+	return &berthv1.Volume{VolumeSpec: SpecToV1(source.Spec), PV: pv.Name, Shared: pv.Annotations[objects.NodeKey] == ""}, nil
 }
 
 // Assign creates an assignment. It fails with [berthv1.ErrMissingFeature] if the node's agent, going by its report,

@@ -13,17 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file has what the roles share to raise events: the recorder, reasons, references and messages.
-
-// The reasons of events that more than one role knows.
-const (
-	// ReasonIgnored names a setting that has no effect.
-	ReasonIgnored = "SettingIgnored"
-	// ReasonUnhealthy says what is wrong with a volume. It is repeated while that lasts.
-	ReasonUnhealthy = "VolumeUnhealthy"
-	// ReasonHealthy says that a volume has no fault any more.
-	ReasonHealthy = "VolumeHealthy"
-)
+// This file has what the roles share to raise events: the recorder, references and messages.
 
 // Recorder returns a recorder of events, which works until the context ends.
 func (c *Client) Recorder(ctx context.Context, component, host string) record.EventRecorder {

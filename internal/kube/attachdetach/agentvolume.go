@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -28,7 +29,7 @@ func (c *Controller) volumeForAgent(ctx context.Context, call *pendingCall) (*be
 	if err != nil {
 		return nil, err
 	}
-	v.RemoteDetach, v.Content = call.remoteDetach, volume.Content(pv.Annotations[api.ContentKey])
+	v.RemoteDetach, v.Content = call.remoteDetach, volume.Content(pv.Annotations[objects.ContentKey])
 	if err := c.addUnfinishedGrowth(ctx, pv, v); err != nil {
 		return nil, err
 	}

@@ -93,7 +93,7 @@ func (s *attachable) volumeAttachmentName(node attach.NodeName) string {
 
 func (c *Controller) pickPV(pv *corev1.PersistentVolume) *attachable {
 	var s *attachable
-	if api.Ours(pv) {
+	if objects.IsBerthCSI(pv) {
 		v, _ := objects.FromPV(pv) // This cannot fail for a PV of Berth's driver.
 		s = &attachable{kind: ownKind, id: attach.VolumeID(ownPrefix + v.ID), driver: v.Driver}
 	} else if c.Replace {

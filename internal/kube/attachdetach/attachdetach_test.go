@@ -15,6 +15,7 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -91,7 +92,7 @@ func (f *fixture) addBoundClaim(csiDriver string) {
 	claim.Name, claim.Spec.VolumeName, claim.Status.Phase = "data", "disk", corev1.ClaimBound
 	claim = kubetest.Create(f.Cluster, f.Core.PersistentVolumeClaims("app"), claim)
 	pv := &corev1.PersistentVolume{}
-	pv.Name, pv.Annotations = "disk", map[string]string{api.ContentKey: "new"}
+	pv.Name, pv.Annotations = "disk", map[string]string{objects.ContentKey: "new"}
 	pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "app", Name: "data", UID: claim.UID}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-storage/berth/internal/attach"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -204,7 +205,7 @@ func (c *Controller) markPVUsed(ctx context.Context, record *berthv1.Assignment)
 	pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), v.PV)
 	if pv != nil {
 		_, err = api.Patch(ctx, c.client.Core.PersistentVolumes(), pv, func(pv *corev1.PersistentVolume) {
-			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, api.ContentKey, string(volume.ContentUsed))
+			metav1.SetMetaDataAnnotation(&pv.ObjectMeta, objects.ContentKey, string(volume.ContentUsed))
 		})
 	}
 	return err

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -52,7 +52,7 @@ func (c *controller) checkAdoption(o *order) error {
 	// An adopted PV exists for a moment before Kubernetes binds it, and for good if it does not fit.
 	for _, pv := range c.pvs.Find(byClaim(o.Claim)) {
 		reserved := pv.Spec.ClaimRef.UID == "" || pv.Spec.ClaimRef.UID == o.claim.UID
-		if reserved && pv.Name != o.PV && pv.Annotations[helpers.AnnDynamicallyProvisioned] == volume.CSIDriver {
+		if reserved && pv.Name != o.PV && pv.Annotations[objects.ProvisionedByKey] == volume.CSIDriver {
 			return fmt.Errorf("PersistentVolume %s is reserved for this claim, so no empty volume is made; "+
 				"if Kubernetes does not bind the two, make the claim ask for no more than that PV's size, "+
 				"and for its class and modes", pv.Name)

@@ -27,6 +27,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/metrics"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -121,7 +122,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	c.capacities = watchcache.Pick(
 		capacities,
 		pickCapacity,
-		func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[api.NodeKey]} },
+		func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[objects.NodeKey]} },
 	)
 	c.listen()
 	attacher := attachdetach.New(
@@ -213,7 +214,7 @@ func (c *controller) listen() {
 		for _, other := range c.sameVolume(pv) {
 			c.volumeQueue.Add(other.Name)
 		}
-		if api.Ours(pv) { // it may be the PV that a node's volume has been waiting for
+		if objects.IsBerthCSI(pv) { // it may be the PV that a node's volume has been waiting for
 			for _, report := range c.assignments.Find(byUnconfirmed(volume.IDFor(pv.Spec.CSI.VolumeHandle))) {
 				onNode(report.Spec.Node)
 			}
@@ -225,7 +226,7 @@ func (c *controller) listen() {
 		}
 		c.volumeQueue.Add(pv.Name)
 		if discovered(pv) {
-			c.nodeQueue.Add(pv.Annotations[api.NodeKey])
+			c.nodeQueue.Add(pv.Annotations[objects.NodeKey])
 		}
 	})
 	c.claims.OnChange(func(old, now *corev1.PersistentVolumeClaim) {
@@ -243,7 +244,7 @@ func (c *controller) listen() {
 		waitingClaims()
 	})
 	c.capacities.OnChange(func(old, now *storagev1.CSIStorageCapacity) {
-		c.nodeQueue.Add(cmp.Or(now, old).Annotations[api.NodeKey])
+		c.nodeQueue.Add(cmp.Or(now, old).Annotations[objects.NodeKey])
 	})
 }
 
@@ -290,18 +291,18 @@ func slimNode(node *corev1.Node) *corev1.Node {
 }
 
 func pickPV(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
-	if api.Ours(pv) || localPath(pv) != "" {
+	if objects.IsBerthCSI(pv) || localPath(pv) != "" {
 		return pv
 	}
 	return nil
 }
 
 func pvTerms(pv *corev1.PersistentVolume) []string {
-	terms := []string{pv.Annotations[api.NodeKey]}
+	terms := []string{pv.Annotations[objects.NodeKey]}
 	if localPath(pv) != "" {
 		terms = append(terms, localPVs)
 	}
-	if api.Ours(pv) {
+	if objects.IsBerthCSI(pv) {
 		terms = append(terms, byID(volume.IDFor(pv.Spec.CSI.VolumeHandle)))
 		if ref := pv.Spec.ClaimRef; ref != nil {
 			terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
@@ -353,8 +354,8 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 	if pv == nil {
 		return c.tidy(ctx, name)
 	}
-	if api.Ours(pv) && claim != nil && hasAttributesClass(claim) { // a bound claim may be given one
-		c.warn(claim, api.ReasonIgnored, noAttributesClass)
+	if objects.IsBerthCSI(pv) && claim != nil && hasAttributesClass(claim) { // a bound claim may be given one
+		c.warn(claim, objects.ReasonIgnored, noAttributesClass)
 	}
 	return errors.Join(c.checkNode(ctx, pv), c.publishHealth(ctx, pv), c.reclaim(ctx, pv))
 }

@@ -12,7 +12,6 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
@@ -67,7 +66,7 @@ func (c *cluster) addClass(name, provisioner string) *storagev1.StorageClass {
 func (c *cluster) addPV(name string, phase corev1.PersistentVolumePhase) *corev1.PersistentVolume {
 	spec := volume.Spec{ID: "image", Name: name, Driver: volume.Bounded, Claim: "app/data", Class: "berth"}
 	pv, _ := objects.Adopted(spec, 16*volume.MiB)
-	pv.Annotations[api.NodeKey], pv.Spec.NodeAffinity, pv.Status.Phase = "node1", api.OnlyOn("node1"), phase
+	pv.Annotations[objects.NodeKey], pv.Spec.NodeAffinity, pv.Status.Phase = "node1", api.OnlyOn("node1"), phase
 	pv.Spec.ClaimRef.UID, pv.Spec.PersistentVolumeReclaimPolicy = "earlier", corev1.PersistentVolumeReclaimDelete
 	c.add("persistentvolumes", pv)
 	return pv
@@ -76,7 +75,7 @@ func (c *cluster) addPV(name string, phase corev1.PersistentVolumePhase) *corev1
 // addLostPV adds a bound PV whose annotation names a node that went long ago.
 func (c *cluster) addLostPV(affinity *corev1.VolumeNodeAffinity) {
 	pv := c.addPV("pv", corev1.VolumeBound)
-	pv.Annotations[api.NodeKey], pv.Annotations[api.NodeGoneKey] = "gone", "2020-01-01T00:00:00Z"
+	pv.Annotations[objects.NodeKey], pv.Annotations[objects.NodeGoneKey] = "gone", "2020-01-01T00:00:00Z"
 	pv.Spec.NodeAffinity = affinity
 }
 
@@ -157,7 +156,7 @@ func TestErasing(t *testing.T) {
 			c.addPV("pv", corev1.VolumeReleased).Spec.NodeAffinity = api.OnlyOn("node2")
 		}, []string{failedDelete, "does not allow"}, erases},
 		{"a provision has ended, and its PV has lost the annotation", func(c *cluster) {
-			delete(c.addPV("pv", corev1.VolumeBound).Annotations, api.NodeKey)
+			delete(c.addPV("pv", corev1.VolumeBound).Annotations, objects.NodeKey)
 			v := &berthv1.Volume{VolumeSpec: berthv1.VolumeSpec{ID: "image"}, PV: "pv"}
 			v.Pooled = true
 			job := api.NewAssignment(berthv1.Provision, v, "node1")
@@ -166,7 +165,7 @@ func TestErasing(t *testing.T) {
 		}, []string{"DELETE assignments/provision-"}, []string{`"task":"Delete"`}},
 		{"a local PV takes its class's method", func(c *cluster) { c.addLocalPV() },
 			[]string{`"task":"Wipe"`, `"wipe":"shred"`}, nil},
-		{"its own method comes first", func(c *cluster) { c.addLocalPV().Annotations[disks.Method] = "zero" },
+		{"its own method comes first", func(c *cluster) { c.addLocalPV().Annotations[objects.WipeKey] = "zero" },
 			[]string{`"task":"Wipe"`, `"wipe":"zero"`}, nil},
 		{"an adopted image takes its class's method", func(c *cluster) {
 			c.addPV("pv", corev1.VolumeReleased)
@@ -202,17 +201,17 @@ func TestIgnoredSettings(t *testing.T) {
 		c.class.Parameters["csi.storage.k8s.io/fsType"] = "xfs"
 	}
 	play(t, []scenario{
-		{"a misspelt key is named", misspelt, []string{api.ReasonIgnored, "class berth", "/fsType"}, nil},
+		{"a misspelt key is named", misspelt, []string{objects.ReasonIgnored, "class berth", "/fsType"}, nil},
 		{"and its class works as before", misspelt, provisions, []string{"POST", "xfs"}},
 		{"a claim's limit", func(c *cluster) {
 			claim := c.addClaim()
 			claim.Spec.Resources.Limits = claim.Spec.Resources.Requests
-		}, []string{api.ReasonIgnored, "resources.limits"}, nil},
+		}, []string{objects.ReasonIgnored, "resources.limits"}, nil},
 		{"a claim's own parameters", func(c *cluster) { c.addClaim().Annotations["berth.dev/parameters"] = "{}" },
-			[]string{api.ReasonIgnored, "berth.dev/parameters"}, nil},
+			[]string{objects.ReasonIgnored, "berth.dev/parameters"}, nil},
 		{"a PV's secret", func(c *cluster) {
 			c.addPV("pv", corev1.VolumeBound).Spec.CSI.NodeExpandSecretRef = &corev1.SecretReference{Name: "s"}
-		}, []string{api.ReasonIgnored, "nodeExpandSecretRef"}, nil},
+		}, []string{objects.ReasonIgnored, "nodeExpandSecretRef"}, nil},
 		{"a class that is named in an annotation is recorded", func(c *cluster) {
 			claim := c.addClaim()
 			claim.Spec.StorageClassName, claim.Annotations[corev1.BetaStorageClassAnnotation] = nil, "berth"
@@ -230,11 +229,11 @@ func TestFaults(t *testing.T) {
 	play(t, []scenario{
 		{"the PV is marked", func(c *cluster) { full(c, "node1") },
 			[]string{"PATCH persistentvolumes/pv", sentence}, nil},
-		{"the claim is told", func(c *cluster) { full(c, "node1").Annotations[disks.Unhealthy] = sentence },
-			[]string{api.ReasonUnhealthy, sentence}, nil},
+		{"the claim is told", func(c *cluster) { full(c, "node1").Annotations[objects.UnhealthyKey] = sentence },
+			[]string{objects.ReasonUnhealthy, sentence}, nil},
 		{"a copy on another node does not count", func(c *cluster) {
-			full(c, "node2").Annotations[disks.Unhealthy] = sentence
-		}, []string{api.ReasonHealthy}, []string{"node2: it is full"}},
+			full(c, "node2").Annotations[objects.UnhealthyKey] = sentence
+		}, []string{objects.ReasonHealthy}, []string{"node2: it is full"}},
 	})
 }
 

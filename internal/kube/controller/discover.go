@@ -10,16 +10,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
 func discovered(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.Local != nil && pv.Annotations[disks.Discovered] != "" && pv.Annotations[api.NodeKey] != ""
+	return pv.Spec.Local != nil && pv.Annotations[objects.DiscoveredInKey] != "" && pv.Annotations[objects.NodeKey] != ""
 }
 
 // bound reports whether a PV's disk may hold data that is to be kept.
@@ -91,7 +91,7 @@ func (c *controller) publishDisks(
 	found := report.Status.Inventory.Disks
 	var errs []error
 	for _, pv := range pvs {
-		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[disks.Discovered]}
+		d := disks.Disk{Unfit: "it is no longer in " + pv.Annotations[objects.DiscoveredInKey]}
 		if i := slices.IndexFunc(found, func(d berthv1.Disk) bool { return d.Name == pv.Name }); i >= 0 {
 			d = api.DiskFromV1(found[i])
 		}
@@ -113,7 +113,7 @@ func (c *controller) offer(ctx context.Context, node string, d disks.Disk) error
 		return fmt.Errorf("node %s reports a disk named %q", node, d.Name)
 	}
 	pv := d.PV(api.OnlyOn(node))
-	pv.Finalizers, pv.Annotations[api.NodeKey], pv.Annotations[helpers.AnnDynamicallyProvisioned] = []string{
+	pv.Finalizers, pv.Annotations[objects.NodeKey], pv.Annotations[objects.ProvisionedByKey] = []string{
 		api.Finalizer,
 	}, node, volume.CSIDriver
 	_, err := c.client.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
@@ -131,16 +131,16 @@ func (c *controller) review(ctx context.Context, pv *corev1.PersistentVolume, d 
 		return nil
 	case pv.Spec.ClaimRef == nil && (problem != "" || !d.Matches(pv)):
 		return api.Remove(ctx, client, pv)
-	case problem == "" && (d.Path != pv.Spec.Local.Path || d.Drive != pv.Annotations[disks.Drive]):
+	case problem == "" && (d.Path != pv.Spec.Local.Path || d.Drive != pv.Annotations[objects.DriveKey]):
 		problem = "its drive is no longer at " + pv.Spec.Local.Path + ", which is what kubelet mounts"
 	}
-	if problem == pv.Annotations[disks.Unhealthy] {
+	if problem == pv.Annotations[objects.UnhealthyKey] {
 		return nil
 	}
 	_, err := api.Patch(ctx, client, pv, func(pv *corev1.PersistentVolume) {
-		pv.Annotations[disks.Unhealthy] = problem
+		pv.Annotations[objects.UnhealthyKey] = problem
 		if problem == "" {
-			delete(pv.Annotations, disks.Unhealthy)
+			delete(pv.Annotations, objects.UnhealthyKey)
 		}
 	})
 	if err == nil && problem != "" && pv.Spec.ClaimRef != nil {

@@ -5,10 +5,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -66,10 +66,10 @@ func TestABoundDiskThatGoesMissingKeepsItsPV(t *testing.T) {
 		f.bindDisk()
 		f.report("node1", func(i *berthv1.Inventory) { i.Disks = nil })
 		const problem = "it is no longer in /mnt/disks"
-		kubetest.Equal(t, "the PV's health", f.pv(diskName).Annotations[disks.Unhealthy], problem)
+		kubetest.Equal(t, "the PV's health", f.pv(diskName).Annotations[objects.UnhealthyKey], problem)
 		f.ExpectEvent("data", "Unhealthy", problem)
 
 		f.reportDisk("")
-		kubetest.Equal(t, "the PV's health", f.pv(diskName).Annotations[disks.Unhealthy], "")
+		kubetest.Equal(t, "the PV's health", f.pv(diskName).Annotations[objects.UnhealthyKey], "")
 	})
 }

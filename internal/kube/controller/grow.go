@@ -31,7 +31,7 @@ func (c *controller) grow(
 	claim *corev1.PersistentVolumeClaim,
 ) error {
 	jobs := c.jobs(name, berthv1.Grow)
-	if pv == nil || !api.Ours(pv) || claim == nil || !growing(claim) {
+	if pv == nil || !objects.IsBerthCSI(pv) || claim == nil || !growing(claim) {
 		return c.remove(ctx, jobs...)
 	}
 	size := claim.Spec.Resources.Requests.Storage().Value()

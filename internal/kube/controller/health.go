@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -23,7 +23,7 @@ func (c *controller) faultsOf(pv *corev1.PersistentVolume) string {
 	for _, report := range c.assignments.Find(byFault(id)) {
 		// A dead node's last word says nothing of a network volume that has moved on.
 		node := report.Spec.Node
-		if counts := pv.Annotations[api.NodeKey] == node || c.ready(node) && c.mayBeOn(pv, node); !counts {
+		if counts := pv.Annotations[objects.NodeKey] == node || c.ready(node) && c.mayBeOn(pv, node); !counts {
 			continue
 		}
 		for _, fault := range report.Inventory().Faults {
@@ -38,25 +38,25 @@ func (c *controller) faultsOf(pv *corev1.PersistentVolume) string {
 
 // publishHealth shows a volume's faults in an annotation of its PV, and in events of its claim.
 func (c *controller) publishHealth(ctx context.Context, pv *corev1.PersistentVolume) error {
-	if !api.Ours(pv) || toReclaim(pv) {
+	if !objects.IsBerthCSI(pv) || toReclaim(pv) {
 		return nil
 	}
-	faults, before := c.faultsOf(pv), pv.Annotations[disks.Unhealthy]
+	faults, before := c.faultsOf(pv), pv.Annotations[objects.UnhealthyKey]
 	if faults == "" && before == "" {
 		return nil
 	}
 	_, err := api.Patch(ctx, c.client.Core.PersistentVolumes(), pv, func(pv *corev1.PersistentVolume) {
-		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, disks.Unhealthy, faults)
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, objects.UnhealthyKey, faults)
 		if faults == "" {
-			delete(pv.Annotations, disks.Unhealthy)
+			delete(pv.Annotations, objects.UnhealthyKey)
 		}
 	})
 	switch {
 	case err != nil, pv.Status.Phase != corev1.VolumeBound, pv.Spec.ClaimRef == nil:
 	case faults == "":
-		c.events.Event(pv.Spec.ClaimRef, corev1.EventTypeNormal, api.ReasonHealthy, "no node reports a fault any more")
+		c.events.Event(pv.Spec.ClaimRef, corev1.EventTypeNormal, objects.ReasonHealthy, "no node reports a fault any more")
 	case faults == before: // a change to the annotation brings the PV here again
-		c.warn(pv.Spec.ClaimRef, api.ReasonUnhealthy, "%s", faults)
+		c.warn(pv.Spec.ClaimRef, objects.ReasonUnhealthy, "%s", faults)
 		c.volumeQueue.AddAfter(pv.Name, repeatEventAfter)
 	}
 	return err

@@ -9,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth-storage/berth/internal/disks"
-	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -33,7 +31,7 @@ func noteIgnored[T any, P interface {
 	}
 	for _, sentence := range ignored(now) {
 		if !slices.Contains(told, sentence) {
-			c.warn(now, api.ReasonIgnored, "%s", sentence)
+			c.warn(now, objects.ReasonIgnored, "%s", sentence)
 		}
 	}
 }
@@ -75,7 +73,7 @@ func ignoredInOrder(o *order) (sentences []string) {
 
 // ignoredInPV covers the PVs that Berth mounts. Kubelet mounts local ones by its own rules.
 func ignoredInPV(pv *corev1.PersistentVolume) []string {
-	if !api.Ours(pv) {
+	if !objects.IsBerthCSI(pv) {
 		return nil
 	}
 	csi := pv.Spec.CSI
@@ -92,7 +90,7 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 		{csi.FSType != "" && attributeFSType != "" && attributeFSType != csi.FSType,
 			"the filesystem in volumeAttributes has no effect: the field fsType takes precedence"},
 		{csi.VolumeAttributes[volume.ParamWipe] != "",
-			"the attribute wipe has no effect: use the annotation " + disks.Method},
+			"the attribute wipe has no effect: use the annotation " + objects.WipeKey},
 		{csi.VolumeAttributes[volume.ParamAffinity] != "",
 			"the attribute nodeAffinity has no effect: use spec.nodeAffinity"},
 		{ptr.Deref(pv.Spec.VolumeAttributesClassName, "") != "", noAttributesClass},

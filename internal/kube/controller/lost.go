@@ -8,13 +8,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // checkNode explains a claim whose volume is on a node that no longer exists. If
 // the operator wants that, it later deletes the claim, so that a StatefulSet can
 // start afresh elsewhere. The PV is retained, since the node may yet return.
 func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume) (err error) {
-	node, pvs := pv.Annotations[api.NodeKey], c.client.Core.PersistentVolumes()
+	node, pvs := pv.Annotations[objects.NodeKey], c.client.Core.PersistentVolumes()
 	hasClaim := pv.Status.Phase == corev1.VolumeBound && pv.Spec.ClaimRef != nil
 	mismatch := c.checkAnnotatedNode(pv)
 	if mismatch != nil && hasClaim {
@@ -23,20 +24,20 @@ func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume)
 	}
 	nodeIsGone := node != "" && c.nodes.Get(node) == nil && mismatch == nil
 	if !nodeIsGone || !hasClaim {
-		if pv.Annotations[api.NodeGoneKey] != "" && !nodeIsGone {
+		if pv.Annotations[objects.NodeGoneKey] != "" && !nodeIsGone {
 			_, err = api.Patch(
 				ctx,
 				pvs,
 				pv,
-				func(pv *corev1.PersistentVolume) { delete(pv.Annotations, api.NodeGoneKey) },
+				func(pv *corev1.PersistentVolume) { delete(pv.Annotations, objects.NodeGoneKey) },
 			)
 		}
 		return err
 	}
-	since, unset := time.Parse(time.RFC3339, pv.Annotations[api.NodeGoneKey])
+	since, unset := time.Parse(time.RFC3339, pv.Annotations[objects.NodeGoneKey])
 	if unset != nil {
 		_, err = api.Patch(ctx, pvs, pv, func(pv *corev1.PersistentVolume) {
-			pv.Annotations[api.NodeGoneKey] = time.Now().UTC().Format(time.RFC3339)
+			pv.Annotations[objects.NodeGoneKey] = time.Now().UTC().Format(time.RFC3339)
 		})
 		return err
 	}

@@ -103,12 +103,12 @@ func (c *controller) choose(spec volume.Spec, affinity *corev1.VolumeNodeAffinit
 
 // mayBeOn reports whether a PV's annotation or its affinity puts its data on a node.
 func (c *controller) mayBeOn(pv *corev1.PersistentVolume, node string) bool {
-	return pv.Annotations[api.NodeKey] == node || api.Admits(pv, node, c.nodes.Get(node))
+	return pv.Annotations[objects.NodeKey] == node || api.Admits(pv, node, c.nodes.Get(node))
 }
 
 // checkAnnotatedNode fails if a PV's affinity contradicts the node in its annotation.
 func (c *controller) checkAnnotatedNode(pv *corev1.PersistentVolume) error {
-	return api.CheckNode(pv, c.nodes.Get(pv.Annotations[api.NodeKey]), c.nodes.All)
+	return api.CheckNode(pv, c.nodes.Get(pv.Annotations[objects.NodeKey]), c.nodes.All)
 }
 
 // topologyOf returns a class's allowed topologies as an affinity, or nil.
@@ -137,7 +137,7 @@ func waitsForPod(class *storagev1.StorageClass) bool {
 const driverLabel = "csi.storage.k8s.io/drivername"
 
 func pickCapacity(capacity *storagev1.CSIStorageCapacity) *storagev1.CSIStorageCapacity {
-	if capacity.Labels[driverLabel] == volume.CSIDriver && capacity.Annotations[api.NodeKey] != "" {
+	if capacity.Labels[driverLabel] == volume.CSIDriver && capacity.Annotations[objects.NodeKey] != "" {
 		return capacity
 	}
 	return nil
@@ -168,7 +168,7 @@ func (c *controller) publishCapacity(ctx context.Context, node string) error {
 				ObjectMeta: metav1.ObjectMeta{
 					Name:            name,
 					Labels:          map[string]string{driverLabel: volume.CSIDriver},
-					Annotations:     map[string]string{api.NodeKey: node},
+					Annotations:     map[string]string{objects.NodeKey: node},
 					OwnerReferences: ownedBy(c.nodes.Get(node)),
 				},
 				NodeTopology: &metav1.LabelSelector{

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
@@ -158,7 +157,7 @@ func (c *controller) begin(ctx context.Context, o *order) error {
 		return err
 	}
 	for _, sentence := range ignoredInOrder(o) {
-		c.warn(o.claim, api.ReasonIgnored, "%s", sentence)
+		c.warn(o.claim, objects.ReasonIgnored, "%s", sentence)
 	}
 	err = c.assign(ctx, api.NewAssignment(berthv1.Provision, &o.Volume, node))
 	return c.explainMissingFeature(err, o.PV, o.claim, provisioningFailed)
@@ -192,7 +191,7 @@ func (c *controller) finish(ctx context.Context, job *berthv1.Assignment, o *ord
 	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.VolumeContext}
 	secret := objects.SecretOfClass(o.class.Parameters, o.claim)
 	pv := objects.NewPV(api.SpecFromV1(v.VolumeSpec), facts, o.claim, o.class, secret)
-	pv.Finalizers, pv.Annotations[api.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
+	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{
 		APIVersion: "v1",
 		Kind:       "PersistentVolumeClaim",
@@ -202,14 +201,14 @@ func (c *controller) finish(ctx context.Context, job *berthv1.Assignment, o *ord
 	}
 	pv.Spec.NodeAffinity = topologyOf(o.class)
 	if !v.Shared {
-		pv.Spec.NodeAffinity, pv.Annotations[api.NodeKey] = api.OnlyOn(job.Spec.Node), job.Spec.Node
+		pv.Spec.NodeAffinity, pv.Annotations[objects.NodeKey] = api.OnlyOn(job.Spec.Node), job.Spec.Node
 	}
 	if v.Wipe != "" {
-		pv.Annotations[disks.Method] = string(v.Wipe)
+		pv.Annotations[objects.WipeKey] = string(v.Wipe)
 	}
 	if len(facts.Kept) > 0 {
 		options, _ := json.Marshal(v.Options) // strings always encode
-		pv.Annotations[api.OptionsKey] = string(options)
+		pv.Annotations[objects.OptionsKey] = string(options)
 	}
 	if _, err := c.client.Core.PersistentVolumes().
 		Create(ctx, pv, metav1.CreateOptions{}); api.IgnoreExists(

@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -35,9 +35,9 @@ func TestAClaimGetsAVolumeOnTheSelectedNode(t *testing.T) {
 		kubetest.Equal(t, "the affinity", pv.Spec.NodeAffinity, api.OnlyOn("node1"))
 		kubetest.Equal(t, "the claim's UID", pv.Spec.ClaimRef.UID, f.claim().UID)
 		kubetest.Equal(t, "the finalizers", pv.Finalizers, []string{api.Finalizer})
-		kubetest.Equal(t, "the node", pv.Annotations[api.NodeKey], "node1")
-		kubetest.Equal(t, "the content", pv.Annotations[api.ContentKey], "new")
-		kubetest.Equal(t, "the PV's wipe method", pv.Annotations[disks.Method], "zero")
+		kubetest.Equal(t, "the node", pv.Annotations[objects.NodeKey], "node1")
+		kubetest.Equal(t, "the content", pv.Annotations[objects.ContentKey], "new")
+		kubetest.Equal(t, "the PV's wipe method", pv.Annotations[objects.WipeKey], "zero")
 		f.ExpectTasks()
 		f.ExpectEvent("data", "ProvisioningSucceeded", "on node node1")
 	})
@@ -65,7 +65,7 @@ func TestANetworkVolumeIsTiedToNoNode(t *testing.T) {
 		f.addClass("array", storagev1.VolumeBindingImmediate, map[string]string{"driver": networkDriver})
 		pv := f.pv(f.addBoundClaim("array"))
 		kubetest.Equal(t, "the affinity", pv.Spec.NodeAffinity, nil)
-		kubetest.Equal(t, "the node", pv.Annotations[api.NodeKey], "")
+		kubetest.Equal(t, "the node", pv.Annotations[objects.NodeKey], "")
 	})
 }
 
@@ -154,7 +154,7 @@ func TestARestartedControllerFinishesAProvision(t *testing.T) {
 		f.answer("Provision on node1", berthv1.Done, volume.GiB, "")
 		f.expectNoPV(pv)
 		f.start()
-		kubetest.Equal(t, "the node", f.pv(pv).Annotations[api.NodeKey], "node1")
+		kubetest.Equal(t, "the node", f.pv(pv).Annotations[objects.NodeKey], "node1")
 		f.ExpectTasks()
 	})
 }
@@ -166,7 +166,7 @@ func TestCapacityIsPublishedWhileANodeCanServeAClass(t *testing.T) {
 			testenv.Must(t, err)
 			sizes := map[string]int64{}
 			for _, c := range list.Items {
-				sizes[c.StorageClassName+" on "+c.Annotations[api.NodeKey]] = c.Capacity.Value()
+				sizes[c.StorageClassName+" on "+c.Annotations[objects.NodeKey]] = c.Capacity.Value()
 			}
 			return sizes
 		}

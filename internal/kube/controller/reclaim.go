@@ -13,7 +13,6 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
@@ -87,7 +86,7 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	if toReclaim(pv) {
 		doubt = c.checkErasable(pv)
 	}
-	node := pv.Annotations[api.NodeKey]
+	node := pv.Annotations[objects.NodeKey]
 	source, _ := objects.FromPV(pv) // only kinds that it knows are picked
 	for _, candidate := range c.assignments.Find(byID(source.ID)) {
 		switch of, task := candidate.Spec.Volume.PVUID, candidate.Spec.Task; {
@@ -146,7 +145,7 @@ func (c *controller) checkErasable(pv *corev1.PersistentVolume) error {
 
 // sameVolume returns the PVs that have the handle of one of Berth's, itself among them.
 func (c *controller) sameVolume(pv *corev1.PersistentVolume) []*corev1.PersistentVolume {
-	if !api.Ours(pv) {
+	if !objects.IsBerthCSI(pv) {
 		return nil
 	}
 	return c.pvs.Find(byID(volume.IDFor(pv.Spec.CSI.VolumeHandle)))
@@ -155,7 +154,7 @@ func (c *controller) sameVolume(pv *corev1.PersistentVolume) []*corev1.Persisten
 // wipeMethod returns a PV's own method, or else its class's.
 func (c *controller) wipeMethod(pv *corev1.PersistentVolume) volume.WipeMethod {
 	ofClass := ptr.Deref(c.classWipes.Get(helpers.GetPersistentVolumeClass(pv)), "")
-	return cmp.Or(volume.WipeMethod(pv.Annotations[disks.Method]), ofClass)
+	return cmp.Or(volume.WipeMethod(pv.Annotations[objects.WipeKey]), ofClass)
 }
 
 // neighbours returns the paths of the other PVs that may be on a node.
@@ -177,7 +176,7 @@ func (c *controller) letGo(ctx context.Context, pv *corev1.PersistentVolume) err
 	}
 	// The agent must hear that a disk was used before the last word of that goes.
 	if report := c.assignments.Get(
-		api.ReportName(pv.Annotations[api.NodeKey]),
+		api.ReportName(pv.Annotations[objects.NodeKey]),
 	); discovered(pv) && bound(pv) && report != nil &&
 		!slices.Contains(report.Spec.Bound, pv.Name) {
 		return nil
@@ -196,7 +195,7 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 	if slices.ContainsFunc(c.assignments.Find(byID(v.ID)), (*berthv1.Assignment).HoldsVolume) {
 		return nil // the detach comes first, also that of another PV with this handle
 	}
-	v.PVUID, v.Wipe = pv.UID, volume.WipeMethod(pv.Annotations[disks.Method])
+	v.PVUID, v.Wipe = pv.UID, volume.WipeMethod(pv.Annotations[objects.WipeKey])
 	task, prepare := berthv1.Delete, c.toDelete
 	if pv.Spec.Local != nil {
 		task, prepare = berthv1.Wipe, c.toWipe
@@ -238,14 +237,14 @@ func (c *controller) beginReclaim(ctx context.Context, pv *corev1.PersistentVolu
 
 // toDelete completes the volume of a PV that Berth made, and says where to delete it.
 func (c *controller) toDelete(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
-	if pv.Annotations[helpers.AnnDynamicallyProvisioned] != volume.CSIDriver {
+	if pv.Annotations[objects.ProvisionedByKey] != volume.CSIDriver {
 		//nolint:staticcheck // The capital letter belongs to a name.
 		return "", errors.New("Berth did not make this volume, and never deletes one; the data stays")
 	}
-	if options := pv.Annotations[api.OptionsKey]; options != "" {
+	if options := pv.Annotations[objects.OptionsKey]; options != "" {
 		v.VolumeContext, v.Options = v.Options, nil
 		if json.Unmarshal([]byte(options), &v.Options) != nil {
-			return "", fmt.Errorf("its annotation %s is damaged", api.OptionsKey)
+			return "", fmt.Errorf("its annotation %s is damaged", objects.OptionsKey)
 		}
 	}
 	v.Dynamic, v.MustExist = true, false
@@ -254,10 +253,10 @@ func (c *controller) toDelete(pv *corev1.PersistentVolume, v *berthv1.Volume) (s
 
 // toWipe does the same for a local PV. It names no node while that must wait.
 func (c *controller) toWipe(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
-	node := pv.Annotations[api.NodeKey]
-	switch by := pv.Annotations[helpers.AnnDynamicallyProvisioned]; {
+	node := pv.Annotations[objects.NodeKey]
+	switch by := pv.Annotations[objects.ProvisionedByKey]; {
 	case discovered(pv):
-		v.Discovered, v.Drive = true, pv.Annotations[disks.Drive]
+		v.Discovered, v.Drive = true, pv.Annotations[objects.DriveKey]
 		if report := c.assignments.Get(
 			api.ReportName(node),
 		); report != nil &&
@@ -308,7 +307,7 @@ func (c *controller) onlyNode(pv *corev1.PersistentVolume) (string, error) {
 
 // nodeFor returns a node that can work on a PV's volume.
 func (c *controller) nodeFor(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
-	if node := pv.Annotations[api.NodeKey]; node != "" {
+	if node := pv.Annotations[objects.NodeKey]; node != "" {
 		return node, c.checkAnnotatedNode(pv)
 	}
 	node, err := c.choose(volume.Spec{Driver: v.Driver, Options: v.Options}, pv.Spec.NodeAffinity)

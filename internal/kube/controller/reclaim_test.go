@@ -6,11 +6,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
-	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -91,7 +91,7 @@ func TestAVolumeThatBerthDidNotMakeIsNotDeleted(t *testing.T) {
 	withController(t, func(_ *testing.T, f *fixture) {
 		name := f.addBoundClaim("berth")
 		kubetest.Edit(f.Cluster, f.pvs, name, func(pv *corev1.PersistentVolume) {
-			delete(pv.Annotations, helpers.AnnDynamicallyProvisioned)
+			delete(pv.Annotations, objects.ProvisionedByKey)
 		})
 		f.release(name)
 		f.ExpectTasks()

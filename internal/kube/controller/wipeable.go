@@ -5,7 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	helpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/berth-storage/berth/internal/objects"
 )
 
 // Kubelet mounts a hand-written local PV without Berth. This file tells each agent of those that it
@@ -17,7 +18,7 @@ func (c *controller) wipeable(pv *corev1.PersistentVolume) bool {
 	if pv == nil || pv.Spec.Local == nil || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID == "" {
 		return false
 	}
-	handWritten := !discovered(pv) && pv.Annotations[helpers.AnnDynamicallyProvisioned] == ""
+	handWritten := !discovered(pv) && pv.Annotations[objects.ProvisionedByKey] == ""
 	return handWritten && slices.Contains(c.WipeClasses, pv.Spec.StorageClassName)
 }
 

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
@@ -36,7 +35,7 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 	volumes := map[string]*Volume{}
 	doubts := doubtsAbout(pvs.Items, nodes.Items)
 	for _, pv := range pvs.Items {
-		if !api.Ours(&pv) && pv.Annotations[disks.Discovered] == "" {
+		if !objects.IsBerthCSI(&pv) && pv.Annotations[objects.DiscoveredInKey] == "" {
 			continue
 		}
 		source, _ := objects.FromPV(&pv)
@@ -45,15 +44,15 @@ func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
 			Driver:   source.Driver,
 			Capacity: source.Size,
 			State:    string(pv.Status.Phase),
-			Waiting:  pv.Annotations[disks.Unhealthy],
+			Waiting:  pv.Annotations[objects.UnhealthyKey],
 		}
 		if ref := pv.Spec.ClaimRef; ref != nil {
 			v.Claim = ref.Namespace + "/" + ref.Name
 		}
-		if node := pv.Annotations[api.NodeKey]; node != "" {
+		if node := pv.Annotations[objects.NodeKey]; node != "" {
 			v.Nodes = []string{node}
 		}
-		if since := pv.Annotations[api.NodeGoneKey]; since != "" {
+		if since := pv.Annotations[objects.NodeGoneKey]; since != "" {
 			v.Waiting = "its node has not existed since " + since
 		}
 		if doubt := doubts[pv.Name]; doubt != nil {
@@ -101,16 +100,16 @@ func doubtsAbout(pvs []corev1.PersistentVolume, nodes []corev1.Node) map[string]
 		all, byName[node.Name] = append(all, &node), &node
 	}
 	for _, pv := range pvs {
-		if api.Ours(&pv) {
+		if objects.IsBerthCSI(&pv) {
 			byHandle[pv.Spec.CSI.VolumeHandle] = append(byHandle[pv.Spec.CSI.VolumeHandle], &pv)
 		}
 	}
 	doubts := map[string]error{}
 	for _, pv := range pvs {
-		err := api.CheckNode(&pv, byName[pv.Annotations[api.NodeKey]], func() []*corev1.Node { return all })
+		err := api.CheckNode(&pv, byName[pv.Annotations[objects.NodeKey]], func() []*corev1.Node { return all })
 		released := pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
 		toDelete := released && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-		if err == nil && toDelete && api.Ours(&pv) {
+		if err == nil && toDelete && objects.IsBerthCSI(&pv) {
 			err = api.CheckHandle(&pv, byHandle[pv.Spec.CSI.VolumeHandle])
 		}
 		doubts[pv.Name] = err

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
@@ -100,16 +99,16 @@ func (w asker) claim(ctx context.Context, claim *corev1.PersistentVolumeClaim) (
 	if err != nil && !apierrors.IsForbidden(err) {
 		return "", err
 	}
-	if pv != nil && pv.Annotations[disks.Unhealthy] != "" {
-		return "its disk is unhealthy: " + pv.Annotations[disks.Unhealthy], nil
-	} else if pv == nil || pv.Annotations[api.NodeGoneKey] != "" {
+	if pv != nil && pv.Annotations[objects.UnhealthyKey] != "" {
+		return "its disk is unhealthy: " + pv.Annotations[objects.UnhealthyKey], nil
+	} else if pv == nil || pv.Annotations[objects.NodeGoneKey] != "" {
 		if e, err := w.latest(ctx, claim, "NodeGone"); e.Message != "" || err != nil {
 			return e.Message, err
 		}
 	}
 	if pv == nil {
-		e, err := w.latest(ctx, claim, api.ReasonUnhealthy, api.ReasonHealthy)
-		if e.Reason == api.ReasonUnhealthy || err != nil {
+		e, err := w.latest(ctx, claim, objects.ReasonUnhealthy, objects.ReasonHealthy)
+		if e.Reason == objects.ReasonUnhealthy || err != nil {
 			return "its disk is unhealthy: " + e.Message, err
 		}
 	}
@@ -175,9 +174,9 @@ func (w asker) pod(ctx context.Context, pod *corev1.Pod) ([]string, error) {
 // inlineFault says what is wrong with one of a pod's own volumes, or returns "".
 func (w asker) inlineFault(ctx context.Context, pod *corev1.Pod, name string) (string, error) {
 	selector := "involvedObject.uid=" + string(pod.UID) + ",involvedObject.fieldPath=" + api.VolumeField(name)
-	e, err := w.latestWhere(ctx, selector, api.ReasonUnhealthy, api.ReasonHealthy)
+	e, err := w.latestWhere(ctx, selector, objects.ReasonUnhealthy, objects.ReasonHealthy)
 	// The agent repeats the event each minute, and may have missed the fault's end in a restart.
-	if e.Reason != api.ReasonUnhealthy || time.Since(e.LastTimestamp.Time) > 5*time.Minute {
+	if e.Reason != objects.ReasonUnhealthy || time.Since(e.LastTimestamp.Time) > 5*time.Minute {
 		return "", err
 	}
 	return e.Message, nil
