@@ -87,6 +87,25 @@ linters:
           list-mode: strict
           files: ["**/internal/attach/**", "!$test"]
           allow: [container/heap, fmt, maps, slices, time]
+        policy:
+          list-mode: strict
+          files: ["**/internal/policy/**", "!$test"]
+          # It takes only types from store and disks. Without os, context and time, it cannot do I/O by accident.
+          allow:
+          - cmp
+          - encoding/json
+          - errors
+          - fmt
+          - maps
+          - slices
+          - strings
+          - k8s.io/api/
+          - k8s.io/apimachinery/
+          - k8s.io/utils/ptr
+          - github.com/berth-storage/berth/internal/disks
+          - github.com/berth-storage/berth/internal/objects
+          - github.com/berth-storage/berth/internal/store
+          - github.com/berth-storage/berth/internal/volume
         cluster:
           list-mode: lax
           files: ["**/internal/kube/**", "!$test"]

@@ -89,7 +89,7 @@ func (h *Host) provision(
 	} else if err != nil {
 		return err
 	}
-	pv := objects.NewPV(record.Spec, record.Facts, claim, class, objects.SecretOfClass(parameters, claim))
+	pv := objects.PVForClaim(record.Spec, record.Facts, claim, class, objects.SecretOfClass(parameters, claim))
 	if method := parameters[volume.ParamWipe]; method != "" {
 		pv.Annotations[objects.WipeKey] = method
 	}

@@ -14,7 +14,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// ParseAlphaAffinity reads that annotation, with or without a nodeAffinity key around it.
+// ParseAlphaAffinity reads the annotation [AlphaAffinity], with or without a nodeAffinity key around it.
 func ParseAlphaAffinity(text string) (*corev1.VolumeNodeAffinity, error) {
 	var parsed struct {
 		corev1.NodeAffinity
@@ -30,15 +30,11 @@ func ParseAlphaAffinity(text string) (*corev1.VolumeNodeAffinity, error) {
 	return &corev1.VolumeNodeAffinity{Required: required}, nil
 }
 
-// OnlyOn returns the affinity for the nodes that have one label.
+// OnlyOn returns the affinity for the nodes that have one value of a label.
 func OnlyOn(label, value string) *corev1.VolumeNodeAffinity {
-	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
-		{
-			MatchExpressions: []corev1.NodeSelectorRequirement{
-				{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
-			},
-		},
-	}}}
+	hasValue := corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+	term := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{hasValue}}
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
 }
 
 // CheckAffinity returns an error that names both sides, unless the node may use the PV.
@@ -70,4 +66,21 @@ func CheckAffinity(pv *corev1.PersistentVolume, nodeName string, labels map[stri
 	}
 	return fmt.Errorf("its node affinity needs %s, but node %s has %s (see --node-name and --node-label)",
 		strings.Join(wants, ", or "), nodeName, strings.Join(slices.Sorted(maps.Keys(has)), ", "))
+}
+
+// AffinityOfTopologies returns a class's allowed topologies as an affinity, or nil if there are none.
+func AffinityOfTopologies(topologies []corev1.TopologySelectorTerm) *corev1.VolumeNodeAffinity {
+	if len(topologies) == 0 {
+		return nil
+	}
+	required := &corev1.NodeSelector{}
+	for _, topology := range topologies {
+		var term corev1.NodeSelectorTerm
+		for _, e := range topology.MatchLabelExpressions {
+			isIn := corev1.NodeSelectorRequirement{Key: e.Key, Operator: corev1.NodeSelectorOpIn, Values: e.Values}
+			term.MatchExpressions = append(term.MatchExpressions, isIn)
+		}
+		required.NodeSelectorTerms = append(required.NodeSelectorTerms, term)
+	}
+	return &corev1.VolumeNodeAffinity{Required: required}
 }

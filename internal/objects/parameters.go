@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -89,10 +91,8 @@ func overriddenOption(key string, parameters map[string]string) bool {
 
 func whyReservedKeyIgnored(key string) string {
 	name := strings.TrimPrefix(key, csiPrefix)
-	if near, ok := volume.Nearest(
-		name,
-		[]string{"fstype", "node-publish-secret-name", "node-publish-secret-namespace"},
-	); ok {
+	known := []string{"fstype", "node-publish-secret-name", "node-publish-secret-namespace"}
+	if near, ok := volume.Nearest(name, known); ok {
 		return fmt.Sprintf("Berth does not know it; did you mean %q?", csiPrefix+near)
 	}
 	if strings.Contains(name, "-secret-name") {
@@ -100,6 +100,9 @@ func whyReservedKeyIgnored(key string) string {
 	}
 	return "Berth does not know it, and keys with this prefix are not passed to the driver"
 }
+
+// shortDriverNames are what a class may write for the built-in drivers.
+var shortDriverNames = map[string]string{"": volume.Bounded, "bounded": volume.Bounded, "nfs": volume.NFS}
 
 // FromAttributes translates a class's parameters or a CSI volume's attributes.
 func FromAttributes(attributes map[string]string) volume.Spec {
@@ -110,10 +113,7 @@ func FromAttributes(attributes map[string]string) volume.Spec {
 	for key, value := range attributes {
 		switch {
 		case key == volume.ParamDriver:
-			spec.Driver = cmp.Or(
-				map[string]string{"": volume.Bounded, "bounded": volume.Bounded, "nfs": volume.NFS}[value],
-				value,
-			)
+			spec.Driver = cmp.Or(shortDriverNames[value], value)
 		case !ownParameter(key) && !overriddenOption(key, attributes):
 			spec.Options[strings.TrimPrefix(key, optionPrefix)] = value
 		}
@@ -121,17 +121,14 @@ func FromAttributes(attributes map[string]string) volume.Spec {
 	return spec
 }
 
+// ownParameter reports whether a key is read by Berth or Kubernetes, and so is not passed to the driver.
 func ownParameter(key string) bool {
-	return slices.Contains(
-		[]string{volume.ParamDriver, volume.ParamFSType, "fstype", volume.ParamWipe, volume.ParamAffinity},
-		key,
-	) ||
-		strings.HasPrefix(key, csiPrefix) ||
-		strings.HasPrefix(key, kubernetesPrefix)
+	reserved := strings.HasPrefix(key, csiPrefix) || strings.HasPrefix(key, kubernetesPrefix)
+	return reserved || slices.Contains(fsTypeKeys, key) || slices.Contains(volume.OwnParameters, key)
 }
 
-// Attributes is the inverse of FromAttributes, but for the filesystem type. Later
-// options replace earlier ones.
+// Attributes is the inverse of FromAttributes, except that it leaves the filesystem type out. An option in a later
+// layer replaces the same in an earlier one.
 func Attributes(driver string, layers ...map[string]string) map[string]string {
 	attributes := map[string]string{volume.ParamDriver: driver}
 	for _, options := range layers {
@@ -148,4 +145,22 @@ func Attribute(option string) string {
 		return optionPrefix + option
 	}
 	return option
+}
+
+// A SecretTemplate names the Secret that a class's volumes are mounted with. It may refer to the claim's name and
+// namespace.
+type SecretTemplate struct{ name, namespace string }
+
+// SecretTemplateOf reads the template from a class's parameters.
+func SecretTemplateOf(parameters map[string]string) SecretTemplate {
+	return SecretTemplate{parameters[paramSecretName], parameters[paramSecretNamespace]}
+}
+
+// For returns the Secret for one claim's volume, or nil if the class names none.
+func (t SecretTemplate) For(claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
+	if t.name == "" {
+		return nil
+	}
+	fill := strings.NewReplacer("${pvc.namespace}", claim.Namespace, "${pvc.name}", claim.Name).Replace
+	return &corev1.SecretReference{Name: fill(t.name), Namespace: cmp.Or(fill(t.namespace), claim.Namespace)}
 }

@@ -16,7 +16,8 @@ import (
 // A Source is a volume as an object describes it.
 type Source struct {
 	volume.Spec
-	Secret *corev1.SecretReference // an empty namespace means the pod's
+	// Secret is nil if the driver gets none. An empty namespace means the pod's.
+	Secret *corev1.SecretReference
 }
 
 // PodOf returns a pod's identity.
@@ -36,7 +37,7 @@ func Supported(v *corev1.Volume) bool {
 // SourceNames lists the fields that are set in a volume source.
 func SourceNames[S corev1.VolumeSource | corev1.PersistentVolumeSource](source S) []string {
 	var fields map[string]json.RawMessage
-	data, _ := json.Marshal(source) // plain data always encodes
+	data, _ := json.Marshal(source) // Plain data always encodes.
 	_ = json.Unmarshal(data, &fields)
 	return slices.Sorted(maps.Keys(fields))
 }
@@ -59,12 +60,8 @@ func FromPod(pod *corev1.Pod, v *corev1.Volume) (Source, bool) {
 	switch {
 	case v.FlexVolume != nil:
 		f := v.FlexVolume
-		s.Spec, secret = volume.Spec{
-			Driver:   f.Driver,
-			FSType:   f.FSType,
-			Options:  f.Options,
-			ReadOnly: f.ReadOnly,
-		}, f.SecretRef
+		s.Spec = volume.Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}
+		secret = f.SecretRef
 	case v.CSI != nil && v.CSI.Driver == volume.CSIDriver:
 		s.Spec, secret = FromAttributes(v.CSI.VolumeAttributes), v.CSI.NodePublishSecretRef
 		s.FSType, s.ReadOnly = cmp.Or(ptr.Deref(v.CSI.FSType, ""), s.FSType), ptr.Deref(v.CSI.ReadOnly, false)
@@ -143,7 +140,7 @@ func FollowsHost(m corev1.VolumeMount) bool {
 	return mode == corev1.MountPropagationHostToContainer || mode == corev1.MountPropagationBidirectional
 }
 
-// fileLabel is the policy's label for containers' files, at the pod's level.
+// fileLabel returns the SELinux label for containers' files at the pod's level, or "" if nothing is labelled.
 func fileLabel(options *corev1.SELinuxOptions) string {
 	if options == nil || options.Level == "" || !selinux.GetEnabled() {
 		return ""
@@ -155,5 +152,10 @@ func fileLabel(options *corev1.SELinuxOptions) string {
 			return label(fileType)
 		}
 	}
-	return label("container_file_t") // the mount will say that it is invalid
+	return label("container_file_t") // The mount will report that the label is invalid.
+}
+
+// UsesClaim reports whether one of a pod's volumes is the named claim of its namespace.
+func UsesClaim(pod *corev1.Pod, claim string) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return ClaimName(pod, &v) == claim })
 }

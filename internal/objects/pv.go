@@ -2,11 +2,8 @@ package objects
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -16,164 +13,63 @@ import (
 // FromPV translates a PersistentVolume.
 func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 	var s Source
-	id := pv.Name
+	handle := pv.Name
 	switch p := pv.Spec; {
 	case p.Local != nil:
-		s.Spec = volume.Spec{
-			Driver:  volume.Local,
-			FSType:  ptr.Deref(p.Local.FSType, ""),
-			Options: map[string]string{"path": p.Local.Path},
-		}
+		s.Driver, s.FSType = volume.Local, ptr.Deref(p.Local.FSType, "")
+		s.Options = map[string]string{"path": p.Local.Path}
 	case p.FlexVolume != nil:
 		f := p.FlexVolume
-		s.Spec, s.Secret = volume.Spec{
-			Driver:   f.Driver,
-			FSType:   f.FSType,
-			Options:  f.Options,
-			ReadOnly: f.ReadOnly,
-		}, f.SecretRef
+		s.Spec = volume.Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}
+		s.Secret = f.SecretRef
 	case p.NFS != nil:
 		s.Spec = fromNFS(p.NFS)
 	case p.HostPath != nil:
 		s.Spec = fromHostPath(p.HostPath)
-	case p.CSI != nil && p.CSI.Driver == volume.CSIDriver:
-		s.Spec, id = FromHandle(p.CSI.VolumeHandle, p.CSI.FSType, p.CSI.VolumeAttributes), p.CSI.VolumeHandle
+	case IsBerthCSI(pv):
+		handle = p.CSI.VolumeHandle
+		s.Spec = FromHandle(handle, p.CSI.FSType, p.CSI.VolumeAttributes)
 		s.ReadOnly = p.CSI.ReadOnly
 		s.Secret = cmp.Or(p.CSI.NodePublishSecretRef, p.CSI.NodeStageSecretRef)
 	default:
-		return s, volume.Errorf(
-			volume.ErrInvalid,
-			"its source must be local, flexVolume, nfs, hostPath, or csi with driver %s",
-			volume.CSIDriver,
-		)
+		return s, volume.Errorf(volume.ErrInvalid,
+			"its source must be local, flexVolume, nfs, hostPath, or csi with driver %s", volume.CSIDriver)
 	}
-	s.ID, s.Name = volume.IDFor(id), pv.Name
+	s.ID, s.Name = volume.IDFor(handle), pv.Name
 	s.MountOptions = volume.SplitMountOptions(pv.Spec.MountOptions...)
-	s.Block = ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+	s.Block = IsBlock(pv.Spec.VolumeMode)
 	s.Size = pv.Spec.Capacity.Storage().Value()
 	return s, nil
 }
 
-// FromHandle translates a persistent CSI volume.
+// FromHandle translates a persistent CSI volume. Unless its attributes give a size, it refers to storage that exists.
 func FromHandle(handle, fsType string, attributes map[string]string) volume.Spec {
 	spec := FromAttributes(attributes)
-	spec.ID, spec.Name, spec.FSType, spec.MustExist = volume.IDFor(
-		handle,
-	), handle, cmp.Or(
-		fsType,
-		spec.FSType,
-	), spec.Options["size"] == ""
+	spec.ID, spec.Name = volume.IDFor(handle), handle
+	spec.FSType = cmp.Or(fsType, spec.FSType)
+	spec.MustExist = spec.Options["size"] == ""
 	return spec
 }
 
-// ForClaim returns the spec of a new volume for a claim, from its class's settings.
-func ForClaim(
-	id volume.ID,
-	claim *corev1.PersistentVolumeClaim,
-	parameters map[string]string,
-	mountOptions []string,
-) volume.Spec {
-	spec := FromAttributes(parameters)
-	spec.ID, spec.Name, spec.Claim, spec.Dynamic = id, string(id), claim.Namespace+"/"+claim.Name, true
-	spec.Size, spec.MountOptions = claim.Spec.Resources.Requests.Storage().
-		Value(),
-		volume.SplitMountOptions(
-			mountOptions...)
-	spec.Block = ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
-	spec.Class, spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName, ""), claim.Spec.AccessModes
-	return spec
+// NewPV returns a PersistentVolume with the name, the capacity and the source of a volume that Berth has made. The
+// source says all that is needed to use the volume without its record.
+func NewPV(spec volume.Spec, state volume.Facts) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}}
+	pv.Name, pv.Annotations = spec.Name, map[string]string{ProvisionedByKey: volume.CSIDriver}
+	pv.Spec.Capacity = Storage(state.Capacity)
+	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
+		Driver:           volume.CSIDriver,
+		VolumeHandle:     string(spec.ID),
+		FSType:           spec.FSType,
+		VolumeAttributes: Attributes(spec.Driver, spec.Options, state.Kept),
+	}
+	return pv
 }
 
-// NewPV returns the PersistentVolume of a volume that was made for a claim. It
-// says all that is needed to use the volume without its record.
-func NewPV(
-	spec volume.Spec,
-	facts volume.Facts,
-	claim *corev1.PersistentVolumeClaim,
-	class *storagev1.StorageClass,
-	secret *corev1.SecretReference,
-) *corev1.PersistentVolume {
-	return &corev1.PersistentVolume{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		ObjectMeta: metav1.ObjectMeta{
-			Name:        spec.Name,
-			Annotations: map[string]string{ProvisionedByKey: volume.CSIDriver},
-		},
-		Spec: corev1.PersistentVolumeSpec{
-			Capacity: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(facts.Capacity)},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: volume.CSIDriver, VolumeHandle: string(spec.ID), FSType: spec.FSType,
-				VolumeAttributes: Attributes(spec.Driver, spec.Options, facts.Kept), NodePublishSecretRef: secret,
-			}},
-			AccessModes:                   claim.Spec.AccessModes,
-			VolumeMode:                    claim.Spec.VolumeMode,
-			StorageClassName:              class.Name,
-			MountOptions:                  class.MountOptions,
-			PersistentVolumeReclaimPolicy: ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
-		},
-	}
-}
-
-// Adopted rebuilds the claim for which a volume was made, and a PV that is reserved
-// for it. The PV is retained, since its policy is not known.
-func Adopted(spec volume.Spec, capacity int64) (*corev1.PersistentVolume, *corev1.PersistentVolumeClaim) {
-	mode := corev1.PersistentVolumeFilesystem
-	if spec.Block {
-		mode = corev1.PersistentVolumeBlock
-	}
-	claim := &corev1.PersistentVolumeClaim{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"},
-		Spec: corev1.PersistentVolumeClaimSpec{
-			AccessModes:      spec.AccessModes,
-			StorageClassName: &spec.Class,
-			VolumeMode:       &mode,
-			Resources: corev1.VolumeResourceRequirements{
-				Requests: corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(min(spec.Size, capacity))},
-			},
-		},
-	}
-	claim.Namespace, claim.Name, _ = strings.Cut(cmp.Or(spec.Claim, metav1.NamespaceDefault+"/"+spec.Name), "/")
-	if len(spec.AccessModes) == 0 {
-		claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	}
-	class := &storagev1.StorageClass{
-		ObjectMeta:    metav1.ObjectMeta{Name: spec.Class},
-		MountOptions:  spec.MountOptions,
-		ReclaimPolicy: new(corev1.PersistentVolumeReclaimRetain),
-	}
-	pv := NewPV(spec, volume.Facts{Capacity: capacity}, claim, class, nil)
-	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
-	return pv, claim
-}
-
-// CheckClaim refuses a claim that no new volume could satisfy.
-func CheckClaim(claim *corev1.PersistentVolumeClaim, oneNode bool) error {
-	switch spec := claim.Spec; {
-	case spec.Selector != nil:
-		return volume.Errorf(volume.ErrInvalid, "a claim with a selector binds only to a PersistentVolume that exists")
-	case spec.DataSource != nil || spec.DataSourceRef != nil:
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource",
-		)
-	case oneNode && (slices.Contains(spec.AccessModes, corev1.ReadWriteMany) || slices.Contains(spec.AccessModes, corev1.ReadOnlyMany)):
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"this class's volumes are on one node; ask for ReadWriteOnce, which all pods of that node can share, or use an NFS class",
-		)
-	}
-	return nil
-}
-
-// SecretOfClass returns the Secret that a claim's volume is mounted with.
-func SecretOfClass(parameters map[string]string, claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
-	fill := strings.NewReplacer("${pvc.namespace}", claim.Namespace, "${pvc.name}", claim.Name).Replace
-	name := parameters[paramSecretName]
-	if name == "" {
-		return nil
-	}
-	namespace := cmp.Or(fill(parameters[paramSecretNamespace]), claim.Namespace)
-	return &corev1.SecretReference{Name: fill(name), Namespace: namespace}
+// WasBound reports whether a PV belongs, or belonged, to one particular claim. A PV that is only reserved names a
+// claim without its UID.
+func WasBound(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID != ""
 }
 
 // IsBerthCSI reports whether a PV names Berth's CSI driver.

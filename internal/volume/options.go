@@ -135,3 +135,6 @@ const (
 	// ParamAffinity, if true, ties a class's volumes to the node that made them.
 	ParamAffinity = "nodeAffinity"
 )
+
+// OwnParameters lists those keys.
+var OwnParameters = []string{ParamDriver, ParamFSType, ParamWipe, ParamAffinity}

@@ -190,7 +190,7 @@ func (c *controller) finish(ctx context.Context, job *berthv1.Assignment, o *ord
 	}
 	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.VolumeContext}
 	secret := objects.SecretOfClass(o.class.Parameters, o.claim)
-	pv := objects.NewPV(api.SpecFromV1(v.VolumeSpec), facts, o.claim, o.class, secret)
+	pv := objects.PVForClaim(api.SpecFromV1(v.VolumeSpec), facts, o.claim, o.class, secret)
 	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef = &corev1.ObjectReference{
 		APIVersion: "v1",

@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Class is a StorageClass whose parameters have been read. Nothing else interprets them.
+type Class struct {
+	// Object is the StorageClass. It is empty for the parameters of a CSI request.
+	Object *storagev1.StorageClass
+	Name   string
+	// IsBerths is true if Berth is the provisioner. Of any other class, only Wipe, WaitsForPod and AllowsGrowth count.
+	IsBerths bool
+	// Template has what all of the class's volumes share: the driver, its options, the filesystem and mount options.
+	Template volume.Spec
+	// Wipe is the method for the class's PVs that name none themselves.
+	Wipe    volume.WipeMethod
+	Reclaim corev1.PersistentVolumeReclaimPolicy
+	// WaitsForPod is true if a claim is bound only once a pod uses it.
+	WaitsForPod  bool
+	AllowsGrowth bool
+	// Topology limits the nodes that may have the class's volumes. It is nil if all may.
+	Topology *corev1.VolumeNodeAffinity
+	// Ignored has a sentence for each parameter that is accepted and has no effect.
+	Ignored []string
+
+	// tiedToNode is true if a volume is to be used only on the node that made it, although others could reach it.
+	tiedToNode bool
+	// tiedToNodeErr says why that parameter cannot be read. It is kept for later, since only a cluster needs the value.
+	tiedToNodeErr error
+	secret        objects.SecretTemplate
+}
+
+// ParseClass reads a class. It does not judge the driver's options, which only the driver can do.
+func ParseClass(object *storagev1.StorageClass) *Class {
+	parameters := object.Parameters
+	c := &Class{
+		Object:       object,
+		Name:         object.Name,
+		IsBerths:     object.Provisioner == volume.CSIDriver,
+		Template:     objects.FromAttributes(parameters),
+		Wipe:         volume.WipeMethod(parameters[volume.ParamWipe]),
+		Reclaim:      ptr.Deref(object.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
+		WaitsForPod:  ptr.Deref(object.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer,
+		AllowsGrowth: ptr.Deref(object.AllowVolumeExpansion, false),
+		Topology:     objects.AffinityOfTopologies(object.AllowedTopologies),
+		secret:       objects.SecretTemplateOf(parameters),
+	}
+	c.Template.Dynamic, c.Template.Class = true, object.Name
+	c.Template.MountOptions = volume.SplitMountOptions(object.MountOptions...)
+	c.tiedToNode, c.tiedToNodeErr = volume.BoolOption(parameters, volume.ParamAffinity, false)
+	if c.IsBerths {
+		c.Ignored = objects.ParameterWarnings(parameters)
+	}
+	return c
+}
+
+// ParseParameters reads parameters that come without a class, as those of a CSI request or a Docker volume do.
+func ParseParameters(parameters map[string]string) *Class {
+	return ParseClass(&storagev1.StorageClass{Provisioner: volume.CSIDriver, Parameters: parameters})
+}
+
+// Secret returns the Secret with which a claim's volume is mounted, or nil.
+func (c *Class) Secret(claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
+	return c.secret.For(claim)
+}
+
+// withClaimParameters returns the class as it applies to a claim that brings parameters of its own.
+func (c *Class) withClaimParameters(claim *corev1.PersistentVolumeClaim) (*Class, error) {
+	text, given := claim.Annotations[objects.ClaimParametersKey]
+	if !given {
+		return c, nil
+	}
+	merged := *c.Object
+	merged.Parameters = map[string]string{}
+	maps.Copy(merged.Parameters, c.Object.Parameters)
+	if err := json.Unmarshal([]byte(text), &merged.Parameters); err != nil {
+		return nil, fmt.Errorf("annotation %s: %w", objects.ClaimParametersKey, err)
+	}
+	return ParseClass(&merged), nil
+}

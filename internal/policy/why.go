@@ -1,0 +1,113 @@
+package policy
+
+import (
+	"cmp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-storage/berth/internal/objects"
+)
+
+// This file has the sentences that say what a PV or a claim waits for. Where several things are wrong, the one that
+// the user can act on first is named. An empty sentence means that the object waits for nothing.
+
+// PVEvidence is what is known about a PV beyond the object itself.
+type PVEvidence struct {
+	// Work describes what a process or an agent is doing to the PV's volume, or has failed to do.
+	Work string
+	// Misplaced says why the PV's volume cannot be used or erased where the PV says that it is.
+	Misplaced error
+}
+
+// WhyPV says what a PV waits for. If that is nothing, its volume may still wait for something.
+func (s Site) WhyPV(pv *corev1.PersistentVolume, e PVEvidence) string {
+	switch {
+	case e.Work != "":
+		return e.Work
+	// On a cluster, reclaiming is an assignment, and `kubectl get pv` shows what is released.
+	case s == OneMachine && s.MustReclaim(pv):
+		return cmp.Or(pv.Status.Message, "it is to be wiped or deleted; `berth sync` does that")
+	case s == OneMachine && s.Released(pv):
+		return "it keeps the data of its last claim; " + HowToReuse(pv)
+	case e.Misplaced != nil:
+		return e.Misplaced.Error()
+	case s == Cluster && pv.Annotations[objects.NodeGoneKey] != "":
+		return "its node has not existed since " + pv.Annotations[objects.NodeGoneKey]
+	}
+	return pv.Annotations[objects.UnhealthyKey]
+}
+
+// ClaimEvidence is what is known about a claim beyond the object itself.
+type ClaimEvidence struct {
+	// PV is nil if the claim is not bound, or if the user may not read PVs.
+	PV *corev1.PersistentVolume
+	// Events are those of a cluster's claim. They are needed only if [NeedsEvents] says so.
+	Events []corev1.Event
+}
+
+// NeedsEvents reports whether a cluster's claim can be explained only with its events. The PV may be nil.
+func NeedsEvents(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+	return claim.DeletionTimestamp == nil && (pv == nil || pv.Annotations[objects.NodeGoneKey] != "")
+}
+
+// WhyClaim says what a claim waits for. If that is nothing, its volume may still wait for something.
+//
+// One machine writes each wait into the claim's condition. On a cluster the status belongs to Kubernetes, so Berth
+// raises events, and the conditions tell only of growth.
+func (s Site) WhyClaim(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) string {
+	if s == OneMachine {
+		return whyOnOneMachine(claim, e)
+	}
+	switch {
+	case claim.DeletionTimestamp != nil:
+		return "it is being deleted, once no pod uses it"
+	case claim.Status.Phase != corev1.ClaimBound:
+		fromBerth := objects.NewestEvent(e.Events, objects.ReasonProvisioningFailed, objects.ReasonWorking)
+		fromKubernetes := objects.NewestEvent(e.Events,
+			"WaitForFirstConsumer", "WaitForPodScheduled", "ExternalProvisioning", "FailedBinding", "ClaimLost")
+		return cmp.Or(fromBerth.Message, fromKubernetes.Message, "it is "+string(claim.Status.Phase))
+	}
+	if trouble := troubleWithStorage(e); trouble != "" {
+		return trouble
+	}
+	for _, c := range claim.Status.Conditions {
+		if c.Status == corev1.ConditionTrue {
+			return strings.TrimSuffix(string(c.Type)+": "+c.Message, ": ")
+		}
+	}
+	return ""
+}
+
+func whyOnOneMachine(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) string {
+	conditions := claim.Status.Conditions
+	keptByPod := len(conditions) > 0 && conditions[0].Type == objects.ClaimInUse
+	switch {
+	case claim.DeletionTimestamp != nil && !keptByPod:
+		return "it is being deleted; `berth sync` finishes that, or says why not"
+	case len(conditions) > 0:
+		return conditions[0].Message
+	case OneMachine.NeedsGrowth(claim):
+		return "its volume is being made or grown; if no berth process is at work, run `berth sync`"
+	case e.PV != nil:
+		return e.PV.Annotations[objects.UnhealthyKey]
+	}
+	return ""
+}
+
+// troubleWithStorage says what is wrong with the disk or the node of a cluster's bound claim. Events stand in for a
+// PV that the user may not read.
+func troubleWithStorage(e ClaimEvidence) string {
+	const unhealthy = "its disk is unhealthy: "
+	nodeGone := objects.NewestEvent(e.Events, objects.ReasonNodeGone).Message
+	health := objects.NewestEvent(e.Events, objects.ReasonUnhealthy, objects.ReasonHealthy)
+	switch {
+	case e.PV != nil && e.PV.Annotations[objects.UnhealthyKey] != "":
+		return unhealthy + e.PV.Annotations[objects.UnhealthyKey]
+	case nodeGone != "" && (e.PV == nil || e.PV.Annotations[objects.NodeGoneKey] != ""):
+		return nodeGone
+	case e.PV == nil && health.Reason == objects.ReasonUnhealthy:
+		return unhealthy + health.Message
+	}
+	return ""
+}
