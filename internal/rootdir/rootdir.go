@@ -1,6 +1,5 @@
-// Package rootdir keeps a root's record of where it is, and of where it has been. With
-// that, a root that was copied, moved or restored can tell its own storage from the
-// storage of its original.
+// Package rootdir keeps the file in which a root, Berth's state directory, records where it is and where it was copied
+// from. With that, a root that was copied, moved or restored can tell its own storage from that of its original.
 package rootdir
 
 import (
@@ -20,9 +19,9 @@ import (
 type Record struct {
 	// Path is where the root was when it was last opened. It is empty if there is no record.
 	Path string `json:"path"`
-	// Database is the inode number of its database then. A restored one has another.
+	// Database is the inode number that its database had then. A restored database has another one.
 	Database uint64 `json:"database"`
-	// Pools are the directories of its pools then.
+	// Pools are the directories that its pools had then.
 	Pools []string `json:"pools"`
 	// Originals are the roots that it was copied from, directly or not.
 	Originals []Original `json:"originals,omitempty"`
@@ -34,24 +33,26 @@ type Original struct {
 	Path string `json:"path"`
 	// Pools are the directories of its pools when it was copied.
 	Pools []string `json:"pools"`
-	// Disks are the paths of its local PVs then.
+	// Disks are the paths that its local PVs had when it was copied.
 	Disks []string `json:"disks,omitempty"`
 }
 
-// Present reports whether the original is at its path.
+// Present reports whether the original is still at its path. If that cannot be told, it returns true.
 func (o Original) Present() bool {
-	_, err := os.Stat(filepath.Join(o.Path, "berth.db.created")) // which outlasts a lost database
+	_, err := os.Stat(filepath.Join(o.Path, "berth.db.created")) // This file outlasts a lost database.
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Refuse returns the refusal to touch something of the original's. Instead says how to do without that.
+// Refuse returns the ErrForeign for an attempt to touch the original's storage. The argument what names that storage,
+// and instead tells the user how to do without it.
 func (o Original) Refuse(what, instead string) error {
 	return volume.Errorf(volume.ErrForeign, "%s belongs to the root %s, of which this one is a copy; %s, or %s",
 		what, o.Path, instead, TakeOverAdvice)
 }
 
 // TakeOverAdvice says how a copy gets the storage of its original.
-const TakeOverAdvice = "if that root is no longer used, rename or remove it, and run `berth sync --take-over` in this one"
+const TakeOverAdvice = "if that root is no longer used, rename or remove it, " +
+	"and run `berth sync --take-over` in this one"
 
 func recordPath(root string) string { return filepath.Join(root, "root.json") }
 
@@ -70,7 +71,7 @@ func Read(root string) (r Record, err error) {
 	return r, nil
 }
 
-// Write replaces the record in a root. Callers must not race.
+// Write replaces the record in a root. The caller must hold a lock that keeps other writers out.
 func Write(root string, r Record) error {
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {

@@ -8,5 +8,6 @@ import (
 // ChangedPath names the file that a daemon watches to learn of other processes' work.
 func (s *Store) ChangedPath() string { return filepath.Join(s.root, "changed") }
 
-// Announce wakes that daemon, if there is one. If the file cannot be written, the work waits for its next round.
+// Announce tells a running daemon that the store has changed. If the file cannot be written, the daemon notices the
+// change on its next pass.
 func (s *Store) Announce() { _ = os.WriteFile(s.ChangedPath(), nil, 0o600) }

@@ -22,14 +22,14 @@ func (s *Store) MarkCluster() error {
 	return durable.WriteFile(s.ClusterMarkPath(), []byte(text), 0o600)
 }
 
-// InCluster reports whether a cluster's agent has, or has had, the root. When in doubt, it has.
+// InCluster reports whether a cluster's agent uses the root, or has used it. If that cannot be told, it returns true.
 func (s *Store) InCluster() bool {
 	_, err := os.Stat(s.ClusterMarkPath())
 	return !errors.Is(err, fs.ErrNotExist) || s.Locked(NodeLock, AgentName)
 }
 
-// HasKeptClaims reports whether the root shows any sign of claims of its own, as on a
-// machine without Kubernetes. The roots of agents that left no mark show none.
+// HasKeptClaims reports whether the root has, or has had, claims of its own, as on a machine without Kubernetes. That
+// tells it from the root of an older agent, which left no mark of its cluster.
 func (t Tx) HasKeptClaims() (bool, error) {
 	// The range holds the subjects that start with "persistentvolume", which are those of PVs and of claims.
 	found, err := column[bool](t, `SELECT EXISTS (SELECT 1 FROM objects)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -20,49 +21,44 @@ import (
 // ErrDamaged means that the database is lost or corrupt.
 var ErrDamaged = errors.New("damaged")
 
-// ErrUnreadable is the kind of every failed statement. It says nothing of what is on record.
+// ErrUnreadable is the kind of every failed statement. Never take it to mean that a record does not exist.
 var ErrUnreadable = errors.New("the database failed")
 
 func damaged(how string) error {
-	return volume.Errorf(
-		ErrDamaged,
-		"%s. No volume's data is in it; restore the file, or run `berth sync --adopt` to rebuild it from the pools",
-		how,
-	)
+	return volume.Errorf(ErrDamaged, "%s. No volume's data is in it; restore the file, "+
+		"or run `berth sync --adopt` to rebuild it from the pools", how)
 }
 
-// markPath is a file that tells a root that has lost its database from a new one.
+// markPath names a file that is created after the database. It tells a root that has lost its database from a new one.
 func markPath(root string) string { return filepath.Join(root, "berth.db.created") }
 
 // Exists reports whether a root has, or has had, a database.
 func Exists(root string) bool {
-	_, noMark := os.Stat(markPath(root))
-	_, noFile := os.Stat(Path(root))
-	return noMark == nil || noFile == nil
+	_, markErr := os.Stat(markPath(root))
+	_, databaseErr := os.Stat(Path(root))
+	return markErr == nil || databaseErr == nil
 }
 
-// explain says what to do about the failures that come from the disk.
+// explain adds advice to the errors that come from a corrupt database, or from a full or read-only disk.
 func explain(err error) error {
 	code := 0
 	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
 		code = failure.Code()
 	}
-	switch kind := code & 0xff; {
+	switch kind := code & 0xff; { // The low byte of an extended result code is its primary code.
 	case kind == codes.SQLITE_CORRUPT, kind == codes.SQLITE_NOTADB:
 		return damaged(fmt.Sprintf("it is corrupt (%v)", err))
 	case kind == codes.SQLITE_FULL, code == codes.SQLITE_IOERR_SHMSIZE, errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("its disk is full (%w); free a little space there, and run `berth sync`", err)
 	case kind == codes.SQLITE_READONLY, errors.Is(err, unix.EROFS):
-		return fmt.Errorf(
-			"its disk is read-only (%w), so nothing is changed; see dmesg, mount it read-write, and run `berth sync`",
-			err,
-		)
+		return fmt.Errorf("its disk is read-only (%w), so nothing is changed; "+
+			"see dmesg, mount it read-write, and run `berth sync`", err)
 	}
 	return err
 }
 
-// SetAside makes way for a new database if the root's is damaged, and returns
-// where the old one is kept, if there was one.
+// SetAside renames a root's database if it is damaged, so that Open creates a new one. It returns the old one's new
+// path, or "" if the database was sound or missing.
 func SetAside(ctx context.Context, root string) (kept string, err error) {
 	s, err := Open(ctx, root)
 	if err == nil {
@@ -74,11 +70,11 @@ func SetAside(ctx context.Context, root string) (kept string, err error) {
 	}
 	for _, daemon := range []string{ServeName, AgentName} {
 		if (&Store{root: root}).Locked(NodeLock, daemon) {
-			return "", errors.New(
-				"the database is damaged, and a daemon still has it open; stop `berth serve` first, or restart the agent",
-			)
+			return "", errors.New("the database is damaged, and a daemon still has it open; " +
+				"stop `berth serve` first, or restart the agent")
 		}
 	}
+	slog.Info("setting the database aside", "path", Path(root), "reason", err)
 	aside := Path(root) + ".damaged-" + time.Now().UTC().Format("20060102T150405.000")
 	for _, suffix := range []string{"-shm", "-wal", ""} {
 		if err := os.Rename(Path(root)+suffix, aside+suffix); err == nil && suffix == "" {

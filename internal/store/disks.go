@@ -1,10 +1,10 @@
 package store
 
-// A Disk is the record of a local drive or directory that may hold a user's
-// data. It outlives the PV, and goes only when a wipe has ended.
+// A Disk is the record of a local drive or directory that may hold a user's data. It outlives the PV, and is deleted
+// only when a wipe has ended.
 type Disk struct {
-	Key string `json:"key"` // the drive's id, or the directory's path
-	PV  string `json:"pv"`  // under which it was last handed out
+	Key string `json:"key"` // Key is the drive's id, or the directory's path.
+	PV  string `json:"pv"`  // PV is the name under which the disk was last handed out.
 	// Bound is set while a cluster's PV gives the disk to a claim.
 	Bound bool `json:"bound,omitempty"`
 	// Wiping is the method of a wipe that has begun.

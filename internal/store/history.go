@@ -11,7 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// How much history a node keeps.
+// These limit the events and driver calls that a node keeps, and the calls that one query returns.
 const (
 	keptEvents = 1000
 	keptCalls  = 1000
@@ -48,10 +48,8 @@ func (t Tx) AddEvent(e Event) error {
 	if err := put(t, "REPLACE INTO events (event, key, subject) VALUES (?, ?, ?)", e, key, e.Subject); err != nil {
 		return err
 	}
-	return t.exec(
-		"DELETE FROM events WHERE seq <= (SELECT seq FROM events ORDER BY seq DESC LIMIT 1 OFFSET ?)",
-		keptEvents,
-	)
+	const prune = "DELETE FROM events WHERE seq <= (SELECT seq FROM events ORDER BY seq DESC LIMIT 1 OFFSET ?)"
+	return t.exec(prune, keptEvents)
 }
 
 // Events reads the events of the given subjects, or of all, oldest first.
@@ -83,12 +81,8 @@ func (t Tx) CallsFor(id volume.ID) ([]*volume.Call, error) { return t.lastCalls(
 func (t Tx) CallsOf(driver string) ([]*volume.Call, error) { return t.lastCalls("driver", driver) }
 
 func (t Tx) lastCalls(field, value string) ([]*volume.Call, error) {
-	calls, err := documents[volume.Call](
-		t,
-		"SELECT call FROM calls WHERE "+field+" = ? ORDER BY seq DESC LIMIT ?",
-		value,
-		shownCalls,
-	)
+	query := "SELECT call FROM calls WHERE " + field + " = ? ORDER BY seq DESC LIMIT ?"
+	calls, err := documents[volume.Call](t, query, value, shownCalls)
 	slices.Reverse(calls)
 	return calls, err
 }

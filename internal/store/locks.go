@@ -14,14 +14,14 @@ type Scope string
 
 // The scopes. To rule out deadlocks, take locks in this order, and take those of several volumes with LockVolumes.
 const (
-	RunLock       Scope = "run" // held for as long as a pod's owner lives
-	PodLock       Scope = "pod"
-	ClaimLock     Scope = "claim"
-	PVLock        Scope = "pv"
-	NodeLock      Scope = "node"      // things that a node has one of
-	OperationLock Scope = "operation" // held for the whole of a long operation on a volume
-	SlotLock      Scope = "slot"      // one of the places that limit how many operations run at once
-	VolumeLock    Scope = "volume"    // held for short steps on a volume
+	RunLock       Scope = "run"       // This is held by a pod's owner, as for the whole of a `berth run`.
+	PodLock       Scope = "pod"       // This is held while a pod is changed.
+	ClaimLock     Scope = "claim"     // This is held while a claim is changed.
+	PVLock        Scope = "pv"        // This is held while a PV, or an assignment for it, is worked on.
+	NodeLock      Scope = "node"      // These guard the things that a node has only one of.
+	OperationLock Scope = "operation" // This is held for the whole of a long operation on a volume.
+	SlotLock      Scope = "slot"      // A running operation holds one of these, which limits how many run at once.
+	VolumeLock    Scope = "volume"    // This is held for short steps on a volume.
 )
 
 // The names of the NodeLocks that the daemons hold while they run.

@@ -211,13 +211,8 @@ func TestQueriesAboutOneThingUseAnIndex(t *testing.T) {
 	_, _ = s.CallsOf("")
 	_, _, _ = s.ChangesSince(0)
 	// This is the query of the trigger that keeps refs up to date.
-	_, _ = column[string](
-		s.Tx,
-		"SELECT target FROM derived_refs WHERE kind = ? AND namespace = ? AND name = ?",
-		"",
-		"",
-		"",
-	)
+	const trigger = "SELECT target FROM derived_refs WHERE kind = ? AND namespace = ? AND name = ?"
+	_, _ = column[string](s.Tx, trigger, "", "", "")
 
 	// The primary key of objects starts with the kind, so a search by that alone reads all of a kind.
 	readsAll := regexp.MustCompile(`^SCAN (objects|volumes|uses|refs|events|calls|changes)|autoindex.*\(kind=\?\)`)

@@ -22,18 +22,20 @@ var migrations = []string{`
 		kind TEXT NOT NULL, namespace TEXT NOT NULL, name TEXT NOT NULL, object TEXT NOT NULL,
 		PRIMARY KEY (kind, namespace, name)) STRICT;
 	CREATE TABLE disks (key TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
-	CREATE TABLE events (seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, event TEXT NOT NULL) STRICT;
+	CREATE TABLE events (seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, ` +
+	`event TEXT NOT NULL) STRICT;
 	CREATE TABLE calls (seq INTEGER PRIMARY KEY, volume TEXT NOT NULL, driver TEXT NOT NULL, call TEXT NOT NULL) STRICT;
 `, version2}
 
 //go:embed version2.sql
 var version2 string
 
+// migrate brings the schema up to date, in one transaction.
 func (s *Store) migrate(ctx context.Context) error {
 	if version, err := s.version(); err != nil || version == len(migrations) {
 		return err
 	}
-	// Switching to WAL does not wait for other processes, so they wait here.
+	// SQLite's busy timeout does not apply to the switch to WAL, so processes take turns at this lock.
 	held, err := lock.Wait(ctx, s.LockPath(NodeLock, "migrate"))
 	if err != nil {
 		return err
@@ -59,17 +61,15 @@ func (s *Store) migrate(ctx context.Context) error {
 	return durable.Sync(s.root)
 }
 
+// version returns the schema's version. It fails for one that is newer than this build.
 func (s *Store) version() (int, error) {
 	versions, err := column[int](s.Tx, "PRAGMA user_version")
 	if err != nil {
 		return 0, err
 	}
 	if versions[0] > len(migrations) {
-		return 0, fmt.Errorf(
-			"its schema is version %d, and this berth knows only up to %d; it is untouched, so use the newer berth that wrote it",
-			versions[0],
-			len(migrations),
-		)
+		return 0, fmt.Errorf("its schema is version %d, and this berth knows only up to %d; "+
+			"it is untouched, so use the newer berth that wrote it", versions[0], len(migrations))
 	}
 	return versions[0], nil
 }

@@ -100,7 +100,7 @@ func TestIndexesFollowAProcessOfTheRelease(t *testing.T) {
 	putPod := func(pod *corev1.Pod) {
 		testenv.Must(t, put(old.Tx, oldPutObject, pod, Pods.Kind, pod.Namespace, pod.Name))
 	}
-	putPod(podUsing("early", "data")) // the statement is now compiled against version 1
+	putPod(podUsing("early", "data")) // The statement is now compiled against version 1.
 
 	s := open(t, root)
 	defer s.Close()

@@ -25,14 +25,8 @@ var (
 
 // Get reads one object. The namespace of a PV or a class is empty.
 func (k Table[T, P]) Get(t Tx, namespace, name string) (*T, error) {
-	return document[T](
-		t,
-		Subject(k.Kind, namespace, name),
-		"SELECT object FROM objects WHERE kind = ? AND namespace = ? AND name = ?",
-		k.Kind,
-		namespace,
-		name,
-	)
+	const query = "SELECT object FROM objects WHERE kind = ? AND namespace = ? AND name = ?"
+	return document[T](t, Subject(k.Kind, namespace, name), query, k.Kind, namespace, name)
 }
 
 // Named reads the object of that name as a list, which is empty if there is no such object.
@@ -48,24 +42,14 @@ func (k Table[T, P]) List(t Tx) ([]*T, error) {
 
 // Put writes an object.
 func (k Table[T, P]) Put(t Tx, object P) error {
-	return put(
-		t,
-		"REPLACE INTO objects (object, kind, namespace, name) VALUES (?, ?, ?, ?)",
-		object,
-		k.Kind,
-		object.GetNamespace(),
-		object.GetName(),
-	)
+	const query = "REPLACE INTO objects (object, kind, namespace, name) VALUES (?, ?, ?, ?)"
+	return put(t, query, object, k.Kind, object.GetNamespace(), object.GetName())
 }
 
 // Delete removes an object, if it is there.
 func (k Table[T, P]) Delete(t Tx, object P) error {
-	return t.exec(
-		"DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?",
-		k.Kind,
-		object.GetNamespace(),
-		object.GetName(),
-	)
+	const query = "DELETE FROM objects WHERE kind = ? AND namespace = ? AND name = ?"
+	return t.exec(query, k.Kind, object.GetNamespace(), object.GetName())
 }
 
 // Key returns the name under which an object's changes are listed.

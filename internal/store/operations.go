@@ -19,7 +19,7 @@ type OperationPhase string
 
 // The phases. An operation that has succeeded has no record.
 const (
-	OperationQueued    OperationPhase = "queued" // too many others of its kind are running
+	OperationQueued    OperationPhase = "queued" // Too many others of its kind are running.
 	OperationRunning   OperationPhase = "running"
 	OperationCancelled OperationPhase = "cancelled"
 	OperationFailed    OperationPhase = "failed"
@@ -36,7 +36,7 @@ type Operation struct {
 	Phase   OperationPhase `json:"phase"`
 	// Exclusive is set if nothing else may be done with the volume while the operation is queued or running.
 	Exclusive bool `json:"exclusive,omitempty"`
-	// Method is how the work is done, for showing. For a wipe it is the wipe method.
+	// Method is how the work is done, for display. For a wipe it is the wipe method.
 	Method string `json:"method,omitempty"`
 	// Done is the last checkpoint: that many of Total bytes need not be done again.
 	Done  int64 `json:"done,omitempty"`

@@ -1,11 +1,11 @@
-// Package store keeps a node's state in SQLite, for any number of processes at
-// once. Every write is durable when it returns.
+// Package store keeps a node's state in SQLite: the journal of its volumes, its events and, on a machine without
+// Kubernetes, its objects. Any number of processes may use it at once, and it has the file locks by which they take
+// turns. Every write is durable when it returns.
 package store
 
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/failpoint"
-	"github.com/berth-storage/berth/internal/volume"
 )
 
 // A Store is an open database. Its embedded Tx runs each statement by itself.
@@ -27,17 +26,19 @@ type Store struct {
 	db   *sql.DB
 	root string
 
-	// Goroutines take turns at one connection, which is quicker than SQLite's polling.
-	turn     sync.Mutex
+	// mu guards conn and prepared. Goroutines share one connection, because waiting for a mutex is quicker than
+	// SQLite's polling for its own lock.
+	mu       sync.Mutex
 	conn     *sql.Conn
 	prepared map[string]*sql.Stmt
 }
 
-// A Tx reads and writes the store. Its statements are short and are not
-// cancelled: what has been done must be recorded, also after Ctrl-C.
+// A Tx reads and writes the store. Its statements are short, and take no context, because what has been done must be
+// recorded even after Ctrl-C.
 type Tx struct {
-	store  *Store
-	inside bool // of a transaction, which has the turn
+	store *Store
+	// locked is set inside a write, which already holds the store's mutex.
+	locked bool
 }
 
 // Path returns where the database of a root is.
@@ -53,21 +54,20 @@ func Open(ctx context.Context, root string) (*Store, error) {
 }
 
 func connect(ctx context.Context, root string) (*Store, error) {
-	trim(root)
+	adjustBallast(root)
 	if err := os.MkdirAll(filepath.Join(root, "locks"), 0o700); err != nil {
 		return nil, explain(err)
 	}
 	if err := unix.Access(root, unix.W_OK); err != nil {
 		return nil, explain(err)
 	}
-	_, isNew := os.Stat(markPath(root)) // first, since another process may be creating both
-	if info, err := os.Stat(
-		Path(root),
-	); isNew == nil &&
-		(errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+	// Look at the mark before the database, because another process may be creating them in the opposite order.
+	_, err := os.Stat(markPath(root))
+	usedBefore := err == nil
+	if usedBefore && isMissingOrEmpty(Path(root)) {
 		return nil, damaged("it is missing or empty, though this root has been used")
 	}
-	// SQLite would make the file readable by all, and it holds Secrets.
+	// Create the file here, because SQLite would make it readable by all, and it holds Secrets.
 	if err := unix.Mknod(Path(root), unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, unix.EEXIST) {
 		return nil, explain(err)
 	}
@@ -75,7 +75,7 @@ func connect(ctx context.Context, root string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = s.migrate(ctx); err == nil && isNew != nil {
+	if err = s.migrate(ctx); err == nil && !usedBefore {
 		err = explain(os.WriteFile(markPath(root), nil, 0o600))
 	}
 	if err != nil {
@@ -85,7 +85,12 @@ func connect(ctx context.Context, root string) (*Store, error) {
 	return s, nil
 }
 
-// dial connects to a root's database, with the given settings.
+func isMissingOrEmpty(path string) bool {
+	info, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0
+}
+
+// dial connects to a root's database, with the given settings. It creates and migrates nothing.
 func dial(ctx context.Context, root, settings string) (*Store, error) {
 	dsn := url.URL{Scheme: "file", Path: Path(root), RawQuery: "_pragma=busy_timeout(120000)&" + settings}
 	db, err := sql.Open("sqlite", dsn.String())
@@ -103,8 +108,8 @@ func dial(ctx context.Context, root, settings string) (*Store, error) {
 
 // Close closes the database.
 func (s *Store) Close() error {
-	s.turn.Lock()
-	defer s.turn.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, statement := range s.prepared {
 		_ = statement.Close()
 	}
@@ -112,23 +117,12 @@ func (s *Store) Close() error {
 	return s.db.Close()
 }
 
-// statement returns a query, compiled once. The caller has the turn.
-func (s *Store) statement(query string) (statement *sql.Stmt, err error) {
-	statement = s.prepared[query]
-	if statement == nil {
-		if statement, err = s.conn.PrepareContext(context.Background(), query); err == nil {
-			s.prepared[query] = statement
-		}
-	}
-	return statement, failed(err)
-}
-
-// write brackets a transaction.
+// write runs f, which is one transaction or one statement that writes, under the store's mutex.
 func (s *Store) write(f func(Tx) error) error {
-	s.turn.Lock()
-	defer s.turn.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	defer failpoint.Around()()
-	trim(s.root)
+	adjustBallast(s.root)
 	return f(Tx{s, true})
 }
 
@@ -144,96 +138,17 @@ func (s *Store) Update(f func(Tx) error) error {
 			err = tx.exec("COMMIT")
 		}
 		if err != nil {
-			_ = tx.exec("ROLLBACK") // SQLite may have done so already
+			_ = tx.exec("ROLLBACK") // SQLite may have rolled back already.
 		}
 		return err
 	})
 }
 
-// Check looks for corruption.
+// Check returns ErrDamaged if SQLite finds the database corrupt.
 func (s *Store) Check() error {
 	verdicts, err := column[string](s.Tx, "PRAGMA quick_check(1)")
 	if err == nil && verdicts[0] != "ok" {
 		err = damaged("the database is corrupt (" + strings.Join(strings.Fields(verdicts[0]), " ") + ")")
 	}
 	return err
-}
-
-func (t Tx) exec(query string, args ...any) error {
-	if !t.inside {
-		return t.store.write(func(t Tx) error { return t.exec(query, args...) })
-	}
-	statement, err := t.store.statement(query)
-	if err != nil {
-		return err
-	}
-	_, err = statement.ExecContext(context.Background(), args...)
-	return failed(err)
-}
-
-func failed(err error) error {
-	if err != nil {
-		return volume.Errorf(ErrUnreadable, "database: %w", explain(err))
-	}
-	return nil
-}
-
-// column runs a query that selects one column.
-func column[T any](t Tx, query string, args ...any) ([]T, error) {
-	if !t.inside {
-		t.store.turn.Lock()
-		defer t.store.turn.Unlock()
-	}
-	statement, err := t.store.statement(query)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := statement.QueryContext(context.Background(), args...)
-	if err != nil {
-		return nil, failed(err)
-	}
-	defer rows.Close()
-	var values []T
-	for rows.Next() {
-		var value T
-		if err := rows.Scan(&value); err != nil {
-			return nil, failed(err)
-		}
-		values = append(values, value)
-	}
-	return values, failed(rows.Err())
-}
-
-// documents runs a query that selects one column of JSON.
-func documents[T any](t Tx, query string, args ...any) ([]*T, error) {
-	texts, err := column[[]byte](t, query, args...)
-	values := make([]*T, len(texts))
-	for i, text := range texts {
-		values[i] = new(T)
-		if err := json.Unmarshal(text, values[i]); err != nil {
-			return nil, failed(err)
-		}
-	}
-	return values, err
-}
-
-// document is documents for a query that selects at most one, known as what.
-func document[T any](t Tx, what, query string, args ...any) (*T, error) {
-	values, err := documents[T](t, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	if len(values) == 0 {
-		return nil, volume.Errorf(volume.ErrNotFound, "%s does not exist", what)
-	}
-	return values[0], nil
-}
-
-// put runs a statement whose first parameter is value, as JSON.
-func put[T any](t Tx, query string, value T, args ...any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return t.exec(query, append([]any{string(data)}, args...)...)
 }

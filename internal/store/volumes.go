@@ -14,7 +14,7 @@ type Progress string
 // The states of Progress.
 const (
 	Undone    Progress = ""
-	Uncertain Progress = "uncertain" // begun, in one direction or the other
+	Uncertain Progress = "uncertain" // The step, or its undoing, has begun and may have had any effect.
 	Done      Progress = "done"
 )
 
@@ -42,9 +42,10 @@ type Volume struct {
 	Uses      []*Use   `json:"uses,omitempty"`
 
 	Created time.Time `json:"created"`
-	// Served is set once a workload has had the volume, so that it may hold data.
+	// Served is set once a workload has had the volume. From then on it may hold data.
 	Served bool `json:"served,omitempty"`
-	// Inherited is set while it may have uses of which only a lost database knew.
+	// Inherited is set if the volume was found mounted without a record, as after the loss of the database. It may then
+	// have users that are not on record.
 	Inherited bool `json:"inherited,omitempty"`
 	// Copied is set on a record that came with a copy of the root. Its storage is the original's
 	// until that is taken over.
@@ -56,7 +57,7 @@ type Volume struct {
 	Growth   *Growth `json:"growth,omitempty"`
 	// PartlyErased is set from the start of a wipe or a deletion until the volume is used again.
 	PartlyErased bool `json:"partlyErased,omitempty"`
-	// Reported are the faults of which an event has told, and that have not ended.
+	// Reported are the faults that an event has reported, and that have not ended.
 	Reported []volume.FaultReason `json:"reported,omitempty"`
 	// LastUsage is how full a volume of this node was when it was unmounted.
 	LastUsage *volume.Usage `json:"lastUsage,omitempty"`
@@ -76,7 +77,7 @@ type Use struct {
 	Served bool `json:"served,omitempty"`
 	// Shared is set if this use's fsGroup was applied.
 	Shared bool `json:"shared,omitempty"`
-	// Covered is set while the engine's own read-only mount may be on top.
+	// Covered is set while the manager's own read-only bind mount may be on top of the driver's directory.
 	Covered bool `json:"covered,omitempty"`
 	// Bare is set if a persistent volume's driver left only an empty directory.
 	Bare bool `json:"bare,omitempty"`
@@ -101,8 +102,8 @@ type Link string
 // The states of a Link.
 const (
 	LinkSound Link = ""
-	LinkLost  Link = "lost"  // its driver says that it is not attached
-	LinkStale Link = "stale" // it has come back as another device
+	LinkLost  Link = "lost"  // Its driver says that it is not attached.
+	LinkStale Link = "stale" // It has come back as another device.
 )
 
 // Growth is a resize that is under way.
@@ -111,12 +112,9 @@ type Growth struct {
 	DeviceDone bool  `json:"deviceDone,omitempty"`
 	// Waiting says why the filesystem has not grown yet.
 	Waiting string `json:"waiting,omitempty"`
-	// Failed is set if that is a failure, and not a wait for a mount or a larger device.
+	// Failed is set if Waiting describes a failure, and not a wait for a mount or for a larger device.
 	Failed bool `json:"failed,omitempty"`
 }
-
-// VolumeIDs lists the ids of all volumes.
-func (t Tx) VolumeIDs() ([]volume.ID, error) { return column[volume.ID](t, "SELECT id FROM volumes") }
 
 // Floor returns the size to which a driver has begun to grow a volume that it made, or 0.
 // Asking it for less could cut data off.
@@ -145,7 +143,7 @@ func (v *Volume) Lingers() bool {
 	return len(v.Uses) == 0 && !v.Deleting && time.Now().Before(v.Expires)
 }
 
-// Due returns when the volume next has something to be undone, if it has.
+// Due reports whether the volume has a step to be undone or is to be deleted, and from when. The zero time means now.
 func (v *Volume) Due() (time.Time, bool) {
 	switch {
 	case v.Deleting, slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
@@ -156,91 +154,4 @@ func (v *Volume) Due() (time.Time, bool) {
 		return v.Expires, true
 	}
 	return time.Time{}, v.Stage.Progress != Undone || v.Attach != Undone
-}
-
-// Volume reads one volume.
-func (t Tx) Volume(id volume.ID) (*Volume, error) {
-	return document[Volume](t, "volume "+string(id), "SELECT record FROM volumes WHERE id = ?", id)
-}
-
-// Volumes reads all volumes.
-func (t Tx) Volumes() ([]*Volume, error) {
-	return documents[Volume](t, "SELECT record FROM volumes ORDER BY id")
-}
-
-// VolumesDue reads the volumes that have something to be undone, now or later.
-func (t Tx) VolumesDue() ([]*Volume, error) {
-	return documents[Volume](t, "SELECT record FROM volumes WHERE due IS NOT NULL ORDER BY due")
-}
-
-// VolumesDueBy is VolumesDue without the volumes whose time comes in a later second.
-func (t Tx) VolumesDueBy(when time.Time) ([]*Volume, error) {
-	return documents[Volume](t, "SELECT record FROM volumes WHERE due <= ? ORDER BY due", when.Unix())
-}
-
-// VolumesOfPod reads the volumes that the pod with this UID uses.
-func (t Tx) VolumesOfPod(uid string) ([]*Volume, error) {
-	return documents[Volume](
-		t,
-		"SELECT record FROM volumes WHERE id IN (SELECT volume FROM uses WHERE pod = ?) ORDER BY id",
-		uid,
-	)
-}
-
-// VolumeAt reads the volume that has a use at target.
-func (t Tx) VolumeAt(target string) (*Volume, error) {
-	return document[Volume](
-		t,
-		"a volume at "+target,
-		"SELECT record FROM volumes JOIN uses ON id = volume WHERE target = ?",
-		target,
-	)
-}
-
-// NameTaken reports whether another volume of v's driver goes by v's name, and
-// is attached or persistent.
-func (t Tx) NameTaken(v *Volume) (bool, error) {
-	const query = `SELECT record FROM volumes WHERE name_in_driver = ? AND driver = ? AND id != ?
-		UNION ALL SELECT record FROM volumes WHERE damaged = 1 LIMIT 1`
-	others, err := documents[Volume](t, query, v.Spec.Name, v.Plan.Driver, v.Spec.ID)
-	return len(others) > 0, err
-}
-
-// VolumesCalled reads the volumes that have this id or this name, or whose claim has this name.
-func (t Tx) VolumesCalled(name string) ([]*Volume, error) {
-	const query = "SELECT record FROM volumes WHERE id = ?1 OR name = ?1 OR claim_name = ?1 ORDER BY +id"
-	return documents[Volume](t, query, name)
-}
-
-// VolumesOnDrive reads the volumes whose device is the drive with this id.
-func (t Tx) VolumesOnDrive(driveID string) ([]*Volume, error) {
-	return documents[Volume](t, "SELECT record FROM volumes WHERE drive_id = ?", driveID)
-}
-
-// PutVolume writes a volume. Call it inside Update.
-func (t Tx) PutVolume(v *Volume) error {
-	var due *int64
-	if at, ok := v.Due(); ok {
-		due = new(at.Unix())
-	}
-	if err := put(t, "REPLACE INTO volumes (record, id, due) VALUES (?, ?, ?)", v, v.Spec.ID, due); err != nil {
-		return err
-	}
-	if err := t.exec("DELETE FROM uses WHERE volume = ?", v.Spec.ID); err != nil {
-		return err
-	}
-	for _, u := range v.Uses {
-		if err := t.exec("INSERT INTO uses VALUES (?, ?, ?)", u.Target, v.Spec.ID, u.Pod.UID); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// DeleteVolume forgets a volume. Call it inside Update.
-func (t Tx) DeleteVolume(id volume.ID) error {
-	if err := t.exec("DELETE FROM uses WHERE volume = ?", id); err != nil {
-		return err
-	}
-	return t.exec("DELETE FROM volumes WHERE id = ?", id)
 }
