@@ -73,8 +73,7 @@ func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
 	}
 	files, _ := os.ReadDir(p.Path) // The default pool's directory may not have been made yet.
 	for _, file := range files {
-		id := strings.TrimSuffix(file.Name(), filepath.Ext(file.Name()))
-		e := Entry{p, volume.ID(id)}
+		e := Entry{p, volume.ID(strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())))}
 		if known[e.ID] {
 			continue
 		}
@@ -82,18 +81,24 @@ func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
 		if isVolume := path == e.Image() || path == e.Directory() && Exists(e.RecordPath()); !isVolume {
 			continue
 		}
-		r, failure := e.ReadRecord()
-		if renamed := r.Spec.ID != e.ID || e.ID != volume.IDFor(id); failure == nil && renamed {
-			failure = fmt.Errorf("%s is the record of volume %q; give its files that name again",
-				e.RecordPath(), r.Spec.ID)
+		r, readErr := e.ReadRecord()
+		if readErr != nil {
+			err = errors.Join(err, readErr)
+			continue
 		}
-		if info, missing := os.Stat(e.RecordPath()); failure == nil && missing == nil {
-			if data, err := file.Info(); err == nil && data.ModTime().After(info.ModTime()) {
-				info = data
-			}
-			found = append(found, Found{r, p, info.ModTime()})
+		if renamed := r.Spec.ID != e.ID || e.ID != volume.IDFor(string(e.ID)); renamed {
+			const format = "%s is the record of volume %q; give its files that name again"
+			err = errors.Join(err, fmt.Errorf(format, e.RecordPath(), r.Spec.ID))
+			continue
 		}
-		err = errors.Join(err, failure)
+		newest, statErr := os.Stat(e.RecordPath())
+		if statErr != nil {
+			continue // The volume has just been deleted.
+		}
+		if data, err := file.Info(); err == nil && data.ModTime().After(newest.ModTime()) {
+			newest = data
+		}
+		found = append(found, Found{r, p, newest.ModTime()})
 	}
 	return found, err
 }

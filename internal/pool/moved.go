@@ -7,22 +7,20 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// FindMoved returns the pool to which somebody has moved a volume from the named one, or
-// "" if it is still there or is nowhere. While its own pool is away, nothing shows that it
-// has left: a file of its name elsewhere may be an old copy.
+// FindMoved returns the name of the pool to which somebody has moved a volume's data, and moves the volume's record
+// after it. It returns "" if the data is still in the pool from, or is in no pool. It also returns "" while that pool
+// is unavailable, because a file of the volume's name elsewhere may then be an old copy.
 func FindMoved(cfg *config.Config, from string, spec volume.Spec) (to string, err error) {
 	data := func(e Entry) string { return e.Data(LayoutOf(spec)) }
-	home, unconfigured := Find(cfg, from)
-	old := Entry{home, spec.ID}
-	if unconfigured == nil {
-		if _, away := home.Space(); away != nil || Exists(data(old)) {
-			return "", nil //nolint:nilerr // the pool's own check reports that
-		}
+	home, err := Find(cfg, from)
+	old, stillConfigured := Entry{home, spec.ID}, err == nil
+	if mayBeAtHome := stillConfigured && (!home.available() || Exists(data(old))); mayBeAtHome {
+		return "", nil
 	}
 	var found []Entry
 	for _, pool := range All(cfg) {
-		if _, away := pool.Space(); away == nil && Exists(data(Entry{pool, spec.ID})) {
-			found = append(found, Entry{pool, spec.ID})
+		if e := (Entry{pool, spec.ID}); pool.available() && Exists(data(e)) {
+			found = append(found, e)
 		}
 	}
 	if len(found) == 0 {
@@ -31,20 +29,27 @@ func FindMoved(cfg *config.Config, from string, spec volume.Spec) (to string, er
 		return "", fmt.Errorf("%s and %s are both volume %s; move one of them out of its pool",
 			data(found[0]), data(found[1]), spec.ID)
 	}
-	if leftBehind := unconfigured == nil && Exists(old.RecordPath()); leftBehind && !Exists(found[0].RecordPath()) {
+	moved := found[0]
+	if leftBehind := stillConfigured && Exists(old.RecordPath()); leftBehind && !Exists(moved.RecordPath()) {
 		r, err := old.ReadRecord()
 		if err != nil {
 			return "", err
 		}
-		if err := found[0].WriteRecord(r); err != nil {
+		if err := moved.WriteRecord(r); err != nil {
 			return "", err
 		}
 	}
-	if _, err := found[0].ReadRecord(); err != nil {
+	if _, err := moved.ReadRecord(); err != nil {
 		return "", err
 	}
-	if unconfigured == nil {
-		err = Remove(old.RecordPath())
+	if !stillConfigured {
+		return moved.Pool.Name, nil
 	}
-	return found[0].Pool.Name, err
+	return moved.Pool.Name, Remove(old.RecordPath())
+}
+
+// available reports whether the pool answers, and is in its directory.
+func (p Pool) available() bool {
+	_, err := p.Space()
+	return err == nil
 }

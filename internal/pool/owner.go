@@ -14,7 +14,7 @@ import (
 	"github.com/berth-storage/berth/internal/rootdir"
 )
 
-// checkOwner refuses a pool that the root from which this one was copied still uses.
+// checkOwner fails if this root is a copy of another, and the pool belongs to that original.
 func (p Pool) checkOwner() error {
 	originals, err := rootdir.Originals(p.root)
 	if err != nil {
@@ -44,7 +44,7 @@ func (p Pool) usedBy(original rootdir.Original) (bool, error) {
 	}
 	mark, err := os.ReadFile(p.markPath())
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil // no root has used this directory
+		return false, nil // No root has used this directory.
 	} else if err != nil {
 		return false, err
 	}
@@ -69,8 +69,8 @@ func knowsMark(root string, mark []byte) (bool, error) {
 	return false, err
 }
 
-// among reports whether the pool is in one of another root's pool directories. If that
-// root has not recorded them, any pool outside this root may be.
+// among reports whether the pool's directory is one of another root's pool directories. If that root has recorded none,
+// every pool outside this root is assumed to be.
 func (p Pool) among(dirs []string) bool {
 	if len(dirs) == 0 {
 		path, err := config.Resolve(p.Path)

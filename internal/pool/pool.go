@@ -47,28 +47,26 @@ func Find(cfg *config.Config, name string) (Pool, error) {
 		}
 		names = append(names, p.Name)
 	}
-	return Pool{}, volume.Errorf(
-		volume.ErrInvalid,
-		"%s has no pool %q; %s",
-		cfg.FilePath(),
-		name,
-		volume.Suggest(name, names),
-	)
+	hint := volume.Suggest(name, names)
+	return Pool{}, volume.Errorf(volume.ErrInvalid, "%s has no pool %q; %s", cfg.FilePath(), name, hint)
 }
 
+// markPath names the file in the pool that holds its mark.
 func (p Pool) markPath() string { return filepath.Join(p.Path, ".berth-pool") }
-func (p Pool) copyPath() string { return filepath.Join(p.root, "pools", p.Name+".mark") }
+
+// markCopyPath names the file in the root that holds a copy of the mark.
+func (p Pool) markCopyPath() string { return filepath.Join(p.root, "pools", p.Name+".mark") }
 
 // builtIn reports whether the pool is the one directory that Berth makes itself.
 func (p Pool) builtIn() bool { return p.Path == filepath.Join(p.root, "pools", config.DefaultPool) }
 
-// Check fails if the pool's directory is not, at this moment, the pool.
+// Check fails unless the pool's directory has the pool's mark now. A pool that has never been used only has to exist.
 func (p Pool) Check() error {
 	if err := p.checkOwner(); err != nil {
 		return err
 	}
-	want, err := os.ReadFile(p.copyPath())
-	if errors.Is(err, fs.ErrNotExist) { // never used
+	want, err := os.ReadFile(p.markCopyPath())
+	if errors.Is(err, fs.ErrNotExist) { // The pool has never been used.
 		if _, err := os.Stat(p.Path); err != nil && !p.builtIn() {
 			return fmt.Errorf("pool %s: %w; mount its disk, or create the directory", p.Name, err)
 		}
@@ -79,25 +77,21 @@ func (p Pool) Check() error {
 	if have, err := os.ReadFile(p.markPath()); errors.Is(err, unix.EIO) {
 		return p.failed()
 	} else if err != nil || string(have) != string(want) {
-		return fmt.Errorf(
-			"pool %s is not at %s; mount its disk there and run `berth sync` (if the disk is gone for good, run `berth delete pool %s`)",
-			p.Name,
-			p.Path,
-			p.Name,
-		)
+		return fmt.Errorf("pool %s is not at %s; mount its disk there and run `berth sync` "+
+			"(if the disk is gone for good, run `berth delete pool %s`)", p.Name, p.Path, p.Name)
 	}
 	return nil
 }
 
 // Marked reports whether the pool has been used, so that Check can tell it from another directory.
-func (p Pool) Marked() bool { return Exists(p.copyPath()) }
+func (p Pool) Marked() bool { return Exists(p.markCopyPath()) }
 
-// Forget lets whatever is at the pool's path become the pool.
-func (p Pool) Forget() error { return Remove(p.copyPath()) }
+// Forget removes the root's copy of the mark, so that whatever is at the pool's path is accepted as the pool.
+func (p Pool) Forget() error { return Remove(p.markCopyPath()) }
 
 // Lock takes the short lock under which space is reserved, and marks a new pool.
 func (p Pool) Lock(ctx context.Context) (*lock.Lock, error) {
-	if err := os.MkdirAll(filepath.Dir(p.copyPath()), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(p.markCopyPath()), 0o700); err != nil {
 		return nil, err
 	}
 	// Pools that share a filesystem's space share a lock. Others do not, so that a
@@ -121,12 +115,8 @@ func (p Pool) Lock(ctx context.Context) (*lock.Lock, error) {
 var ErrFailed = errors.New("the pool's filesystem has failed")
 
 func (p Pool) failed() error {
-	return volume.Errorf(
-		ErrFailed,
-		"the filesystem of pool %s has failed; see dmesg, stop the pods of its volumes, "+
-			"and mount it again",
-		p.Name,
-	)
+	return volume.Errorf(ErrFailed, "the filesystem of pool %s has failed; see dmesg, stop the pods of its volumes, "+
+		"and mount it again", p.Name)
 }
 
 // Working fails if the kernel has stopped the pool's filesystem after an error.
@@ -156,7 +146,7 @@ func (p Pool) OnBtrfs() bool {
 	return unix.Statfs(p.NearestDir(), &st) == nil && st.Type == unix.BTRFS_SUPER_MAGIC
 }
 
-// Mark makes what is at a new pool's path the pool.
+// Mark ties a pool that has never been used to the directory that is at its path now. For any other pool it is Check.
 func (p Pool) Mark(ctx context.Context) error {
 	held, err := p.Lock(ctx)
 	if err == nil {
@@ -165,6 +155,7 @@ func (p Pool) Mark(ctx context.Context) error {
 	return err
 }
 
+// mark does the work of Mark, under the pool's lock. It keeps a mark that the directory already has.
 func (p Pool) mark() error {
 	if err := p.Check(); err != nil || p.Marked() {
 		return err
@@ -180,7 +171,7 @@ func (p Pool) mark() error {
 	if err != nil {
 		return err
 	}
-	if err := durable.WriteFile(p.copyPath(), mark, 0o600); err != nil {
+	if err := durable.WriteFile(p.markCopyPath(), mark, 0o600); err != nil {
 		return err
 	}
 	return durable.Sync(p.root)

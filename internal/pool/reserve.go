@@ -13,8 +13,8 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Extend makes the image at path, or a new one, size bytes long. Unless it is
-// thin, the pool's filesystem allocates them all. On failure it is as it was.
+// Extend makes the image at path size bytes long, and creates it if need be. Unless the image is thin, the pool's
+// filesystem allocates all of those bytes. After a failure the image has its old size.
 func (p Pool) Extend(ctx context.Context, path string, size int64, thin bool) error {
 	defer failpoint.Around()()
 	held, err := p.Lock(ctx)
@@ -38,28 +38,26 @@ func (p Pool) Extend(ctx context.Context, path string, size int64, thin bool) er
 	}
 	if thin {
 		if err := image.Truncate(size); err != nil {
-			return volume.Errorf(
-				volume.ErrInvalid,
-				"pool %s cannot hold a file of %s: %w",
-				p.Name,
-				volume.FormatSize(size),
-				err,
-			)
+			const format = "pool %s cannot hold a file of %s: %w"
+			return volume.Errorf(volume.ErrInvalid, format, p.Name, volume.FormatSize(size), err)
 		}
 		return nil
 	}
 	return p.allocate(image, info.Size(), size)
 }
 
+// allocate reserves the space by which an image grows. After a failure it gives back what it has taken.
 func (p Pool) allocate(image *os.File, from, to int64) error {
 	space, err := p.space()
 	if err != nil {
 		return err
 	}
-	err = unix.EOPNOTSUPP
-	if space.Reserves && to-from > space.Free {
+	switch {
+	case !space.Reserves:
+		err = unix.EOPNOTSUPP
+	case to-from > space.Free:
 		err = unix.ENOSPC
-	} else if space.Reserves {
+	default:
 		if err = fallocate(image, from, to); err != nil {
 			if err := image.Truncate(from); err != nil {
 				return err
@@ -68,12 +66,8 @@ func (p Pool) allocate(image *os.File, from, to int64) error {
 	}
 	switch {
 	case errors.Is(err, unix.EOPNOTSUPP):
-		return volume.Errorf(
-			volume.ErrInvalid,
-			`the filesystem of pool %s (%s) cannot guarantee space; set thin: "true", or use another pool`,
-			p.Name,
-			p.Path,
-		)
+		return volume.Errorf(volume.ErrInvalid, "the filesystem of pool %s (%s) cannot guarantee space; "+
+			`set thin: "true", or use another pool`, p.Name, p.Path)
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.EFBIG):
 		return p.noRoom(space, to-from)
 	}
@@ -100,8 +94,8 @@ func FillHoles(path string) error {
 	if err != nil {
 		return err
 	}
-	// XFS wants as much free space as is asked for, even where it has nothing to do.
-	// So the steps get smaller on a pool that is nearly full.
+	// XFS requires as much free space as the range is long, even if the range is allocated already. So the steps get
+	// smaller on a pool that is nearly full.
 	const leastStep = 64 << 10
 	step := max(16*volume.MiB, volume.RoundUp(info.Size()/64, volume.MiB))
 	for at := int64(0); at < info.Size(); {

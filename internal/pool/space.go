@@ -18,7 +18,7 @@ type Space struct {
 	Reserves bool `json:"reserves"`
 }
 
-// Space measures the pool. It does not wait for one that is dead.
+// Space measures the pool. It gives up on a filesystem that does not answer.
 func (p Pool) Space() (Space, error) {
 	if err := mount.Answers(p.Path); err != nil {
 		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
@@ -35,13 +35,10 @@ func (p Pool) space() (Space, error) {
 		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
 	}
 	space := Space{Total: int64(st.Blocks) * st.Bsize, Free: max(0, int64(st.Bavail)*st.Bsize-int64(p.KeepFree))}
-	// These overwrite in place; btrfs does so for the files that Extend has made.
+	// A reservation holds only on a filesystem that overwrites in place. Btrfs does so for the files that Extend makes.
 	switch st.Type {
-	case unix.EXT4_SUPER_MAGIC,
-		unix.XFS_SUPER_MAGIC,
-		unix.BTRFS_SUPER_MAGIC,
-		unix.TMPFS_MAGIC,
-		unix.OVERLAYFS_SUPER_MAGIC:
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC,
+		unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
 		space.Reserves = true
 	}
 	return space, nil
@@ -64,11 +61,7 @@ func (p Pool) Full() bool {
 }
 
 func (p Pool) noRoom(space Space, need int64) error {
-	return volume.Errorf(
-		volume.ErrNoSpace,
-		`pool %s has %s free, and this needs %s; free some space, ask for less, or make a new volume with thin: "true"`,
-		p.Name,
-		volume.FormatSize(space.Free),
-		volume.FormatSize(need),
-	)
+	const format = "pool %s has %s free, and this needs %s; " +
+		`free some space, ask for less, or make a new volume with thin: "true"`
+	return volume.Errorf(volume.ErrNoSpace, format, p.Name, volume.FormatSize(space.Free), volume.FormatSize(need))
 }
