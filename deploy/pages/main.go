@@ -16,15 +16,24 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: pages DIR")
 	}
-	dir, root := os.Args[1], cli.Command()
+	if err := write(os.Args[1]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func write(dir string) error {
+	for _, subdir := range []string{"/man", "/completions"} {
+		if err := os.MkdirAll(dir+subdir, 0o755); err != nil {
+			return err
+		}
+	}
+	root := cli.Command()
 	root.DisableAutoGenTag = true
-	if err := errors.Join(
-		os.MkdirAll(dir+"/man", 0o755), os.MkdirAll(dir+"/completions", 0o755),
+	// The files do not depend on each other, so all failures are reported.
+	return errors.Join(
 		doc.GenManTree(root, &doc.GenManHeader{Section: "8", Source: "Berth", Manual: "Berth"}, dir+"/man"),
 		root.GenBashCompletionFileV2(dir+"/completions/berth", true),
 		root.GenZshCompletionFile(dir+"/completions/_berth"),
 		root.GenFishCompletionFile(dir+"/completions/berth.fish", true),
-	); err != nil {
-		log.Fatal(err)
-	}
+	)
 }
