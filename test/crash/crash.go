@@ -51,10 +51,11 @@ func (x *trial) write(name, text string) {
 	testenv.Must(x.t, os.WriteFile(x.Dir+"/"+name, []byte(x.Expand(text)), 0o600))
 }
 
+// runLifeCycle runs one round: it creates the volume, mounts it, writes to it, grows it, unmounts it and deletes it.
 func (x *trial) runLifeCycle() {
-	source, mode, mount := x.Source, "Filesystem", ""
+	source, mode, containers := x.Source, "Filesystem", ""
 	if x.Block {
-		mode, mount = "Block", ", containers: [{name: c, volumeDevices: [{name: v, devicePath: /dev/v}]}]"
+		mode, containers = "Block", ", containers: [{name: c, volumeDevices: [{name: v, devicePath: /dev/v}]}]"
 	}
 	if source == "" {
 		source = "persistentVolumeClaim: {claimName: data}"
@@ -64,7 +65,7 @@ func (x *trial) runLifeCycle() {
 		x.step("apply -f claim.yaml")
 	}
 	const pod = "{kind: Pod, metadata: {name: p}, spec: {securityContext: {fsGroup: 7}, volumes: [{name: v, %s}]%s}}"
-	x.write("pod.yaml", fmt.Sprintf(pod, source, mount))
+	x.write("pod.yaml", fmt.Sprintf(pod, source, containers))
 	x.step("apply -f pod.yaml")
 	x.data = fmt.Sprintf("round %05d", x.round)
 	x.Must(x.t,

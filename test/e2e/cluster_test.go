@@ -3,7 +3,6 @@
 package e2e_test
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,10 +17,10 @@ import (
 // TestCluster runs the scripts in testdata on two nodes. Each has a namespace of
 // its own, whose deletion must leave nothing behind.
 func TestCluster(t *testing.T) {
-	l := up(t, 2, "--node-monitor-grace-period=20s --node-monitor-period=1s")
+	l := startLab(t, 2, "--node-monitor-grace-period=20s --node-monitor-period=1s")
 	for _, group := range []struct {
 		name, setup string
-		together    bool // else each script has the cluster to itself
+		parallel    bool // Otherwise each script has the cluster to itself.
 	}{
 		{"plain", "kubectl apply -f $REPO/deploy/berth.yaml; settled", true},
 		{"configured", "example-drivers; chart", true},
@@ -31,16 +30,17 @@ func TestCluster(t *testing.T) {
 		t.Run(group.name, func(t *testing.T) {
 			l.sh(t, group.setup)
 			t.Cleanup(func() { l.checkLeftovers(t) })
-			l.runScripts(t, group.name, group.together)
+			l.runScripts(t, group.name, group.parallel)
 		})
 	}
 }
 
-// runScripts runs the scripts in one directory of testdata, side by side if together is set.
-func (l *lab) runScripts(t *testing.T, dir string, together bool) {
+// runScripts runs the scripts in one directory of testdata.
+func (l *lab) runScripts(t *testing.T, dir string, parallel bool) {
 	files, err := filepath.Glob("testdata/" + dir + "/*.txtar")
 	testenv.Must(t, err)
-	testscript.RunT(scripts{t, together, l}, testscript.Params{Files: files, Setup: l.setUp, Cmds: script.Commands()})
+	params := testscript.Params{Files: files, Setup: l.setUp, Cmds: script.Commands()}
+	testscript.RunT(scriptRunner{t, parallel, l}, params)
 }
 
 func (l *lab) checkLeftovers(t *testing.T) {
@@ -51,11 +51,12 @@ func (l *lab) checkLeftovers(t *testing.T) {
 	}
 }
 
+// setUp gives a script its own namespace, and deletes that when the script has ended.
 func (l *lab) setUp(env *testscript.Env) error {
 	namespace := strings.TrimPrefix(filepath.Base(env.WorkDir), "script-")
 	env.Vars = append(append(env.Vars, l.env...), "NS="+namespace)
 	env.Defer(func() {
-		if t := env.T().(scripts); t.Failed() {
+		if t := env.T().(scriptRunner); t.Failed() {
 			out, _ := l.try("export NS=" + namespace + `
 				kubectl get pods,pvc,pv,assignments -o wide
 				kubectl get events --field-selector type=Warning`)
@@ -65,30 +66,31 @@ func (l *lab) setUp(env *testscript.Env) error {
 			env.T().Log(out)
 		}
 	})
-	// Nodes see this directory at the same path.
-	_, err := l.try("kubectl create namespace " + namespace +
-		"; NS=" + namespace + " kubectl wait --for=create serviceaccount/default")
-	return errors.Join(err, os.Chmod(env.WorkDir, 0o755))
+	if _, err := l.try("kubectl create namespace " + namespace +
+		"; NS=" + namespace + " kubectl wait --for=create serviceaccount/default"); err != nil {
+		return err
+	}
+	return os.Chmod(env.WorkDir, 0o755) // Nodes see this directory at the same path.
 }
 
-// scripts runs scripts side by side, or one after the other.
-type scripts struct {
+// A scriptRunner is the testscript.T that runs scripts in parallel, or one by one with a check for leftovers.
+type scriptRunner struct {
 	*testing.T
-	together bool
+	parallel bool
 	lab      *lab
 }
 
-func (s scripts) Parallel() {
-	if s.together {
+func (s scriptRunner) Parallel() {
+	if s.parallel {
 		s.T.Parallel()
 	}
 }
 
-func (s scripts) Run(name string, f func(testscript.T)) {
-	s.T.Run(name, func(t *testing.T) { f(scripts{t, s.together, s.lab}) })
-	if !s.together {
+func (s scriptRunner) Run(name string, f func(testscript.T)) {
+	s.T.Run(name, func(t *testing.T) { f(scriptRunner{t, s.parallel, s.lab}) })
+	if !s.parallel {
 		s.lab.checkLeftovers(s.T)
 	}
 }
 
-func (scripts) Verbose() bool { return false }
+func (scriptRunner) Verbose() bool { return false }

@@ -1,7 +1,7 @@
 //go:build e2e
 
-// Package e2e_test installs the real image with the real manifests on the cluster
-// of test/lab, and uses it as people would. Run it with `make e2e`.
+// Package e2e_test installs the real image with the real manifests on the cluster of test/lab, and uses it as people
+// would. Run it with `make e2e`.
 package e2e_test
 
 import (
@@ -38,8 +38,9 @@ type lab struct {
 	env       []string
 }
 
-// up starts a cluster that lasts as long as the test.
-func up(t testing.TB, nodes int, kcmFlags string) *lab {
+// startLab starts a cluster that lasts as long as the test. With no nodes it is a control plane alone. The flags are
+// for kube-controller-manager.
+func startLab(t testing.TB, nodes int, kcmFlags string) *lab {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "kubelet", "containerd", "helm", "mkfs.xfs", "bindfs")
 	repo, err := filepath.Abs("../..")
@@ -60,9 +61,8 @@ func up(t testing.TB, nodes int, kcmFlags string) *lab {
 	}
 	t.Cleanup(func() {
 		if t.Failed() && nodes > 0 {
-			logs, _ := l.try(
-				`kubectl get pods,assignments -A -o wide; tail -n 25 $LAB_DIR/node*/log/pods/berth-system*/*/*.log`,
-			)
+			logs, _ := l.try(`kubectl get pods,assignments -A -o wide
+				tail -n 25 $LAB_DIR/node*/log/pods/berth-system*/*/*.log`)
 			t.Log(logs)
 		}
 		l.sh(t, "lab down")
@@ -103,6 +103,7 @@ func (l *lab) dial(ctx context.Context, network, address string) (conn net.Conn,
 	return conn, err
 }
 
+// try runs a shell line with the helpers in bin on its PATH, and returns its output.
 func (l *lab) try(line string) (string, error) {
 	cmd := exec.CommandContext(context.Background(), "sh", "-ec", line)
 	cmd.Env, cmd.Dir = l.env, l.dir
@@ -110,7 +111,7 @@ func (l *lab) try(line string) (string, error) {
 	return strings.TrimSpace(string(out)), err
 }
 
-// sh runs a shell line with the helpers in bin.
+// sh is try for a line that must succeed.
 func (l *lab) sh(t testing.TB, line string) string {
 	t.Helper()
 	out, err := l.try(line)
@@ -120,6 +121,7 @@ func (l *lab) sh(t testing.TB, line string) string {
 	return out
 }
 
+// await polls until done returns true, and fails the test after five minutes.
 func await(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for start := time.Now(); !done(); time.Sleep(5*time.Millisecond + min(time.Since(start)/20, time.Second)) {

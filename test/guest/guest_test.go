@@ -23,6 +23,7 @@ var stride = flag.Int("stride", 7, "kill at every nth point only, since an emula
 
 func TestMain(m *testing.M) { script.Main(m) }
 
+// shell runs commands that change the kernel's state. It stops the test anywhere but in the guest.
 func shell(t *testing.T, commands string) {
 	t.Helper()
 	if _, err := os.Stat("/run/guest"); err != nil {
@@ -70,7 +71,7 @@ func TestProjectQuotas(t *testing.T) {
 }
 
 func TestGrowth(t *testing.T) {
-	shell(t, "true")
+	shell(t, "true") // This only checks that the test runs in the guest.
 	script.Run(t, "testdata/growth", "../..")
 }
 
