@@ -126,7 +126,7 @@ func (j *job) sharesAttachment() bool {
 	}
 	others, err := j.m.Store.VolumesOnDrive(j.Facts.DriveID)
 	if err != nil {
-		return false // the detach then fails, and is tried again
+		return false // The detach then fails, and is tried again.
 	}
 	return slices.ContainsFunc(others, func(other *store.Volume) bool {
 		sameDriver := other.Spec.ID != j.Spec.ID && other.Plan.Driver == j.Plan.Driver

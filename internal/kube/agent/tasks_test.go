@@ -47,11 +47,8 @@ func TestARefusedProvisionTouchesNothing(t *testing.T) {
 	withAgent(t, func(t *testing.T, f *fixture) {
 		v := arrayVolume()
 		v.Wipe = "zero"
-		status := f.expect(
-			f.assign(api.NewAssignment(berthv1.Provision, v, "node1")),
-			berthv1.Failed,
-			"not on this machine",
-		)
+		name := f.assign(api.NewAssignment(berthv1.Provision, v, "node1"))
+		status := f.expect(name, berthv1.Failed, "not on this machine")
 		kubetest.Equal(t, "touched", status.MayHaveSideEffects, false)
 		kubetest.Equal(t, "the calls", len(f.calls("provision")), 0)
 	})

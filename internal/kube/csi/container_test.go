@@ -29,7 +29,7 @@ func TestAMountMustLeaveTheContainer(t *testing.T) {
 		}
 		err := errors.Join(
 			unix.Mount("", dir+"/slave", "", unix.MS_SLAVE, ""),
-			unix.Mount("", dir+"/slave", "", unix.MS_SHARED, ""), // as when the container's root is made shared
+			unix.Mount("", dir+"/slave", "", unix.MS_SHARED, ""), // A runtime may make the container's root shared.
 			unix.Mount("", dir+"/covered", "", unix.MS_PRIVATE, ""),
 			unix.Mount("tmpfs", dir+"/covered", "tmpfs", 0, ""),
 			os.Mkdir(dir+"/covered/own", 0o700),
