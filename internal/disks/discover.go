@@ -217,9 +217,10 @@ func (d Disk) Matches(pv *corev1.PersistentVolume) bool {
 
 // PV returns the PersistentVolume that offers the disk.
 func (d Disk) PV(affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
+	annotations := map[string]string{objects.DiscoveredInKey: d.From.Path}
 	pv := &corev1.PersistentVolume{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: map[string]string{objects.DiscoveredInKey: d.From.Path}},
+		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: annotations},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:    corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(d.Capacity)},
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},

@@ -107,7 +107,8 @@ func (a *agent) sendHealthEvent(v volume.Spec, faults []node.Fault) {
 		a.events.Event(pod, corev1.EventTypeNormal, objects.ReasonHealthy, "volume "+v.Name+" has no fault any more")
 		return
 	}
-	a.events.Event(pod, corev1.EventTypeWarning, objects.ReasonUnhealthy, "volume "+v.Name+": "+api.DescribeFaults(faults))
+	message := "volume " + v.Name + ": " + api.DescribeFaults(faults)
+	a.events.Event(pod, corev1.EventTypeWarning, objects.ReasonUnhealthy, message)
 }
 
 // faults returns the faults of the persistent volumes, for the node's report. A fault that was reported before a
