@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -77,7 +78,12 @@ func (h *Host) provision(
 		}
 	}
 	spec := objects.ForClaim(dynamicID(claim), claim, parameters, class.MountOptions)
-	if err := h.Node.Inspect.CheckClass(ctx, spec, volume.WipeMethod(parameters[volume.ParamWipe])); err != nil {
+	wipe := volume.WipeMethod(parameters[volume.ParamWipe])
+	plan, err := h.Node.Inspect.PlanNewVolume(ctx, spec, wipe)
+	if err != nil {
+		return err
+	}
+	if err := policy.CheckWipe(wipe, plan); err != nil {
 		return err
 	}
 	if err := h.Node.Inspect.CheckStray(spec); err != nil {

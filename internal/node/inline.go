@@ -45,18 +45,12 @@ func (in *Inspector) Permit(ctx context.Context, spec volume.Spec, fallback stri
 	return nil
 }
 
-// CheckClass refuses a dynamic volume that could not be made, or wiped as its class asks.
-func (in *Inspector) CheckClass(ctx context.Context, spec volume.Spec, method volume.WipeMethod) error {
+// PlanNewVolume returns the plan of a volume that is to be made. It fails if the driver refuses the volume, or if this
+// node does not know the method with which the volume is later to be wiped.
+func (in *Inspector) PlanNewVolume(ctx context.Context, spec volume.Spec, wipe volume.WipeMethod) (volume.Plan, error) {
 	plan, err := in.drivers.Plan(ctx, spec)
 	if err != nil {
-		return err
+		return plan, err
 	}
-	if err := in.config.CheckWipe(method); err != nil {
-		return err
-	}
-	if method.Overwrites() && !plan.OnNode {
-		return volume.Errorf(volume.ErrInvalid,
-			"parameter wipe: the data of driver %s is not on this machine, so it can only be removed", plan.Driver)
-	}
-	return nil
+	return plan, in.config.CheckWipe(wipe)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -62,10 +63,9 @@ func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
 	records, err := adopt(ctx, m)
 	reserved := map[string]bool{}
 	for _, v := range records {
-		pv, _ := objects.Adopted(v.Spec, node.Promised(v))
+		pv, _ := policy.Adopt(v.Spec, node.Promised(v))
 		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
 		pv.Annotations[objects.NodeKey] = m.Config.NodeName
-		pv.Annotations[objects.ProvisionedByKey] = volume.CSIDriver
 		if reserved[v.Spec.Claim] { // A newer volume was made for a claim of the same name, and takes precedence.
 			pv.Spec.ClaimRef.UID = "unknown"
 		}

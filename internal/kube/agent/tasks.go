@@ -18,6 +18,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/operation"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -200,7 +201,11 @@ func (a *agent) perform(ctx context.Context, assignment *berthv1.Assignment) (st
 }
 
 func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv1.Status, err error) {
-	if err := a.m.Inspect.CheckClass(ctx, api.SpecFromV1(v.VolumeSpec), v.Wipe); err != nil {
+	plan, err := a.m.Inspect.PlanNewVolume(ctx, api.SpecFromV1(v.VolumeSpec), v.Wipe)
+	if err == nil {
+		err = policy.CheckWipe(v.Wipe, plan)
+	}
+	if err != nil {
 		return status, volume.Errorf(volume.ErrRefused, "%w", err)
 	}
 	if v.Pooled {
@@ -231,17 +236,17 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv
 func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (status berthv1.Status, err error) {
 	opts := node.GrowOptions{Size: v.GrowTo, DeviceDone: deviceDone}
 	record, err := a.m.Grow(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), opts)
-	if err != nil {
+	switch policy.JudgeGrowth(record, err) {
+	case policy.GrowthFailed, policy.GrowthRefused:
 		return status, err
+	case policy.GrowthPending:
+		status.Result, status.Message = berthv1.Waiting, record.Growth.Waiting
+	case policy.GrowthDeferred:
+		status.Result, status.Message = berthv1.Deferred, record.Growth.Waiting
+	case policy.Grown:
+		status.Result = berthv1.Done
 	}
 	status.Capacity = record.Facts.Capacity
-	if record.Growth == nil {
-		return status, nil
-	}
-	status.Result, status.Message = berthv1.Deferred, record.Growth.Waiting
-	if onlyThisNodeCanFinish := record.Plan.OnNode || len(record.Uses) > 0; onlyThisNodeCanFinish {
-		status.Result = berthv1.Waiting
-	}
 	return status, nil
 }
 

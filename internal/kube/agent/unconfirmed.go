@@ -12,6 +12,7 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -142,10 +143,11 @@ func (a *agent) checkAdoption(spec volume.Spec) error {
 	if err != nil {
 		return volume.Errorf(volume.ErrRefused, "cannot tell whether the claim's data awaits adoption: %w", err)
 	}
+	var orphans []policy.Orphan
 	for _, v := range list {
-		if v.Claim == spec.Claim && v.ID != spec.ID && !slices.Contains(report.Spec.Confirmed, v.ID) {
-			return api.AwaitsAdoption(v, a.m.Config.NodeName)
+		if !slices.Contains(report.Spec.Confirmed, v.ID) {
+			orphans = append(orphans, policy.Orphan{ID: v.ID, Claim: v.Claim, Node: a.m.Config.NodeName})
 		}
 	}
-	return nil
+	return policy.Cluster.CheckOrphans(spec, orphans)
 }

@@ -9,7 +9,6 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
-	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -41,11 +40,4 @@ func DescribeFaults(faults []volume.Fault) string {
 		messages = append(messages, fault.Message)
 	}
 	return strings.Join(messages, "; also, ")
-}
-
-// AwaitsAdoption returns the error that says why the claim of a node's unconfirmed volume gets no new one.
-func AwaitsAdoption(v berthv1.UnconfirmedVolume, node string) error {
-	return volume.Errorf(volume.ErrRefused, "node %s has volume %s, which was made for this claim and has no "+
-		"PersistentVolume; in that node's agent pod, `berth sync --adopt` prints the PV that gives it back, "+
-		"and after that `berth delete volume --force %[2]s` would erase it", node, v.ID)
 }

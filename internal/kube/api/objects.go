@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -120,4 +119,13 @@ func Fetch[T Object](ctx context.Context, client Patcher[T], name string) (T, er
 		return none, IgnoreNotFound(err)
 	}
 	return object, nil
+}
+
+// IsCurrent reports whether the API server still has an object as a cache shows it. It is false if there is an error.
+func IsCurrent[T Object](ctx context.Context, client Patcher[T], cached T) (bool, error) {
+	now, err := client.Get(ctx, cached.GetName(), metav1.GetOptions{})
+	if err != nil {
+		return false, IgnoreNotFound(err)
+	}
+	return now.GetResourceVersion() == cached.GetResourceVersion(), nil
 }

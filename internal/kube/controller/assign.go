@@ -3,8 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
-
-	"k8s.io/apimachinery/pkg/runtime"
+	"slices"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
@@ -15,6 +14,12 @@ import (
 // report returns a node's report, or nil.
 func (c *controller) report(node string) *berthv1.Assignment {
 	return c.assignments.Get(api.ReportName(node))
+}
+
+// assignmentsFor returns those of a PV's assignments that have one of the tasks.
+func (c *controller) assignmentsFor(pvName string, tasks ...berthv1.Task) []*berthv1.Assignment {
+	hasOtherTask := func(a *berthv1.Assignment) bool { return !slices.Contains(tasks, a.Spec.Task) }
+	return slices.DeleteFunc(c.assignments.Find(pvName), hasOtherTask)
 }
 
 // assign creates an assignment, unless it exists. It fails if the node's agent lacks a feature for it.
@@ -29,13 +34,16 @@ func (c *controller) reassign(ctx context.Context, a *berthv1.Assignment, change
 	return err
 }
 
-// explainMissingFeature turns the error of an agent that lacks a feature into an event on the claim or the PV that
-// waits, and has the volume looked at again. It returns any other error as it is.
-func (c *controller) explainMissingFeature(err error, pvName string, about runtime.Object, reason string) error {
-	if !errors.Is(err, berthv1.ErrMissingFeature) {
-		return err
+// unassign deletes assignments. An agent that is at work on one stops.
+func (c *controller) unassign(ctx context.Context, assignments ...*berthv1.Assignment) error {
+	var errs []error
+	for _, a := range assignments {
+		errs = append(errs, api.Remove(ctx, c.client.Assignments, a))
 	}
-	c.warn(about, reason, "%v", err)
-	c.volumeQueue.AddAfter(pvName, patience)
-	return nil
+	return errors.Join(errs...)
+}
+
+// canMoveOn reports whether an assignment is stuck on a node that is not Ready, while any other node could do it.
+func (c *controller) canMoveOn(a *berthv1.Assignment) bool {
+	return a.Spec.Volume.Shared && !c.ready(a.Spec.Node)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -27,16 +28,16 @@ func TestWorkWaitsForAnAgentThatHasItsFeature(t *testing.T) {
 		reason string
 		ask    func(*fixture) string
 	}{
-		berthv1.Provision: {provisioningFailed, func(f *fixture) string {
+		berthv1.Provision: {objects.ReasonProvisioningFailed, func(f *fixture) string {
 			f.addClaim("berth", "node1")
 			return "data"
 		}},
-		berthv1.Grow: {resizeFailed, func(f *fixture) string {
+		berthv1.Grow: {objects.ReasonResizeFailed, func(f *fixture) string {
 			f.addBoundClaim("berth")
 			f.request(2 * volume.GiB)
 			return "data"
 		}},
-		berthv1.Delete: {failedDelete, func(f *fixture) string {
+		berthv1.Delete: {objects.ReasonFailedDelete, func(f *fixture) string {
 			pv := f.addBoundClaim("berth")
 			f.release(pv)
 			return pv

@@ -4,13 +4,10 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"reflect"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,9 +15,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/attachdetach"
@@ -28,7 +25,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/objects"
-	"github.com/berth-storage/berth/internal/volume"
+	"github.com/berth-storage/berth/internal/policy"
 )
 
 // Options are the settings of `berth controller`.
@@ -39,7 +36,7 @@ type Options struct {
 	MetricsAddress string
 	// WipeClasses are the classes whose hand-written local PVs may be wiped.
 	WipeClasses []string
-	// ReleaseAfter is how long a claim outlives its Node; 0 is for ever.
+	// ReleaseAfter is how long a claim outlives its Node. Zero means for ever.
 	ReleaseAfter time.Duration
 	Attach       attachdetach.Options
 }
@@ -52,12 +49,11 @@ type controller struct {
 	assignments *watchcache.Map[berthv1.Assignment]
 	nodes       *watchcache.Map[corev1.Node]
 	pvs         *watchcache.Map[corev1.PersistentVolume]
-	claims      *watchcache.Map[corev1.PersistentVolumeClaim] // only those that need work
-	classes     *watchcache.Map[storagev1.StorageClass]
-	classWipes  *watchcache.Map[volume.WipeMethod] // of any provisioner's classes
+	claims      *watchcache.Map[corev1.PersistentVolumeClaim] // It has only those that need work.
+	classes     *watchcache.Map[policy.Class]                 // It has those of every provisioner.
 	capacities  *watchcache.Map[storagev1.CSIStorageCapacity]
 
-	volumeQueue work.Queue[string] // by the PV's name
+	volumeQueue work.Queue[string] // A volume is queued by the name of its PV, which need not exist.
 	nodeQueue   work.Queue[string]
 }
 
@@ -99,245 +95,39 @@ func newController(ctx context.Context, client *api.Client, opts Options) *contr
 }
 
 func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
+	core, storage := c.client.Core, c.client.Storage
 	assignments := watchcache.Watch[*berthv1.Assignment](c.client.Assignments, "")
-	nodes := watchcache.Watch[*corev1.Node](c.client.Core.Nodes(), "")
-	pvs := watchcache.Watch[*corev1.PersistentVolume](c.client.Core.PersistentVolumes(), "")
-	claims := watchcache.Watch[*corev1.PersistentVolumeClaim](c.client.Core.PersistentVolumeClaims(""), "")
-	classes := watchcache.Watch[*storagev1.StorageClass](c.client.Storage.StorageClasses(), "")
-	capacities := watchcache.Watch[*storagev1.CSIStorageCapacity](
-		c.client.Storage.CSIStorageCapacities(c.Namespace),
-		"",
-	)
+	nodes := watchcache.Watch[*corev1.Node](core.Nodes(), "")
+	pvs := watchcache.Watch[*corev1.PersistentVolume](core.PersistentVolumes(), "")
+	claims := watchcache.Watch[*corev1.PersistentVolumeClaim](core.PersistentVolumeClaims(""), "")
+	classes := watchcache.Watch[*storagev1.StorageClass](storage.StorageClasses(), "")
+	capacities := watchcache.Watch[*storagev1.CSIStorageCapacity](storage.CSIStorageCapacities(c.Namespace), "")
 
 	c.assignments = watchcache.Pick(assignments, watchcache.Whole, assignmentTerms)
 	c.nodes = watchcache.Pick(nodes, slimNode, nil)
 	c.pvs = watchcache.Pick(pvs, pickPV, pvTerms)
-	c.claims = watchcache.Pick(
-		claims,
-		pickClaim,
-		func(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} },
-	)
-	c.classes = watchcache.Pick(classes, pickClass, nil)
-	c.classWipes = watchcache.Pick(classes, pickWipe, nil)
-	c.capacities = watchcache.Pick(
-		capacities,
-		pickCapacity,
-		func(o *storagev1.CSIStorageCapacity) []string { return []string{o.Annotations[objects.NodeKey]} },
-	)
+	c.claims = watchcache.Pick(claims, pickClaim, claimTerms)
+	c.classes = watchcache.Pick(classes, policy.ParseClass, nil)
+	c.capacities = watchcache.Pick(capacities, pickCapacity, capacityTerms)
 	c.listen()
-	attacher := attachdetach.New(
-		c.client,
-		c.events,
-		c.Attach,
-		registry,
-		attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims},
-	)
+	sources := attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims}
+	attacher := attachdetach.New(c.client, c.events, c.Attach, registry, sources)
 
-	if watchcache.Await(
-		ctx,
-		assignments.Start(ctx),
-		nodes.Start(ctx),
-		pvs.Start(ctx),
-		claims.Start(ctx),
-		classes.Start(ctx),
-		capacities.Start(ctx),
-	) != nil {
+	if watchcache.Await(ctx, assignments.Start(ctx), nodes.Start(ctx), pvs.Start(ctx), claims.Start(ctx),
+		classes.Start(ctx), capacities.Start(ctx)) != nil {
 		return
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { c.volumeQueue.Run(ctx, "volume", c.syncVolume) })
 	wg.Go(func() { c.nodeQueue.Run(ctx, "node", c.syncNode) })
 	attacher.Run(ctx, func() {
-		debug.FreeOSMemory() // what the first lists took
+		debug.FreeOSMemory() // The first lists of all objects took far more than the caches keep.
 		slog.Info("ready")
 	})
 	wg.Wait()
 }
 
-// listen has each change queue the work that it bears on.
-func (c *controller) listen() {
-	waitingClaims := func() {
-		for _, claim := range c.claims.All() {
-			c.volumeQueue.Add(pvNameOf(claim))
-		}
-	}
-	faultyVolumes := func(report *berthv1.Assignment) {
-		for _, fault := range report.Inventory().Faults {
-			for _, pv := range c.pvs.Find(byID(fault.Volume)) {
-				c.volumeQueue.Add(pv.Name)
-			}
-		}
-	}
-	onNode := func(node string) {
-		faultyVolumes(c.assignments.Get(api.ReportName(node)))
-		c.nodeQueue.Add(node)
-		for _, pv := range c.pvs.Find(node) {
-			c.volumeQueue.Add(pv.Name)
-		}
-		for _, job := range c.assignments.Find(byNode(node)) {
-			c.volumeQueue.Add(job.Spec.Volume.PV)
-		}
-		waitingClaims()
-	}
-	c.assignments.OnChange(func(old, now *berthv1.Assignment) {
-		if job := cmp.Or(now, old); job.Spec.Task == berthv1.Report {
-			faultyVolumes(old)
-			onNode(job.Spec.Node)
-		} else if job.Spec.Volume != nil && job.Spec.Volume.PV != "" {
-			c.volumeQueue.Add(job.Spec.Volume.PV)
-			for _, pv := range c.pvs.Find(byID(job.Spec.Volume.ID)) {
-				c.volumeQueue.Add(pv.Name)
-			}
-			if job.Spec.Volume.Discovered {
-				c.nodeQueue.Add(job.Spec.Node)
-			}
-		}
-	})
-	c.nodes.OnChange(func(old, now *corev1.Node) {
-		if !reflect.DeepEqual(old, now) {
-			onNode(cmp.Or(now, old).Name)
-		}
-	})
-	runningWipes := func() {
-		for _, wipe := range c.assignments.Find(wipes) {
-			c.volumeQueue.Add(wipe.Spec.Volume.PV)
-		}
-	}
-	c.classWipes.OnChange(func(_, _ *volume.WipeMethod) { runningWipes() })
-	c.pvs.OnChange(func(old, now *corev1.PersistentVolume) {
-		pv := cmp.Or(now, old)
-		noteIgnored(c, old, now, ignoredInPV)
-		c.announceWipeable(old, now)
-		if localPath(pv) != "" {
-			runningWipes()
-		}
-		for _, other := range c.sameVolume(pv) {
-			c.volumeQueue.Add(other.Name)
-		}
-		if objects.IsBerthCSI(pv) { // it may be the PV that a node's volume has been waiting for
-			for _, report := range c.assignments.Find(byUnconfirmed(volume.IDFor(pv.Spec.CSI.VolumeHandle))) {
-				onNode(report.Spec.Node)
-			}
-		}
-		if old != nil && old.Spec.ClaimRef != nil { // it may have been reserved for a claim that waits
-			if claim := c.claims.Get(old.Spec.ClaimRef.Namespace + "/" + old.Spec.ClaimRef.Name); claim != nil {
-				c.volumeQueue.Add(pvNameOf(claim))
-			}
-		}
-		c.volumeQueue.Add(pv.Name)
-		if discovered(pv) {
-			c.nodeQueue.Add(pv.Annotations[objects.NodeKey])
-		}
-	})
-	c.claims.OnChange(func(old, now *corev1.PersistentVolumeClaim) {
-		for _, claim := range []*corev1.PersistentVolumeClaim{old, now} {
-			if claim != nil {
-				c.volumeQueue.Add(pvNameOf(claim))
-			}
-		}
-	})
-	c.classes.OnChange(func(old, now *storagev1.StorageClass) {
-		noteIgnored(c, old, now, ignoredInClass)
-		for _, node := range c.nodes.Keys() {
-			c.nodeQueue.Add(node)
-		}
-		waitingClaims()
-	})
-	c.capacities.OnChange(func(old, now *storagev1.CSIStorageCapacity) {
-		c.nodeQueue.Add(cmp.Or(now, old).Annotations[objects.NodeKey])
-	})
-}
-
-func byNode(name string) string { return "node " + name }
-
-func byID(id volume.ID) string { return "volume " + string(id) }
-
-// wipes is the term that finds all assignments to wipe.
-const wipes = "all wipes"
-
-// assignmentTerms finds a volume's assignments by its PV's name, its id and its node.
-// It finds a report by its faulty and its unconfirmed volumes, and by the claims of the latter.
-func assignmentTerms(job *berthv1.Assignment) (terms []string) {
-	for _, fault := range job.Inventory().Faults {
-		terms = append(terms, byFault(fault.Volume))
-	}
-	for _, v := range job.Inventory().Unconfirmed {
-		terms = append(terms, byUnconfirmed(v.ID), byClaim(v.Claim))
-	}
-	if v := job.Spec.Volume; v != nil && v.PV != "" {
-		terms = []string{v.PV, byID(v.ID), byNode(job.Spec.Node)}
-		if job.Spec.Task == berthv1.Wipe {
-			terms = append(terms, wipes)
-		}
-	}
-	return terms
-}
-
-// jobs returns a volume's assignments that have one of the tasks.
-func (c *controller) jobs(pv string, tasks ...berthv1.Task) []*berthv1.Assignment {
-	return slices.DeleteFunc(
-		c.assignments.Find(pv),
-		func(job *berthv1.Assignment) bool { return !slices.Contains(tasks, job.Spec.Task) },
-	)
-}
-
-func slimNode(node *corev1.Node) *corev1.Node {
-	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable}}
-	slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels
-	if api.Ready(node) {
-		slim.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	}
-	return slim
-}
-
-func pickPV(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
-	if objects.IsBerthCSI(pv) || localPath(pv) != "" {
-		return pv
-	}
-	return nil
-}
-
-func pvTerms(pv *corev1.PersistentVolume) []string {
-	terms := []string{pv.Annotations[objects.NodeKey]}
-	if localPath(pv) != "" {
-		terms = append(terms, localPVs)
-	}
-	if objects.IsBerthCSI(pv) {
-		terms = append(terms, byID(volume.IDFor(pv.Spec.CSI.VolumeHandle)))
-		if ref := pv.Spec.ClaimRef; ref != nil {
-			terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
-		}
-	}
-	return slices.DeleteFunc(terms, func(term string) bool { return term == "" })
-}
-
-func pickClass(class *storagev1.StorageClass) *storagev1.StorageClass {
-	if class.Provisioner == volume.CSIDriver {
-		return class
-	}
-	return nil
-}
-
-func pickWipe(class *storagev1.StorageClass) *volume.WipeMethod {
-	if method := volume.WipeMethod(class.Parameters[volume.ParamWipe]); method != "" {
-		return &method
-	}
-	return nil
-}
-
-func pickClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
-	if claim.DeletionTimestamp == nil && claim.Spec.VolumeName == "" || growing(claim) || hasAttributesClass(claim) {
-		return claim
-	}
-	return nil
-}
-
-// pvNameOf returns the name of the PV that a claim has, or would be given.
-func pvNameOf(claim *corev1.PersistentVolumeClaim) string {
-	return cmp.Or(claim.Spec.VolumeName, "pvc-"+string(claim.UID))
-}
-
-// syncVolume does whatever one volume needs, from its claim's first wish to its deletion.
+// syncVolume does whatever one volume needs, from its provisioning to its deletion. The name is that of its PV.
 func (c *controller) syncVolume(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -352,44 +142,34 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 		return err
 	}
 	if pv == nil {
-		return c.tidy(ctx, name)
+		return c.cleanUpAfterPV(ctx, name)
 	}
-	if objects.IsBerthCSI(pv) && claim != nil && hasAttributesClass(claim) { // a bound claim may be given one
+	if objects.IsBerthCSI(pv) && claim != nil && hasAttributesClass(claim) { // A bound claim may be given one.
 		c.warn(claim, objects.ReasonIgnored, noAttributesClass)
 	}
 	return errors.Join(c.checkNode(ctx, pv), c.publishHealth(ctx, pv), c.reclaim(ctx, pv))
 }
 
-// repeatEventAfter is when an event about a lasting trouble is raised again, before Kubernetes lets it expire.
-const repeatEventAfter = 10 * time.Minute
-
-func (c *controller) warn(about runtime.Object, reason, format string, args ...any) {
-	c.events.Eventf(about, corev1.EventTypeWarning, reason, format, args...)
+// syncNode asks a node for its report, and publishes the capacity and the disks that the report lists.
+func (c *controller) syncNode(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	node, report, pvs := c.nodes.Get(name), c.report(name), c.discoveredOn(name)
+	err := c.publishCapacity(ctx, name)
+	switch {
+	case node == nil:
+		for _, pv := range pvs {
+			err = errors.Join(err, c.reviewDisk(ctx, pv, disks.Disk{Unfit: "node " + name + " no longer exists"}))
+		}
+		return err
+	case report == nil:
+		return errors.Join(err, c.askForReport(ctx, node, pvs))
+	}
+	return errors.Join(err, c.updateReport(ctx, report, pvs))
 }
 
-// patience is how long an agent may be silent before that is worth an event.
-const patience = 15 * time.Second
-
-// explain raises an event if an assignment has failed, or has waited for long.
-func (c *controller) explain(job *berthv1.Assignment, about runtime.Object, reason string) {
-	c.volumeQueue.AddAfter(job.Spec.Volume.PV, repeatEventAfter)
-	if early := time.Until(job.CreationTimestamp.Add(patience)); early > 0 && job.Status.Message == "" {
-		c.volumeQueue.AddAfter(job.Spec.Volume.PV, early)
-		return
-	}
-	switch node := c.nodes.Get(job.Spec.Node); {
-	case node == nil:
-		c.warn(
-			about,
-			reason,
-			"it waits for node %s, which no longer exists; bring that node back, or delete the PV to give up on it",
-			job.Spec.Node,
-		)
-	case !api.Ready(node):
-		c.warn(about, reason, "it waits for node %s, which is not Ready", job.Spec.Node)
-	case job.Outcome() == berthv1.Working:
-		c.events.Event(about, corev1.EventTypeNormal, "Working", job.Describe())
-	default:
-		c.warn(about, reason, "%s", job.Describe())
-	}
+// patchPV stores a change to a PV, on condition that the PV is still as it was read.
+func (c *controller) patchPV(ctx context.Context, pv *corev1.PersistentVolume, change func(*corev1.PersistentVolume)) error {
+	_, err := api.Patch(ctx, c.client.Core.PersistentVolumes(), pv, change)
+	return err
 }

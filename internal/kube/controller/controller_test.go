@@ -154,7 +154,7 @@ func TestErasing(t *testing.T) {
 		}, []string{"PersistentVolume second has the same volume handle"}, erases},
 		{"the affinity names another node", func(c *cluster) {
 			c.addPV("pv", corev1.VolumeReleased).Spec.NodeAffinity = api.OnlyOn("node2")
-		}, []string{failedDelete, "does not allow"}, erases},
+		}, []string{objects.ReasonFailedDelete, "does not allow"}, erases},
 		{"a provision has ended, and its PV has lost the annotation", func(c *cluster) {
 			delete(c.addPV("pv", corev1.VolumeBound).Annotations, objects.NodeKey)
 			v := &berthv1.Volume{VolumeSpec: berthv1.VolumeSpec{ID: "image"}, PV: "pv"}

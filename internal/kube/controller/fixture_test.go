@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -89,16 +90,12 @@ func (f *fixture) addClass(name string, mode storagev1.VolumeBindingMode, parame
 	})
 }
 
-func storage(size int64) corev1.ResourceList {
-	return corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(size)}
-}
-
 // addClaim adds a claim for 1 GiB, and returns the name of its future PV. Node is the scheduler's choice, or "".
 func (f *fixture) addClaim(class, node string) (pv string) {
 	claim := &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{
 		StorageClassName: &class,
 		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		Resources:        corev1.VolumeResourceRequirements{Requests: storage(volume.GiB)},
+		Resources:        corev1.VolumeResourceRequirements{Requests: objects.Storage(volume.GiB)},
 	}}
 	claim.Name, claim.Annotations = "data", map[string]string{helpers.AnnStorageProvisioner: volume.CSIDriver}
 	if node != "" {
@@ -139,7 +136,7 @@ func (f *fixture) bind(name string) {
 	f.setPhase(name, corev1.VolumeBound)
 	kubetest.Edit(f.Cluster, f.claims, "data", func(c *corev1.PersistentVolumeClaim) { c.Spec.VolumeName = name })
 	kubetest.Edit(f.Cluster, f.claims, "data", func(c *corev1.PersistentVolumeClaim) {
-		c.Status.Phase, c.Status.Capacity = corev1.ClaimBound, storage(volume.GiB)
+		c.Status.Phase, c.Status.Capacity = corev1.ClaimBound, objects.Storage(volume.GiB)
 	}, "status")
 }
 

@@ -7,12 +7,13 @@ import (
 
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/kubetest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
 func (f *fixture) request(size int64) {
 	kubetest.Edit(f.Cluster, f.claims, "data", func(claim *corev1.PersistentVolumeClaim) {
-		claim.Spec.Resources.Requests = storage(size)
+		claim.Spec.Resources.Requests = objects.Storage(size)
 	})
 }
 
@@ -64,7 +65,7 @@ func TestARefusedGrowthCanBeLowered(t *testing.T) {
 			berthv1.Status{Result: berthv1.NoSpace, Message: "the pool is too small"},
 		)
 		f.expectSizes(pv, volume.GiB, volume.GiB, corev1.PersistentVolumeClaimControllerResizeInfeasible)
-		f.ExpectEvent("data", resizeFailed, "the pool is too small")
+		f.ExpectEvent("data", objects.ReasonResizeFailed, "the pool is too small")
 
 		f.request(2 * volume.GiB)
 		kubetest.Equal(t, "the size asked for", f.Task("Grow on node1").Spec.Volume.GrowTo, 2*volume.GiB)

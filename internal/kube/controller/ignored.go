@@ -5,11 +5,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -17,27 +17,13 @@ import (
 
 const noAttributesClass = "volumeAttributesClassName has no effect: Berth has no settings that it can change that way"
 
-// noteIgnored raises an event for each sentence that is new.
-func noteIgnored[T any, P interface {
-	*T
-	runtime.Object
-}](c *controller, old, now P, ignored func(P) []string) {
-	if now == nil {
-		return
-	}
-	var told []string
-	if old != nil {
-		told = ignored(old)
-	}
-	for _, sentence := range ignored(now) {
-		if !slices.Contains(told, sentence) {
-			c.warn(now, objects.ReasonIgnored, "%s", sentence)
+// warnAboutIgnored raises an event for each sentence that an object did not have before.
+func (c *controller) warnAboutIgnored(object runtime.Object, before, now []string) {
+	for _, sentence := range now {
+		if !slices.Contains(before, sentence) {
+			c.warn(object, objects.ReasonIgnored, "%s", sentence)
 		}
 	}
-}
-
-func ignoredInClass(class *storagev1.StorageClass) []string {
-	return objects.ParameterWarnings(class.Parameters)
 }
 
 func hasAttributesClass(claim *corev1.PersistentVolumeClaim) bool {
@@ -45,35 +31,35 @@ func hasAttributesClass(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 // ignoredInOrder covers the class too, since the claim's author may not see the class's events.
-func ignoredInOrder(o *order) (sentences []string) {
-	for _, sentence := range ignoredInClass(o.class) {
-		sentences = append(sentences, "class "+o.class.Name+": "+sentence)
+func ignoredInOrder(o *policy.Order) (sentences []string) {
+	for _, sentence := range o.Class.Ignored {
+		sentences = append(sentences, "class "+o.Class.Name+": "+sentence)
 	}
-	if o.Block && len(o.class.MountOptions) > 0 {
-		sentences = append(sentences, "class "+o.class.Name+": mountOptions have no effect on a raw device")
+	if o.Spec.Block && len(o.Class.Object.MountOptions) > 0 {
+		sentences = append(sentences, "class "+o.Class.Name+": mountOptions have no effect on a raw device")
 	}
-	if len(o.claim.Spec.Resources.Limits) > 0 {
+	if len(o.Claim.Spec.Resources.Limits) > 0 {
 		sentences = append(sentences, "resources.limits has no effect: the request alone sets the volume's size")
 	}
-	for _, name := range slices.Sorted(maps.Keys(o.claim.Spec.Resources.Requests)) {
+	for _, name := range slices.Sorted(maps.Keys(o.Claim.Spec.Resources.Requests)) {
 		if name != corev1.ResourceStorage {
 			sentences = append(sentences, "the request for "+string(name)+" has no effect: only storage counts")
 		}
 	}
 	for _, key := range []string{objects.ClaimParametersKey, corev1.MountOptionAnnotation} {
-		if o.claim.Annotations[key] != "" {
+		if o.Claim.Annotations[key] != "" {
 			sentences = append(sentences, "the annotation "+key+" has no effect: on a cluster only the class sets that")
 		}
 	}
-	if hasAttributesClass(o.claim) {
+	if hasAttributesClass(o.Claim) {
 		sentences = append(sentences, noAttributesClass)
 	}
 	return sentences
 }
 
-// ignoredInPV covers the PVs that Berth mounts. Kubelet mounts local ones by its own rules.
+// ignoredInPV covers the PVs that Berth mounts. Kubelet mounts local ones by its own rules. The PV may be nil.
 func ignoredInPV(pv *corev1.PersistentVolume) []string {
-	if !objects.IsBerthCSI(pv) {
+	if pv == nil || !objects.IsBerthCSI(pv) {
 		return nil
 	}
 	csi := pv.Spec.CSI
@@ -94,7 +80,7 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 		{csi.VolumeAttributes[volume.ParamAffinity] != "",
 			"the attribute nodeAffinity has no effect: use spec.nodeAffinity"},
 		{ptr.Deref(pv.Spec.VolumeAttributesClassName, "") != "", noAttributesClass},
-		{ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock && len(pv.Spec.MountOptions) > 0,
+		{objects.IsBlock(pv.Spec.VolumeMode) && len(pv.Spec.MountOptions) > 0,
 			"mountOptions have no effect on a raw device"},
 		{pv.Annotations[corev1.MountOptionAnnotation] != "",
 			"the annotation " + corev1.MountOptionAnnotation + " has no effect: use spec.mountOptions"},

@@ -7,9 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/kube/api"
@@ -19,51 +17,54 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file says which nodes can have a volume, to the scheduler and to the controller itself.
+// This file chooses the node that makes a volume, or that works on one.
 
+func (c *controller) ready(name string) bool {
+	node := c.nodes.Get(name)
+	return node != nil && api.Ready(node)
+}
+
+// inventory returns what a node has reported, or nil.
 func (c *controller) inventory(node string) *berthv1.Inventory {
-	if report := c.assignments.Get(api.ReportName(node)); report != nil {
+	if report := c.report(node); report != nil {
 		return report.Status.Inventory
 	}
 	return nil
 }
 
+// isPooled reports whether a node keeps a driver's volumes in its pools. It is false if the node has not reported.
+func (c *controller) isPooled(node, driverName string) bool {
+	d, _ := c.inventory(node).Driver(driverName)
+	return d.Pooled
+}
+
 // room returns the largest volume of a kind that a node can make, or why it can make none.
-func (c *controller) room(node string, spec volume.Spec) (int64, error) {
+func (c *controller) room(node string, kind volume.Spec) (int64, error) {
 	inventory := c.inventory(node)
-	d, has := inventory.Driver(spec.Driver)
+	d, installed := inventory.Driver(kind.Driver)
 	switch {
 	case inventory == nil:
 		return 0, fmt.Errorf("node %s has no Berth agent that has reported", node)
-	case !has:
-		return 0, fmt.Errorf(
-			"node %s has no driver %s; %s",
-			node,
-			spec.Driver,
-			suggest(spec.Driver, inventory.Drivers, func(d berthv1.Driver) string { return d.Name }),
-		)
+	case !installed:
+		hint := suggest(kind.Driver, inventory.Drivers, func(d berthv1.Driver) string { return d.Name })
+		return 0, fmt.Errorf("node %s has no driver %s; %s", node, kind.Driver, hint)
 	case d.Problem != "":
 		return 0, fmt.Errorf("on node %s: %s", node, d.Problem)
 	case !d.Pooled:
 		return volume.MaxSize, nil
 	}
-	name := pool.NameFor(spec)
+	name := pool.NameFor(kind)
 	i := slices.IndexFunc(inventory.Pools, func(p berthv1.Pool) bool { return p.Name == name })
-	if i < 0 {
-		return 0, fmt.Errorf(
-			"node %s has no pool %s; %s",
-			node,
-			name,
-			suggest(name, inventory.Pools, func(p berthv1.Pool) string { return p.Name }),
-		)
-	}
-	p := inventory.Pools[i]
-	if p.Problem != "" {
-		return 0, fmt.Errorf("on node %s: %s", node, p.Problem)
-	} else if driver.IsThin(spec) {
+	switch {
+	case i < 0:
+		hint := suggest(name, inventory.Pools, func(p berthv1.Pool) string { return p.Name })
+		return 0, fmt.Errorf("node %s has no pool %s; %s", node, name, hint)
+	case inventory.Pools[i].Problem != "":
+		return 0, fmt.Errorf("on node %s: %s", node, inventory.Pools[i].Problem)
+	case driver.IsThin(kind):
 		return volume.MaxSize, nil
 	}
-	return driver.Largest(p.Free, spec), nil
+	return driver.Largest(inventory.Pools[i].Free, kind), nil
 }
 
 func suggest[T any](word string, among []T, name func(T) string) string {
@@ -74,12 +75,14 @@ func suggest[T any](word string, among []T, name func(T) string) string {
 	return volume.Suggest(word, names)
 }
 
-// choose returns the Ready node with most room for a volume, among those that the
-// affinity allows. The error says why there is none, or why even that is too small.
-func (c *controller) choose(spec volume.Spec, affinity *corev1.VolumeNodeAffinity) (best string, err error) {
+// chooseNode returns the Ready node with most room for a volume, among those that the affinity allows. The error says
+// why there is none, or, if a node is returned too, that even that node has too little room.
+func (c *controller) chooseNode(spec volume.Spec, affinity *corev1.VolumeNodeAffinity) (best string, err error) {
 	most, why := int64(-1), errors.New("no Ready node is allowed")
 	for _, node := range c.nodes.All() {
-		if !api.Ready(node) || !api.Allows(affinity, node) || node.Spec.Unschedulable && spec.Size > 0 {
+		// A cordoned node gets no new volume, but it may still work on one that exists.
+		cordonedOff := node.Spec.Unschedulable && spec.Size > 0
+		if !api.Ready(node) || !api.Allows(affinity, node) || cordonedOff {
 			continue
 		}
 		if room, err := c.room(node.Name, spec); err != nil {
@@ -88,17 +91,70 @@ func (c *controller) choose(spec volume.Spec, affinity *corev1.VolumeNodeAffinit
 			best, most = node.Name, room
 		}
 	}
-	if best == "" {
+	switch {
+	case best == "":
 		return "", fmt.Errorf("no node can serve it: %w", why)
-	} else if most < spec.Size {
-		return best, fmt.Errorf(
-			"no node has room for %s; the most is %s, on node %s, once the filesystem's own needs are taken off (see `kubectl berth pools`)",
-			volume.FormatSize(spec.Size),
-			volume.FormatSize(most),
-			best,
-		)
+	case most < spec.Size:
+		return best, fmt.Errorf("no node has room for %s; the most is %s, on node %s, once the filesystem's own needs "+
+			"are taken off (see `kubectl berth pools`)", volume.FormatSize(spec.Size), volume.FormatSize(most), best)
 	}
 	return best, nil
+}
+
+// nodeFor returns a node that can work on a PV's volume. If that turns out to be in a pool, v is marked as not shared.
+func (c *controller) nodeFor(pv *corev1.PersistentVolume, v *berthv1.Volume) (string, error) {
+	if node := pv.Annotations[objects.NodeKey]; node != "" {
+		return node, c.checkAnnotatedNode(pv)
+	}
+	node, err := c.chooseNode(volume.Spec{Driver: v.Driver, Options: v.Options}, pv.Spec.NodeAffinity)
+	if c.isPooled(node, v.Driver) { // The PV was written by hand, so only its affinity says where the data is.
+		v.Shared = false
+		return c.onlyNode(pv)
+	}
+	if err != nil {
+		c.volumeQueue.AddAfter(pv.Name, patience)
+	}
+	return node, err
+}
+
+// onlyNode returns the node that a PV's affinity names, if the affinity can mean no other. It is not enough that just
+// one node matches today.
+func (c *controller) onlyNode(pv *corev1.PersistentVolume) (string, error) {
+	affinity := pv.Spec.NodeAffinity
+	if !namesOneNode(affinity) {
+		return "", errors.New("its node affinity does not name exactly one node")
+	}
+	nodes := slices.DeleteFunc(c.nodes.All(), func(node *corev1.Node) bool { return !api.Allows(affinity, node) })
+	if len(nodes) != 1 {
+		return "", fmt.Errorf("its node affinity matches %d nodes, not one", len(nodes))
+	}
+	return nodes[0].Name, nil
+}
+
+func namesOneNode(affinity *corev1.VolumeNodeAffinity) bool {
+	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 {
+		return false
+	}
+	term := affinity.Required.NodeSelectorTerms[0]
+	requirements := slices.Concat(term.MatchExpressions, term.MatchFields)
+	return slices.ContainsFunc(requirements, func(r corev1.NodeSelectorRequirement) bool {
+		isNodeName := r.Key == corev1.LabelHostname || r.Key == api.TopologyKey || r.Key == "metadata.name"
+		return isNodeName && r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1
+	})
+}
+
+// nodeUsing returns a Ready node on which a pod runs with the claim, or "".
+func (c *controller) nodeUsing(ctx context.Context, namespace, claim string) (string, error) {
+	pods, err := c.client.Core.Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
+	if err != nil {
+		return "", err
+	}
+	for _, pod := range pods.Items {
+		if c.ready(pod.Spec.NodeName) && objects.UsesClaim(&pod, claim) {
+			return pod.Spec.NodeName, nil
+		}
+	}
+	return "", nil
 }
 
 // mayBeOn reports whether a PV's annotation or its affinity puts its data on a node.
@@ -109,87 +165,4 @@ func (c *controller) mayBeOn(pv *corev1.PersistentVolume, node string) bool {
 // checkAnnotatedNode fails if a PV's affinity contradicts the node in its annotation.
 func (c *controller) checkAnnotatedNode(pv *corev1.PersistentVolume) error {
 	return api.CheckNode(pv, c.nodes.Get(pv.Annotations[objects.NodeKey]), c.nodes.All)
-}
-
-// topologyOf returns a class's allowed topologies as an affinity, or nil.
-func topologyOf(class *storagev1.StorageClass) *corev1.VolumeNodeAffinity {
-	if len(class.AllowedTopologies) == 0 {
-		return nil
-	}
-	required := &corev1.NodeSelector{}
-	for _, topology := range class.AllowedTopologies {
-		var term corev1.NodeSelectorTerm
-		for _, e := range topology.MatchLabelExpressions {
-			term.MatchExpressions = append(
-				term.MatchExpressions,
-				corev1.NodeSelectorRequirement{Key: e.Key, Operator: corev1.NodeSelectorOpIn, Values: e.Values},
-			)
-		}
-		required.NodeSelectorTerms = append(required.NodeSelectorTerms, term)
-	}
-	return &corev1.VolumeNodeAffinity{Required: required}
-}
-
-func waitsForPod(class *storagev1.StorageClass) bool {
-	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
-}
-
-const driverLabel = "csi.storage.k8s.io/drivername"
-
-func pickCapacity(capacity *storagev1.CSIStorageCapacity) *storagev1.CSIStorageCapacity {
-	if capacity.Labels[driverLabel] == volume.CSIDriver && capacity.Annotations[objects.NodeKey] != "" {
-		return capacity
-	}
-	return nil
-}
-
-// publishCapacity keeps one CSIStorageCapacity for each class that a node can
-// serve. Without one, the scheduler sends no pod of that class there.
-func (c *controller) publishCapacity(ctx context.Context, node string) error {
-	client := c.client.Storage.CSIStorageCapacities(c.Namespace)
-	stale := c.capacities.Find(node)
-	var errs []error
-	for _, class := range c.classes.All() {
-		room, err := c.room(node, objects.FromAttributes(class.Parameters))
-		if err != nil || c.nodes.Get(node) == nil || !waitsForPod(class) {
-			continue
-		}
-		name, size := "berth-"+volume.Digest(20, class.Name, node), new(volume.Quantity(room/volume.MiB*volume.MiB))
-		stale = slices.DeleteFunc(stale, func(o *storagev1.CSIStorageCapacity) bool { return o.Name == name })
-		if have := c.capacities.Get(c.Namespace + "/" + name); have != nil {
-			_, err = api.Patch(
-				ctx,
-				client,
-				have,
-				func(o *storagev1.CSIStorageCapacity) { o.Capacity, o.MaximumVolumeSize = size, size },
-			)
-		} else {
-			_, err = client.Create(ctx, &storagev1.CSIStorageCapacity{
-				ObjectMeta: metav1.ObjectMeta{
-					Name:            name,
-					Labels:          map[string]string{driverLabel: volume.CSIDriver},
-					Annotations:     map[string]string{objects.NodeKey: node},
-					OwnerReferences: ownedBy(c.nodes.Get(node)),
-				},
-				NodeTopology: &metav1.LabelSelector{
-					MatchLabels: map[string]string{api.TopologyKey: api.TopologyValue(node)},
-				},
-				StorageClassName:  class.Name,
-				Capacity:          size,
-				MaximumVolumeSize: size,
-			}, metav1.CreateOptions{})
-		}
-		errs = append(errs, api.IgnoreExists(err))
-	}
-	for _, o := range stale {
-		errs = append(errs, api.Remove(ctx, client, o))
-	}
-	return errors.Join(errs...)
-}
-
-func ownedBy(node *corev1.Node) []metav1.OwnerReference {
-	if node == nil {
-		return nil
-	}
-	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 }

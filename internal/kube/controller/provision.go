@@ -5,224 +5,197 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-const provisioningFailed = "ProvisioningFailed"
+// agentStartup is how long a new claim waits for the agents' first reports before it is told that no node fits.
+const agentStartup = 3 * time.Second
 
-// An order is a claim that is Berth's to provision, with its class.
-type order struct {
-	claim *corev1.PersistentVolumeClaim
-	class *storagev1.StorageClass
-	berthv1.Volume
+// orderOf returns the order for a claim, or nil if the claim is nil or is not Berth's to provision.
+func (c *controller) orderOf(claim *corev1.PersistentVolumeClaim) (*policy.Order, error) {
+	if claim != nil {
+		if class := c.classes.Get(helpers.GetPersistentVolumeClaimClass(claim)); policy.MayProvision(claim, class) {
+			return policy.Cluster.OrderForClaim(claim, class)
+		}
+	}
+	return nil, nil //nolint:nilnil // There is nothing to make.
 }
 
-func (c *controller) orderOf(claim *corev1.PersistentVolumeClaim) *order {
-	if claim == nil || claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil {
-		return nil
-	}
-	class := c.classes.Get(helpers.GetPersistentVolumeClaimClass(claim))
-	if class == nil {
-		return nil
-	}
-	name := pvNameOf(claim)
-	spec := objects.ForClaim(volume.IDFor(name), claim, class.Parameters, class.MountOptions)
-	spec.Class = class.Name // which the claim may name in an annotation
-	wipe := volume.WipeMethod(class.Parameters[volume.ParamWipe])
-	o := &order{claim, class, berthv1.Volume{VolumeSpec: api.SpecToV1(spec), PV: name}}
-	o.Wipe = wipe
-	return o
-}
+// selectedNode returns the node that the scheduler has chosen for a claim's pod, or "".
+func selectedNode(o *policy.Order) string { return o.Claim.Annotations[helpers.AnnSelectedNode] }
 
-func (o *order) spec() volume.Spec { return api.SpecFromV1(o.VolumeSpec) }
-
-func (o *order) selected() string { return o.claim.Annotations[helpers.AnnSelectedNode] }
-
-// provision makes the volume of a claim, which may be nil, and undoes what was
-// begun for one that no longer wants it.
+// provision makes the volume of a claim, and undoes what was begun for a claim that no longer wants it. The claim may
+// be nil.
 func (c *controller) provision(ctx context.Context, name string, claim *corev1.PersistentVolumeClaim) error {
-	o := c.orderOf(claim)
+	o, err := c.orderOf(claim)
+	if err != nil {
+		return err
+	}
 	var current *berthv1.Assignment
 	var errs []error
-	for _, job := range c.jobs(name, berthv1.Provision) {
-		if o != nil && current == nil && c.pvs.Get(name) == nil && c.suits(job, o) {
-			current = job
+	for _, a := range c.assignmentsFor(name, berthv1.Provision) {
+		if o != nil && current == nil && c.pvs.Get(name) == nil && c.stillServes(a, o) {
+			current = a
 		} else {
-			errs = append(errs, c.retire(ctx, job, o))
+			errs = append(errs, c.retireProvisioning(ctx, a, o))
 		}
 	}
 	switch {
 	case o == nil || c.pvs.Get(name) != nil:
 	case current == nil:
-		errs = append(errs, c.begin(ctx, o))
+		errs = append(errs, c.beginProvisioning(ctx, o))
 	case current.Outcome() == berthv1.Done:
-		errs = append(errs, c.finish(ctx, current, o))
-	case current.Outcome() == berthv1.NoSpace && o.selected() != "":
-		errs = append(errs, c.handBack(ctx, o, errors.New(current.Describe())))
+		errs = append(errs, c.createPV(ctx, current, o))
+	case current.Outcome() == berthv1.NoSpace && selectedNode(o) != "":
+		errs = append(errs, c.reschedule(ctx, o, errors.New(current.Describe())))
 	default:
-		c.explain(current, claim, provisioningFailed)
+		c.explain(current, claim, objects.ReasonProvisioningFailed)
 	}
 	return errors.Join(errs...)
 }
 
-// suits reports whether an assignment is still the way to serve an order.
-func (c *controller) suits(job *berthv1.Assignment, o *order) bool {
-	v, node := job.Spec.Volume, c.nodes.Get(job.Spec.Node)
-	sameVolume := api.SpecFromV1(v.VolumeSpec).SameSource(o.spec()) && v.Wipe == o.Wipe
+// stillServes reports whether an assignment is still the way to serve an order.
+func (c *controller) stillServes(a *berthv1.Assignment, o *policy.Order) bool {
+	v, node := a.Spec.Volume, c.nodes.Get(a.Spec.Node)
+	sameVolume := api.SpecFromV1(v.VolumeSpec).SameSource(o.Spec) && v.Wipe == o.Class.Wipe
 	switch {
-	case node == nil, !sameVolume, waitsForPod(o.class) && o.selected() != node.Name:
+	case node == nil, !sameVolume, o.Class.WaitsForPod && selectedNode(o) != node.Name:
 		return false
 	case v.Pooled && c.checkAdoption(o) != nil:
 		return false
-	case o.selected() != "", job.Outcome() == berthv1.Done:
+	case selectedNode(o) != "", a.Outcome() == berthv1.Done:
 		return true
-	case job.Outcome() == berthv1.NoSpace, !api.Ready(node):
-		best, err := c.choose(o.spec(), topologyOf(o.class))
+	case a.Outcome() == berthv1.NoSpace, !api.Ready(node): // It is given up only for a node that can do better.
+		best, err := c.chooseNode(o.Spec, o.Class.Topology)
 		return err != nil || best == node.Name
 	}
 	return true
 }
 
-// retire ends an assignment to provision, and has what it made deleted unless
-// that is, or may become, some PV's data.
-func (c *controller) retire(ctx context.Context, job *berthv1.Assignment, o *order) error {
-	v := job.Spec.Volume
+// retireProvisioning ends an assignment to provision. It has what the assignment made deleted, unless that is, or may
+// become, some PV's data. The order is nil if the claim no longer wants a volume.
+func (c *controller) retireProvisioning(ctx context.Context, a *berthv1.Assignment, o *policy.Order) error {
+	v := a.Spec.Volume
 	pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), v.PV)
 	if err != nil {
 		return err
 	}
+	// Another node that makes a network volume of the same name finds this one, and takes it.
 	mayBeReused := !v.Pooled && (pv != nil || o != nil)
-	belongsToPV := pv != nil && c.mayBeOn(pv, job.Spec.Node) || c.hasPV(v.ID, job.Spec.Node)
-	if !job.Status.MayHaveSideEffects || mayBeReused || belongsToPV {
-		return api.Remove(ctx, c.client.Assignments, job)
+	belongsToPV := pv != nil && c.mayBeOn(pv, a.Spec.Node) || c.hasPV(v.ID, a.Spec.Node)
+	if !a.Status.MayHaveSideEffects || mayBeReused || belongsToPV {
+		return c.unassign(ctx, a)
 	}
-	return c.reassign(ctx, job, func(s *berthv1.Spec) {
-		s.Task, s.Volume.VolumeContext, s.Volume.Wipe = berthv1.Delete, job.Status.VolumeContext, ""
+	slog.Info("assigning the deletion of a volume", "volume", v.ID, "node", a.Spec.Node,
+		"reason", "it never got a PV, and its claim no longer wants it on that node")
+	return c.reassign(ctx, a, func(s *berthv1.Spec) {
+		s.Task, s.Volume.VolumeContext, s.Volume.Wipe = berthv1.Delete, a.Status.VolumeContext, ""
 	})
 }
 
-func (c *controller) begin(ctx context.Context, o *order) error {
-	node := o.selected()
-	best, unplaced := c.choose(o.spec(), topologyOf(o.class))
-	// Kubernetes sets this once it has found no PV to bind, and a node is chosen if one is to be.
-	asked := o.claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver &&
-		(node != "" || !waitsForPod(o.class))
-	if node == "" && unplaced != nil && (best == "" || !asked) {
-		// The scheduler would only say that no node has enough storage. Agents
-		// that are starting get a moment.
-		if early := time.Until(o.claim.CreationTimestamp.Add(3 * time.Second)); early > 0 {
-			c.volumeQueue.AddAfter(o.PV, early)
-		} else {
-			c.warn(o.claim, provisioningFailed, "%v", unplaced)
-		}
-		return nil
-	} else if !asked {
-		return nil
+// nodeForOrder returns the node that is to make a volume. It returns "" if Kubernetes has not asked for the volume
+// yet, or if no node can make it. It explains the latter, since the scheduler would only say that storage is lacking.
+func (c *controller) nodeForOrder(o *policy.Order) string {
+	selected := selectedNode(o)
+	best, unplaced := c.chooseNode(o.Spec, o.Class.Topology)
+	// Kubernetes sets this annotation once it has found no PV to bind.
+	foundNoPV := o.Claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver
+	asked := foundNoPV && (selected != "" || !o.Class.WaitsForPod)
+	if node := cmp.Or(selected, best); asked && node != "" {
+		return node
 	}
-	node = cmp.Or(node, best)
-	if _, err := c.room(node, o.spec()); err != nil {
-		return c.handBack(ctx, o, err)
+	if selected != "" || unplaced == nil {
+		return ""
 	}
-	driver, _ := c.inventory(node).Driver(o.Driver)
-	tied, err := volume.BoolOption(o.class.Parameters, volume.ParamAffinity, false)
-	o.Pooled, o.Shared = driver.Pooled, !driver.Pooled && !tied
-	if err := cmp.Or(err, objects.CheckClaim(o.claim, !o.Shared)); err != nil {
-		c.warn(o.claim, provisioningFailed, "%v", err)
-		return nil
+	if early := time.Until(o.Claim.CreationTimestamp.Add(agentStartup)); early > 0 {
+		c.volumeQueue.AddAfter(policy.NewPVName(o.Claim), early)
+	} else {
+		c.warn(o.Claim, objects.ReasonProvisioningFailed, "%v", unplaced)
 	}
-	if err := c.checkAdoption(o); err != nil && o.Pooled {
-		c.warn(o.claim, provisioningFailed, "%v", err)
-		c.volumeQueue.AddAfter(o.PV, repeatEventAfter)
+	return ""
+}
+
+func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) error {
+	const failed = objects.ReasonProvisioningFailed
+	node, pvName := c.nodeForOrder(o), policy.NewPVName(o.Claim)
+	if node == "" {
 		return nil
 	}
-	// An earlier try is undone first, where that could hit this one's data.
-	for _, job := range c.jobs(o.PV, berthv1.Provision, berthv1.Delete) {
-		if job.Spec.Node == node || !job.Spec.Volume.Pooled {
-			c.explain(job, o.claim, provisioningFailed)
+	if _, err := c.room(node, o.Spec); err != nil {
+		return c.reschedule(ctx, o, err)
+	}
+	pooled := c.isPooled(node, o.Spec.Driver)
+	reach, err := policy.Cluster.CheckOrder(o, pooled)
+	if err != nil {
+		c.warn(o.Claim, failed, "%v", err)
+		return nil
+	}
+	if err := c.checkAdoption(o); err != nil && pooled {
+		c.warn(o.Claim, failed, "%v", err)
+		c.volumeQueue.AddAfter(pvName, repeatEventAfter)
+		return nil
+	}
+	for _, earlier := range c.assignmentsFor(pvName, berthv1.Provision, berthv1.Delete) {
+		// An earlier try is undone first if undoing it could erase this one's data.
+		if sharesStorage := earlier.Spec.Node == node || !earlier.Spec.Volume.Pooled; sharesStorage {
+			c.explain(earlier, o.Claim, failed)
 			return nil
 		}
 	}
-	if pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), o.PV); pv != nil || err != nil {
+	if pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), pvName); pv != nil || err != nil {
 		return err
 	}
-	for _, sentence := range ignoredInOrder(o) {
-		c.warn(o.claim, objects.ReasonIgnored, "%s", sentence)
-	}
-	err = c.assign(ctx, api.NewAssignment(berthv1.Provision, &o.Volume, node))
-	return c.explainMissingFeature(err, o.PV, o.claim, provisioningFailed)
+	c.warnAboutIgnored(o.Claim, nil, ignoredInOrder(o))
+	v := &berthv1.Volume{VolumeSpec: api.SpecToV1(o.Spec), PV: pvName, Shared: reach == policy.AnyNode}
+	v.Pooled, v.Wipe = pooled, o.Class.Wipe
+	slog.Info("assigning a new volume", "volume", v.ID, "node", node, "reason", "claim "+v.Claim+" has none")
+	err = c.assign(ctx, api.NewAssignment(berthv1.Provision, v, node))
+	return c.explainMissingFeature(err, pvName, o.Claim, failed)
 }
 
-// handBack has the scheduler choose a node again.
-func (c *controller) handBack(ctx context.Context, o *order, why error) error {
-	c.warn(o.claim, provisioningFailed, "%v; the pod is scheduled anew", why)
-	_, err := api.Patch(
-		ctx,
-		c.client.Core.PersistentVolumeClaims(o.claim.Namespace),
-		o.claim,
-		func(claim *corev1.PersistentVolumeClaim) {
-			delete(claim.Annotations, helpers.AnnSelectedNode)
-		},
-	)
+// reschedule has the scheduler choose a node again.
+func (c *controller) reschedule(ctx context.Context, o *policy.Order, why error) error {
+	c.warn(o.Claim, objects.ReasonProvisioningFailed, "%v; the pod is scheduled anew", why)
+	unselect := func(claim *corev1.PersistentVolumeClaim) { delete(claim.Annotations, helpers.AnnSelectedNode) }
+	_, err := api.Patch(ctx, c.client.Core.PersistentVolumeClaims(o.Claim.Namespace), o.Claim, unselect)
 	return api.IgnoreNotFound(err)
 }
 
-// finish creates the PV. It names its claim, and Kubernetes binds the two.
-func (c *controller) finish(ctx context.Context, job *berthv1.Assignment, o *order) error {
+// createPV creates the PV of a volume that has been made. The PV names its claim, and Kubernetes binds the two.
+func (c *controller) createPV(ctx context.Context, a *berthv1.Assignment, o *policy.Order) error {
 	// The cache may not show yet that the assignment was turned into a deletion.
-	if now, err := api.Fetch(
-		ctx,
-		c.client.Assignments,
-		job.Name,
-	); now == nil ||
-		now.ResourceVersion != job.ResourceVersion {
+	if current, err := api.IsCurrent(ctx, c.client.Assignments, a); !current {
 		return err
 	}
-	v, facts := job.Spec.Volume, volume.Facts{Capacity: job.Status.Capacity, Kept: job.Status.VolumeContext}
-	secret := objects.SecretOfClass(o.class.Parameters, o.claim)
-	pv := objects.PVForClaim(api.SpecFromV1(v.VolumeSpec), facts, o.claim, o.class, secret)
+	v, node := a.Spec.Volume, a.Spec.Node
+	pv := o.PV(api.SpecFromV1(v.VolumeSpec), volume.Facts{Capacity: a.Status.Capacity, Kept: a.Status.VolumeContext})
 	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
-	pv.Spec.ClaimRef = &corev1.ObjectReference{
-		APIVersion: "v1",
-		Kind:       "PersistentVolumeClaim",
-		Namespace:  o.claim.Namespace,
-		Name:       o.claim.Name,
-		UID:        o.claim.UID,
-	}
-	pv.Spec.NodeAffinity = topologyOf(o.class)
+	pv.Spec.ClaimRef, pv.Spec.NodeAffinity = objects.ClaimRef(o.Claim), o.Class.Topology.DeepCopy()
 	if !v.Shared {
-		pv.Spec.NodeAffinity, pv.Annotations[objects.NodeKey] = api.OnlyOn(job.Spec.Node), job.Spec.Node
+		pv.Spec.NodeAffinity, pv.Annotations[objects.NodeKey] = api.OnlyOn(node), node
 	}
-	if v.Wipe != "" {
-		pv.Annotations[objects.WipeKey] = string(v.Wipe)
-	}
-	if len(facts.Kept) > 0 {
-		options, _ := json.Marshal(v.Options) // strings always encode
+	if len(a.Status.VolumeContext) > 0 {
+		options, _ := json.Marshal(v.Options) // Strings always encode.
 		pv.Annotations[objects.OptionsKey] = string(options)
 	}
-	if _, err := c.client.Core.PersistentVolumes().
-		Create(ctx, pv, metav1.CreateOptions{}); api.IgnoreExists(
-		err,
-	) != nil {
-		c.warn(o.claim, provisioningFailed, "%v", err)
-		return err
-	} else if err == nil {
-		c.events.Event(
-			o.claim,
-			corev1.EventTypeNormal,
-			"ProvisioningSucceeded",
-			strings.TrimSuffix("made volume "+pv.Name+" on node "+job.Spec.Node+"; "+job.Status.Message, "; "),
-		)
+	_, err := c.client.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	if err == nil {
+		message := strings.TrimSuffix("made volume "+pv.Name+" on node "+node+"; "+a.Status.Message, "; ")
+		c.events.Event(o.Claim, corev1.EventTypeNormal, "ProvisioningSucceeded", message)
+	} else if err = api.IgnoreExists(err); err != nil {
+		c.warn(o.Claim, objects.ReasonProvisioningFailed, "%v", err)
 	}
-	return nil
+	return err
 }

@@ -74,7 +74,7 @@ func TestAClaimSaysWhyNoNodeCanServeIt(t *testing.T) {
 		f.addClass("fast", storagev1.VolumeBindingImmediate, map[string]string{"pool": "ssd"})
 		f.addClaim("fast", "")
 		f.ExpectTasks()
-		f.ExpectEvent("data", provisioningFailed, "has no pool ssd")
+		f.ExpectEvent("data", objects.ReasonProvisioningFailed, "has no pool ssd")
 
 		f.report("node1", func(i *berthv1.Inventory) {
 			i.Pools = append(i.Pools, berthv1.Pool{Name: "ssd", Free: 5 * volume.GiB})
@@ -91,7 +91,7 @@ func TestAFullNodeHandsTheClaimBackToTheScheduler(t *testing.T) {
 			berthv1.Status{Result: berthv1.NoSpace, Message: "the pool is full"},
 		)
 		kubetest.Equal(t, "the selected node", f.claim().Annotations[helpers.AnnSelectedNode], "")
-		f.ExpectEvent("data", provisioningFailed, "the pool is full; the pod is scheduled anew")
+		f.ExpectEvent("data", objects.ReasonProvisioningFailed, "the pool is full; the pod is scheduled anew")
 		f.ExpectTasks()
 	})
 }
@@ -100,7 +100,7 @@ func TestAClaimNamesASilentAgent(t *testing.T) {
 	withController(t, func(_ *testing.T, f *fixture) {
 		f.addClaim("berth", "node1")
 		f.Pass(time.Minute)
-		f.ExpectEvent("data", provisioningFailed, "the agent on node node1 has not begun")
+		f.ExpectEvent("data", objects.ReasonProvisioningFailed, "the agent on node node1 has not begun")
 	})
 }
 

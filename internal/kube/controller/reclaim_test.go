@@ -17,7 +17,7 @@ import (
 // addLocalPV adds a hand-written local PV on node1, at /mnt/NAME, whose policy is Delete.
 func (f *fixture) addLocalPV(name, class string) {
 	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
-		Capacity:                      storage(volume.GiB),
+		Capacity:                      objects.Storage(volume.GiB),
 		StorageClassName:              class,
 		NodeAffinity:                  api.OnlyOn("node1"),
 		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
@@ -35,7 +35,7 @@ func TestAReleasedPVStaysUntilItsVolumeIsDeleted(t *testing.T) {
 		kubetest.Equal(t, "the PV to reclaim", f.Task("Delete on node1").Spec.Volume.PVUID, f.pv(pv).UID)
 
 		f.answer("Delete on node1", berthv1.Failed, 0, "it is in use")
-		f.ExpectEvent(pv, failedDelete, "it is in use")
+		f.ExpectEvent(pv, objects.ReasonFailedDelete, "it is in use")
 		kubetest.Delete(f.Cluster, f.pvs, pv)
 		kubetest.Equal(t, "the finalizers", f.pv(pv).Finalizers, []string{api.Finalizer})
 
@@ -95,7 +95,7 @@ func TestAVolumeThatBerthDidNotMakeIsNotDeleted(t *testing.T) {
 		})
 		f.release(name)
 		f.ExpectTasks()
-		f.ExpectEvent(name, failedDelete, "did not make this volume")
+		f.ExpectEvent(name, objects.ReasonFailedDelete, "did not make this volume")
 	})
 }
 
@@ -140,6 +140,6 @@ func TestALocalPVOfAnotherClassIsNotWiped(t *testing.T) {
 		f.bind("a")
 		f.release("a")
 		f.ExpectTasks()
-		f.ExpectEvent("a", failedDelete, "--wipe-class")
+		f.ExpectEvent("a", objects.ReasonFailedDelete, "--wipe-class")
 	})
 }

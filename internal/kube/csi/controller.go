@@ -12,128 +12,124 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// The Controller service is for CSI clients other than Berth's own controller. It
-// makes volumes in this node's pools.
+// This file has the Controller service, which is for CSI clients other than Berth's own controller. It makes volumes in
+// this node's pools.
 
 // ControllerGetCapabilities implements the Controller service.
 func (*Server) ControllerGetCapabilities(
-	context.Context,
-	*spec.ControllerGetCapabilitiesRequest,
+	context.Context, *spec.ControllerGetCapabilitiesRequest,
 ) (*spec.ControllerGetCapabilitiesResponse, error) {
 	reply := &spec.ControllerGetCapabilitiesResponse{}
 	for _, t := range []spec.ControllerServiceCapability_RPC_Type{
-		spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME, spec.ControllerServiceCapability_RPC_LIST_VOLUMES, spec.ControllerServiceCapability_RPC_GET_CAPACITY,
-		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME, spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		spec.ControllerServiceCapability_RPC_LIST_VOLUMES,
+		spec.ControllerServiceCapability_RPC_GET_CAPACITY,
+		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 	} {
-		reply.Capabilities = append(
-			reply.Capabilities,
-			&spec.ControllerServiceCapability{
-				Type: &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: t}},
-			},
-		)
+		rpc := &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: t}}
+		reply.Capabilities = append(reply.Capabilities, &spec.ControllerServiceCapability{Type: rpc})
 	}
 	return reply, nil
 }
 
-// unfit says why a volume in a pool cannot have all of the capabilities, or returns "".
-func unfit(block bool, capabilities []*spec.VolumeCapability) string {
+func isForManyNodes(c *spec.VolumeCapability) bool {
+	switch c.GetAccessMode().GetMode() {
+	case spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
+		spec.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER,
+		spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
+		return true
+	default:
+		return false
+	}
+}
+
+// checkCapabilities fails unless a volume in a pool, which is a raw device or not, can have all of the capabilities.
+func checkCapabilities(block bool, capabilities []*spec.VolumeCapability) error {
 	for _, c := range capabilities {
-		if strings.HasPrefix(c.GetAccessMode().GetMode().String(), "MULTI_NODE") {
-			return "a volume in a pool is on one node only"
-		} else if block != (c.GetBlock() != nil) {
-			return "a volume is either a raw device or a filesystem"
+		if isForManyNodes(c) {
+			return policy.ErrOneNodeOnly
+		}
+		if block != (c.GetBlock() != nil) {
+			return volume.Errorf(volume.ErrInvalid, "a volume is either a raw device or a filesystem")
 		}
 	}
-	return ""
+	return nil
 }
 
 // CreateVolume implements the Controller service.
 func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) (*spec.CreateVolumeResponse, error) {
-	if err := require(
-		field{"name", r.GetName() != ""},
-		field{"volume capabilities", len(r.GetVolumeCapabilities()) > 0},
-	); err != nil {
+	capabilities := r.GetVolumeCapabilities()
+	if err := require(field{"name", r.GetName() != ""}, field{"volume capabilities", len(capabilities) > 0}); err != nil {
 		return nil, err
 	}
-	first, least, most := r.GetVolumeCapabilities()[0], r.GetCapacityRange().
-		GetRequiredBytes(),
-		r.GetCapacityRange().
-			GetLimitBytes()
-	v := objects.FromAttributes(r.GetParameters())
-	v.ID = volume.IDFor(r.GetName())
-	if len(v.ID) > 128 { // CSI's limit
-		v.ID = volume.IDFor("/" + r.GetName())
-	}
-	v.Name, v.Dynamic, v.Block, v.FSType = string(
-		v.ID,
-	), true, first.GetBlock() != nil, cmp.Or(
-		first.GetMount().GetFsType(),
-		v.FSType,
-	)
-	v.Size = cmp.Or(least, min(volume.GiB, cmp.Or(most, volume.GiB)))
-	plan, err := s.Manager.Drivers.Plan(ctx, v)
-	switch requisite := r.GetAccessibilityRequirements().GetRequisite(); {
-	case err != nil:
+	least, most := r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes()
+	order := policy.OrderForRequest(policy.Request{
+		Name:       r.GetName(),
+		Parameters: r.GetParameters(),
+		FSType:     capabilities[0].GetMount().GetFsType(),
+		MinBytes:   least,
+		MaxBytes:   most,
+		Block:      capabilities[0].GetBlock() != nil,
+		HasSource:  r.GetVolumeContentSource() != nil,
+		ManyNodes:  slices.ContainsFunc(capabilities, isForManyNodes),
+	})
+	plan, err := s.Manager.Drivers.Plan(ctx, order.Spec)
+	if err != nil {
 		return nil, err
-	case !plan.OnNode || r.GetVolumeContentSource() != nil || r.GetParameters()[volume.ParamWipe] != "":
-		return nil, volume.Errorf(
-			volume.ErrInvalid,
-			"this service makes only empty volumes in the node's pools, and takes no wipe parameter",
-		)
-	case unfit(v.Block, r.GetVolumeCapabilities()) != "":
-		return nil, volume.Errorf(volume.ErrInvalid, "%s", unfit(v.Block, r.GetVolumeCapabilities()))
-	case least < 0 || most < 0 || most > 0 && most < plan.Size:
-		return nil, status.Errorf(
-			codes.OutOfRange,
-			"the volume would have %d bytes, which is outside the range",
-			plan.Size,
-		)
-	case len(requisite) > 0 && !slices.ContainsFunc(requisite, s.here):
-		return nil, volume.Errorf(
-			volume.ErrNoSpace,
-			"this service makes volumes on node %s only",
-			s.Manager.Config.NodeName,
-		)
 	}
-	record, err := s.Manager.Provision(ctx, node.InCluster(v))
+	if _, err := policy.CSIService.CheckOrder(order, plan.OnNode); err != nil {
+		return nil, err
+	}
+	if err := checkCapabilities(order.Spec.Block, capabilities); err != nil {
+		return nil, err
+	}
+	if least < 0 || most < 0 || most > 0 && most < plan.Size {
+		const outside = "the volume would have %d bytes, which is outside the range"
+		return nil, status.Errorf(codes.OutOfRange, outside, plan.Size)
+	}
+	requisite := r.GetAccessibilityRequirements().GetRequisite()
+	if len(requisite) > 0 && !slices.ContainsFunc(requisite, s.here) {
+		const elsewhere = "this service makes volumes on node %s only"
+		return nil, volume.Errorf(volume.ErrNoSpace, elsewhere, s.Manager.Config.NodeName)
+	}
+	record, err := s.Manager.Provision(ctx, node.InCluster(order.Spec))
 	if err != nil {
 		return nil, err
 	}
 	if have := record.Facts.Capacity; have < least || most > 0 && have > most {
-		return nil, volume.Errorf(volume.ErrConflict, "volume %s exists with %s", v.ID, volume.FormatSize(have))
+		return nil, volume.Errorf(volume.ErrConflict, "volume %s exists with %s", order.Spec.ID, volume.FormatSize(have))
 	}
 	return &spec.CreateVolumeResponse{Volume: s.describe(record)}, nil
 }
 
 func (s *Server) describe(v *store.Volume) *spec.Volume {
 	return &spec.Volume{
-		VolumeId:      string(v.Spec.ID),
-		CapacityBytes: v.Facts.Capacity,
-		VolumeContext: objects.Attributes(
-			v.Spec.Driver,
-			v.Spec.Options,
-		),
+		VolumeId:           string(v.Spec.ID),
+		CapacityBytes:      v.Facts.Capacity,
+		VolumeContext:      objects.Attributes(v.Spec.Driver, v.Spec.Options),
 		AccessibleTopology: []*spec.Topology{s.topology()},
 	}
 }
 
-func pooled(v *store.Volume) bool { return v.Spec.Pod == nil && v.Plan.InPool() }
+func isPersistentInPool(v *store.Volume) bool { return v.Spec.Pod == nil && v.Plan.InPool() }
 
-// own returns a persistent volume in this node's pools.
-func (s *Server) own(handle string) (*store.Volume, error) {
+// pooledVolume returns a persistent volume in this node's pools.
+func (s *Server) pooledVolume(handle string) (*store.Volume, error) {
 	if err := require(field{"volume id", handle != ""}); err != nil {
 		return nil, err
 	}
 	record, err := s.Manager.Store.Volume(volume.IDFor(handle))
-	if err == nil && !pooled(record) {
+	if err == nil && !isPersistentInPool(record) {
 		return nil, volume.Errorf(volume.ErrNotFound, "volume %s is not in this node's pools", handle)
 	}
 	return record, err
@@ -141,7 +137,7 @@ func (s *Server) own(handle string) (*store.Volume, error) {
 
 // DeleteVolume implements the Controller service.
 func (s *Server) DeleteVolume(ctx context.Context, r *spec.DeleteVolumeRequest) (*spec.DeleteVolumeResponse, error) {
-	record, err := s.own(r.GetVolumeId())
+	record, err := s.pooledVolume(r.GetVolumeId())
 	if errors.Is(err, volume.ErrNotFound) {
 		return &spec.DeleteVolumeResponse{}, nil
 	} else if err != nil {
@@ -156,12 +152,15 @@ func (s *Server) ValidateVolumeCapabilities(
 	_ context.Context,
 	r *spec.ValidateVolumeCapabilitiesRequest,
 ) (*spec.ValidateVolumeCapabilitiesResponse, error) {
-	record, err := s.own(r.GetVolumeId())
-	if err := cmp.Or(require(field{"volume capabilities", len(r.GetVolumeCapabilities()) > 0}), err); err != nil {
+	if err := require(field{"volume capabilities", len(r.GetVolumeCapabilities()) > 0}); err != nil {
 		return nil, err
 	}
-	if why := unfit(record.Spec.Block, r.GetVolumeCapabilities()); why != "" {
-		return &spec.ValidateVolumeCapabilitiesResponse{Message: why}, nil
+	record, err := s.pooledVolume(r.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	if why := checkCapabilities(record.Spec.Block, r.GetVolumeCapabilities()); why != nil {
+		return &spec.ValidateVolumeCapabilitiesResponse{Message: why.Error()}, nil //nolint:nilerr // That is the answer.
 	}
 	return &spec.ValidateVolumeCapabilitiesResponse{Confirmed: &spec.ValidateVolumeCapabilitiesResponse_Confirmed{
 		VolumeContext:      r.GetVolumeContext(),
@@ -180,7 +179,7 @@ func (s *Server) ListVolumes(_ context.Context, r *spec.ListVolumesRequest) (*sp
 	records, err := s.Manager.Store.Volumes()
 	reply := &spec.ListVolumesResponse{}
 	for _, v := range records {
-		if !pooled(v) || v.Provision != store.Done || string(v.Spec.ID) < from {
+		if !isPersistentInPool(v) || v.Provision != store.Done || string(v.Spec.ID) < from {
 			continue
 		}
 		if limit := int(r.GetMaxEntries()); limit > 0 && len(reply.Entries) == limit {
@@ -195,12 +194,11 @@ func (s *Server) ListVolumes(_ context.Context, r *spec.ListVolumesRequest) (*sp
 // GetCapacity implements the Controller service.
 func (s *Server) GetCapacity(_ context.Context, r *spec.GetCapacityRequest) (*spec.GetCapacityResponse, error) {
 	pools, err := s.Manager.Inspect.Pools()
-	name := cmp.Or(r.GetParameters()["pool"], config.DefaultPool)
-	i := slices.IndexFunc(pools, func(p node.PoolView) bool { return p.Name == name })
+	kind := policy.ParseParameters(r.GetParameters()).Template
+	i := slices.IndexFunc(pools, func(p node.PoolView) bool { return p.Name == pool.NameFor(kind) })
 	if i < 0 || !s.here(r.GetAccessibleTopology()) {
 		return &spec.GetCapacityResponse{}, err
 	}
-	kind := objects.FromAttributes(r.GetParameters())
 	for _, capability := range r.GetVolumeCapabilities() {
 		kind.FSType = cmp.Or(capability.GetMount().GetFsType(), kind.FSType)
 	}
@@ -215,8 +213,11 @@ func (s *Server) ControllerExpandVolume(
 	ctx context.Context,
 	r *spec.ControllerExpandVolumeRequest,
 ) (*spec.ControllerExpandVolumeResponse, error) {
-	record, err := s.own(r.GetVolumeId())
-	if err := cmp.Or(require(field{"capacity range", r.GetCapacityRange() != nil}), err); err != nil {
+	if err := require(field{"capacity range", r.GetCapacityRange() != nil}); err != nil {
+		return nil, err
+	}
+	record, err := s.pooledVolume(r.GetVolumeId())
+	if err != nil {
 		return nil, err
 	}
 	size := r.GetCapacityRange().GetRequiredBytes()
@@ -225,6 +226,6 @@ func (s *Server) ControllerExpandVolume(
 	}
 	return &spec.ControllerExpandVolumeResponse{
 		CapacityBytes:         max(size, record.Facts.Capacity),
-		NodeExpansionRequired: record.Growth != nil,
+		NodeExpansionRequired: policy.JudgeGrowth(record, nil) != policy.Grown,
 	}, nil
 }

@@ -15,30 +15,33 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 )
 
-// Outage says why Berth as a whole cannot work. It returns "" if it can, or if the
-// caller may not look.
+// Outage says why Berth as a whole cannot work. It returns "" if it can, or if the caller may not look.
 func Outage(ctx context.Context, client *api.Client) string {
-	var definition metav1.PartialObjectMetadata
-	data, err := client.Assignments.GetClient().
-		Get().
-		AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + berthv1.GroupVersion.Group).
-		DoRaw(ctx)
-	if err == nil && json.Unmarshal(data, &definition) == nil && definition.DeletionTimestamp != nil {
-		return "Berth can begin nothing while its custom resource is being deleted; stop the pods of all attached volumes, and once it has gone, install Berth again"
+	if definitionIsBeingDeleted(ctx, client) {
+		return "Berth can begin nothing while its custom resource is being deleted; " +
+			"stop the pods of all attached volumes, and once it has gone, install Berth again"
 	}
-	leases, err := client.Leases.Leases("").
-		List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + api.LeaseName})
+	onlyBerths := metav1.ListOptions{FieldSelector: "metadata.name=" + api.LeaseName}
+	leases, err := client.Leases.Leases("").List(ctx, onlyBerths)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return "cannot tell whether a berth-controller runs: " + err.Error()
 	}
-	if err != nil || len(leases.Items) == 0 || slices.ContainsFunc(leases.Items, held) {
+	if err != nil || len(leases.Items) == 0 || slices.ContainsFunc(leases.Items, isHeld) {
 		return ""
 	}
-	return "no berth-controller holds its lease, and without one no volume is made, grown, attached or deleted; see `kubectl -n " + leases.Items[0].Namespace + " get pods`"
+	return "no berth-controller holds its lease, and without one no volume is made, grown, attached or deleted; " +
+		"see `kubectl -n " + leases.Items[0].Namespace + " get pods`"
 }
 
-// held allows for clocks that differ.
-func held(lease coordinationv1.Lease) bool {
-	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil &&
-		time.Since(lease.Spec.RenewTime.Time) < time.Minute
+func definitionIsBeingDeleted(ctx context.Context, client *api.Client) bool {
+	path := "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/assignments." + berthv1.GroupVersion.Group
+	data, err := client.Assignments.GetClient().Get().AbsPath(path).DoRaw(ctx)
+	var definition metav1.PartialObjectMetadata
+	return err == nil && json.Unmarshal(data, &definition) == nil && definition.DeletionTimestamp != nil
+}
+
+// isHeld gives a lease a whole minute, since the user's clock may differ from the controller's.
+func isHeld(lease coordinationv1.Lease) bool {
+	hasHolder := ptr.Deref(lease.Spec.HolderIdentity, "") != ""
+	return hasHolder && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < time.Minute
 }

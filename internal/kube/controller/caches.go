@@ -1,0 +1,131 @@
+package controller
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// This file says which objects the watch caches keep, and by which terms they can be found.
+
+const (
+	// allWipes finds every assignment to wipe.
+	allWipes = "all wipes"
+	// localPVs finds every local or hostPath PV.
+	localPVs = "local PVs"
+)
+
+// byNode finds the assignments of PVs on a node.
+func byNode(name string) string { return "node " + name }
+
+// byID finds the PVs and the assignments of a volume.
+func byID(id volume.ID) string { return "volume " + string(id) }
+
+// byClaim finds, for "namespace/name", the PVs that name that claim and the reports that list a volume made for it.
+func byClaim(name string) string { return "claim " + name }
+
+// byUnconfirmed finds the reports that list a volume as unconfirmed.
+func byUnconfirmed(id volume.ID) string { return "unconfirmed " + string(id) }
+
+// byFault finds the reports in which a volume has a fault.
+func byFault(id volume.ID) string { return "fault " + string(id) }
+
+// assignmentTerms also lets a volume's assignment be found by the plain name of its PV.
+func assignmentTerms(a *berthv1.Assignment) (terms []string) {
+	for _, fault := range a.Inventory().Faults {
+		terms = append(terms, byFault(fault.Volume))
+	}
+	for _, v := range a.Inventory().Unconfirmed {
+		terms = append(terms, byUnconfirmed(v.ID), byClaim(v.Claim))
+	}
+	if v := a.Spec.Volume; v != nil && v.PV != "" {
+		terms = []string{v.PV, byID(v.ID), byNode(a.Spec.Node)}
+		if a.Spec.Task == berthv1.Wipe {
+			terms = append(terms, allWipes)
+		}
+	}
+	return terms
+}
+
+// slimNode keeps only the fields that the controller reads, so that a node's heartbeat is not a change.
+func slimNode(node *corev1.Node) *corev1.Node {
+	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable}}
+	slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels
+	if api.Ready(node) {
+		slim.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	}
+	return slim
+}
+
+// pickPV keeps Berth's own PVs, and all that have a path on a node, since a wipe must spare those.
+func pickPV(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+	if objects.IsBerthCSI(pv) || localPath(pv) != "" {
+		return pv
+	}
+	return nil
+}
+
+// pvTerms also lets a PV be found by the plain name of its node.
+func pvTerms(pv *corev1.PersistentVolume) (terms []string) {
+	if node := pv.Annotations[objects.NodeKey]; node != "" {
+		terms = append(terms, node)
+	}
+	if localPath(pv) != "" {
+		terms = append(terms, localPVs)
+	}
+	if objects.IsBerthCSI(pv) {
+		terms = append(terms, byID(handleID(pv)))
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
+		}
+	}
+	return terms
+}
+
+// handleID returns the id of the volume behind one of Berth's CSI PVs.
+func handleID(pv *corev1.PersistentVolume) volume.ID { return volume.IDFor(pv.Spec.CSI.VolumeHandle) }
+
+// localPath returns the path of a local or hostPath PV, and "" for any other.
+func localPath(pv *corev1.PersistentVolume) string {
+	switch {
+	case pv.Spec.Local != nil:
+		return pv.Spec.Local.Path
+	case pv.Spec.HostPath != nil:
+		return pv.Spec.HostPath.Path
+	}
+	return ""
+}
+
+// pickClaim keeps only the claims that need work or a warning.
+func pickClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	wantsVolume := claim.DeletionTimestamp == nil && claim.Spec.VolumeName == ""
+	if wantsVolume || policy.Cluster.NeedsGrowth(claim) || hasAttributesClass(claim) {
+		return claim
+	}
+	return nil
+}
+
+func claimTerms(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} }
+
+// pvNameOf returns the name of the PV that a claim has, or would be given.
+func pvNameOf(claim *corev1.PersistentVolumeClaim) string {
+	return cmp.Or(claim.Spec.VolumeName, policy.NewPVName(claim))
+}
+
+func pickCapacity(capacity *storagev1.CSIStorageCapacity) *storagev1.CSIStorageCapacity {
+	if capacity.Labels[driverLabel] == volume.CSIDriver && capacity.Annotations[objects.NodeKey] != "" {
+		return capacity
+	}
+	return nil
+}
+
+func capacityTerms(capacity *storagev1.CSIStorageCapacity) []string {
+	return []string{capacity.Annotations[objects.NodeKey]}
+}
