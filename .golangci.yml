@@ -113,9 +113,16 @@ linters:
           - {pkg: github.com/berth-storage/berth/internal/cli, desc: the command line is above}
           - {pkg: github.com/berth-storage/berth/internal/host, desc: the roles do not import one another}
           - {pkg: github.com/berth-storage/berth/internal/flextool, desc: the roles do not import one another}
+        machine:
+          list-mode: lax
+          files: ["**/internal/host/**", "!$test"]
+          deny:
+          - {pkg: github.com/berth-storage/berth/internal/cli, desc: the command line is above}
+          - {pkg: github.com/berth-storage/berth/internal/flextool, desc: the roles do not import one another}
+          - {pkg: github.com/berth-storage/berth/internal/kube, desc: the roles do not import one another}
         roles:
           list-mode: lax
-          files: ["**/internal/host/**", "**/internal/flextool/**", "**/internal/metrics/**", "!$test"]
+          files: ["**/internal/flextool/**", "**/internal/metrics/**", "!$test"]
           deny:
           - {pkg: github.com/berth-storage/berth/internal/cli, desc: the command line is above}
           - {pkg: github.com/berth-storage/berth/internal/host, desc: the roles do not import one another}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/doctor"
 )
 
 // commit is set by the Makefile, for builds in which Go does not record the Git revision.
@@ -47,9 +47,9 @@ func (a *app) doctor() *cobra.Command {
 				return err
 			}
 			rows := [][]string{{"CHECK", "RESULT", "DETAIL"}}
-			for _, f := range host.Doctor(cmd.Context(), &a.cfg) {
+			for _, f := range doctor.Examine(cmd.Context(), &a.cfg) {
 				rows = append(rows, []string{f.Check, string(f.Verdict), f.Detail})
-				if f.Verdict == host.Broken {
+				if f.Verdict == doctor.Broken {
 					err = exitStatus(1)
 				}
 			}

@@ -10,6 +10,10 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/remove"
+	"github.com/berth-storage/berth/internal/host/run"
 	"github.com/berth-storage/berth/internal/kube/agent"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/store"
@@ -63,7 +67,8 @@ Without CMD it runs the container's command, or else a shell.`,
 		if err != nil {
 			return err
 		}
-		status, ran, err := h.Run(ctx, set, a.namespace, named, args)
+		opts := run.Options{Set: set, Namespace: a.namespace, Volumes: named, Command: args}
+		status, ran, err := run.Command(ctx, h, opts)
 		if !ran {
 			return err
 		} else if err != nil {
@@ -96,7 +101,7 @@ are mounted, and that each resize is done or says what it is waiting for.`,
 		if err != nil {
 			return err
 		}
-		return h.Apply(ctx, set)
+		return apply.Set(ctx, h, set)
 	})
 	return filesFlag(cmd, &files)
 }
@@ -115,7 +120,7 @@ func (a *app) delete() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return h.DeleteSet(ctx, set, force)
+			return remove.Set(ctx, h, set, force)
 		}
 		k, names, err := parseKind(args)
 		if err != nil {
@@ -123,7 +128,7 @@ func (a *app) delete() *cobra.Command {
 		} else if len(names) == 0 {
 			return usageError(cmd, "delete needs KIND NAME, or -f FILE")
 		}
-		return h.Delete(ctx, k.kind, a.namespace, names, force)
+		return remove.ByName(ctx, h, k.kind, a.namespace, names, force)
 	})
 	cmd.Flags().BoolVar(&force, "force", false, "unmount a volume even if its driver fails or its image "+
 		"was deleted; also delete a pod that represents a Docker or Podman mount, or a cluster's volume")
@@ -151,22 +156,22 @@ func (a *app) sync() *cobra.Command {
 		},
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, _ []string) (err error) {
 			if takeOver {
-				if err := h.TakeOver(ctx); err != nil {
+				if err := reconcile.TakeOver(ctx, h); err != nil {
 					return err
 				}
 			}
-			if adopt && h.InCluster() {
+			if adopt && h.Store.InCluster() {
 				manifests, err := agent.Adopt(ctx, h.Node)
 				fmt.Print(string(manifests))
-				if !h.Node.Store.Locked(store.NodeLock, store.AgentName) {
+				if !h.Store.Locked(store.NodeLock, store.AgentName) {
 					warn("these PVs are for the cluster; to use the volumes on this machine alone, " +
-						"remove " + h.Node.Store.ClusterMarkPath() + " and try again")
+						"remove " + h.Store.ClusterMarkPath() + " and try again")
 				}
 				return err
 			} else if adopt {
-				err = h.Adopt(ctx)
+				err = reconcile.Adopt(ctx, h)
 			}
-			return errors.Join(err, h.Sync(ctx))
+			return errors.Join(err, reconcile.Sync(ctx, h))
 		}),
 	}
 	cmd.Flags().BoolVar(&adopt, "adopt", false, "first rebuild PVs and claims from the pools, "+

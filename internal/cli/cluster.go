@@ -13,9 +13,9 @@ import (
 	"github.com/berth-storage/berth/internal/manifest"
 )
 
-// daemon sets up a long-running command. It adds --metrics-address, turns the log on, and lets environment variables
+// asDaemon sets up a long-running command. It adds --metrics-address, turns the log on, and lets environment variables
 // set the command's own flags.
-func daemon(cmd *cobra.Command, metricsAddress *string) *cobra.Command {
+func asDaemon(cmd *cobra.Command, metricsAddress *string) *cobra.Command {
 	cmd.Flags().StringVar(metricsAddress, "metrics-address", "", "HOST:PORT at which to serve /metrics (default none)")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		showLog()
@@ -54,7 +54,7 @@ func (a *app) node() *cobra.Command {
 		"run FlexVolume drivers and wipes in the host's namespaces, those of process 1")
 	flags.BoolVar(&shims, "flex-shims", false,
 		"first install the built-in drivers for flexVolume sources, as flex install does")
-	return daemon(cmd, &opts.MetricsAddress)
+	return asDaemon(cmd, &opts.MetricsAddress)
 }
 
 func controllerCommand() *cobra.Command {
@@ -77,7 +77,7 @@ func controllerCommand() *cobra.Command {
 		"force-detach an unwanted volume from a node that is not Ready after this long; 0 means never")
 	flags.BoolVar(&opts.Attach.Replace, "replace-attach-detach", false,
 		"replace Kubernetes' attach/detach controller, which must be disabled")
-	return daemon(cmd, &opts.MetricsAddress)
+	return asDaemon(cmd, &opts.MetricsAddress)
 }
 
 func migrate() *cobra.Command {

@@ -30,7 +30,7 @@ func (a *app) describe() *cobra.Command {
 				if i > 0 {
 					fmt.Println()
 				}
-				err = describe(h.Node.Store, k, items[i])
+				err = describe(h.Store, k, items[i])
 			}
 			return err
 		}),

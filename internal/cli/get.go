@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/view"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -177,7 +178,7 @@ func (a *app) path() *cobra.Command {
 		Use: "path POD VOLUME", Args: takes(2, 2), ValidArgsFunction: a.completeNames(host.Pods),
 		Short: "Print the host path of a pod's mounted volume",
 		RunE: a.onHost(func(_ context.Context, h *host.Host, args []string) error {
-			path, err := h.Path(a.namespace, args[0], args[1])
+			path, err := view.Path(h, a.namespace, args[0], args[1])
 			if err == nil {
 				fmt.Println(path)
 			}

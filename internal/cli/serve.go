@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/daemon"
 )
 
 // hangupReloads annotates a command that reloads its configuration on SIGHUP, instead of exiting.
@@ -20,7 +21,7 @@ func reloadsOnHangup(root *cobra.Command, args []string) bool {
 }
 
 func (a *app) serve() *cobra.Command {
-	var opts host.ServeOptions
+	var opts daemon.Options
 	cmd := &cobra.Command{
 		Use: "serve", Args: takes(0, 0),
 		Short: "Run as a daemon that keeps volumes in sync, and serves Docker, Podman and Prometheus",
@@ -29,7 +30,9 @@ Docker and Podman, and metrics for Prometheus. It reloads the configuration file
 that changes, and on SIGHUP.`,
 		Annotations: map[string]string{hangupReloads: "true"},
 	}
-	serve := a.changingHost(func(ctx context.Context, h *host.Host, _ []string) error { return h.Serve(ctx, opts) })
+	serve := a.changingHost(func(ctx context.Context, h *host.Host, _ []string) error {
+		return daemon.Serve(ctx, h, opts)
+	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
@@ -38,5 +41,5 @@ that changes, and on SIGHUP.`,
 	}
 	cmd.Flags().StringVar(&opts.PluginSocket, "plugin-socket", "/run/docker/plugins/berth.sock",
 		`socket of the volume plugin, or "" for none`)
-	return daemon(cmd, &opts.MetricsAddress)
+	return asDaemon(cmd, &opts.MetricsAddress)
 }

@@ -8,6 +8,9 @@ import (
 
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/remove"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -30,7 +33,7 @@ func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
 }
 
 func (a *app) volume() *cobra.Command {
-	var n host.Named
+	var n apply.NamedVolume
 	var class string
 	create := &cobra.Command{
 		Use: "create NAME --size SIZE", Args: takes(1, 1),
@@ -42,7 +45,7 @@ func (a *app) volume() *cobra.Command {
 		},
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 			n.Namespace, n.Name = a.namespace, args[0]
-			return h.CreateVolume(ctx, n)
+			return apply.CreateClaim(ctx, h, n.Claim(), nil)
 		}),
 	}
 	create.Flags().StringVar(&class, "class", "", "its StorageClass (default the default class)")
@@ -53,21 +56,21 @@ func (a *app) volume() *cobra.Command {
 		Use: "grow NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Enlarge a volume",
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return h.GrowVolume(ctx, a.namespace, args[0], n.Size)
+			return apply.GrowClaim(ctx, h, a.namespace, args[0], n.Size)
 		}),
 	}
 	rm := &cobra.Command{
 		Use: "rm NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Delete volumes and, unless their class retains it, their data",
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return h.Delete(ctx, host.Claims, a.namespace, args, false)
+			return remove.ByName(ctx, h, host.Claims, a.namespace, args, false)
 		}),
 	}
 	wipe := &cobra.Command{
 		Use: "wipe DISK", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Disks),
 		Short: "Erase a discovered disk that is not offered because it has been used",
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return h.WipeDisk(ctx, args[0])
+			return reconcile.WipeDisk(ctx, h, args[0])
 		}),
 	}
 	formatOnce := &cobra.Command{

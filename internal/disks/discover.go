@@ -13,14 +13,11 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
-	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -201,49 +198,4 @@ func inspectDevice(ctx context.Context, path string) string {
 		return "it may hold data: its first and last MiB are not zeros"
 	}
 	return ""
-}
-
-// Matches reports whether a PV still describes the disk.
-func (d Disk) Matches(pv *corev1.PersistentVolume) bool {
-	var drift int64
-	if !d.Device && d.Drive == "" { // The size that ZFS or btrfs reports changes a little with use.
-		drift = d.Capacity / 100
-	}
-	offered := pv.Spec.Capacity.Storage().Value()
-	sameSize := offered >= d.Capacity-drift && offered <= d.Capacity+drift
-	return sameSize && pv.Spec.Local != nil && pv.Spec.Local.Path == d.Path &&
-		pv.Spec.StorageClassName == d.From.Class && pv.Annotations[objects.DriveKey] == d.Drive
-}
-
-// PV returns the PersistentVolume that offers the disk.
-func (d Disk) PV(affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
-	annotations := map[string]string{objects.DiscoveredInKey: d.From.Path}
-	pv := &corev1.PersistentVolume{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		ObjectMeta: metav1.ObjectMeta{Name: d.Name, Annotations: annotations},
-		Spec: corev1.PersistentVolumeSpec{
-			Capacity:    corev1.ResourceList{corev1.ResourceStorage: volume.Quantity(d.Capacity)},
-			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{
-				Local: &corev1.LocalVolumeSource{Path: d.Path},
-			},
-			PersistentVolumeReclaimPolicy: d.From.ReclaimPolicy,
-			StorageClassName:              d.From.Class,
-			VolumeMode:                    new(corev1.PersistentVolumeFilesystem),
-			NodeAffinity:                  affinity,
-		},
-	}
-	if d.Device {
-		pv.Spec.VolumeMode = &d.From.VolumeMode
-		if d.From.FSType != "" {
-			pv.Spec.Local.FSType = &d.From.FSType
-		}
-	}
-	if d.Drive != "" {
-		pv.Annotations[objects.DriveKey] = d.Drive
-	}
-	if d.From.Wipe != "" {
-		pv.Annotations[objects.WipeKey] = string(d.From.Wipe)
-	}
-	return pv
 }

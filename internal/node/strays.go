@@ -40,28 +40,24 @@ func (in *Inspector) straysIn(p pool.Pool) ([]pool.Found, error) {
 	}), err
 }
 
-// CheckStray refuses a new volume if its pool holds a stray that was made for the same claim. Once a process has found
-// a pool free of strays, it does not read that pool again.
-func (in *Inspector) CheckStray(spec volume.Spec) error {
+// StraysBeside lists the strays in the pool in which a new volume would be made. Once a process has found a pool free
+// of strays, it does not read that pool again.
+func (in *Inspector) StraysBeside(spec volume.Spec) ([]pool.Found, error) {
 	p, err := pool.Find(in.config, pool.NameFor(spec))
 	if _, known := in.poolsWithoutStrays.Load(p.Name); known || !in.drivers.UsesPool(spec) {
-		return nil
+		return nil, nil
 	} else if err != nil {
-		return err
+		return nil, err
 	}
 	if err := mount.Answers(p.Path); err != nil {
-		return err
+		return nil, err
 	}
 	strays, err := in.straysIn(p)
 	if len(strays) == 0 && err == nil && p.Marked() {
 		in.poolsWithoutStrays.Store(p.Name, true)
 	}
-	if slices.ContainsFunc(strays, func(stray pool.Found) bool { return stray.Spec.Claim == spec.Claim }) {
-		return errors.New("its pool holds a volume that was made for this claim, and that the database does not " +
-			"know; `berth sync --adopt` gives it back")
-	}
 	if errors.Is(err, store.ErrUnreadable) { // Unlike one damaged record in the pool, this hides all strays.
-		return err
+		return nil, err
 	}
-	return nil
+	return strays, nil
 }

@@ -34,7 +34,9 @@ func ParseAlphaAffinity(text string) (*corev1.VolumeNodeAffinity, error) {
 func OnlyOn(label, value string) *corev1.VolumeNodeAffinity {
 	hasValue := corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
 	term := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{hasValue}}
-	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
+	return &corev1.VolumeNodeAffinity{
+		Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}},
+	}
 }
 
 // CheckAffinity returns an error that names both sides, unless the node may use the PV.

@@ -93,8 +93,8 @@ func (s Site) Erasure(pv *corev1.PersistentVolume, origin Origin, wipeClasses []
 	case origin == Provisioned:
 		return DeleteVolume, nil
 	case origin == HandWrittenDisk && s == Cluster && !slices.Contains(wipeClasses, class):
-		return NoErasure, volume.Errorf(volume.ErrRefused,
-			"its data stays: Berth wipes a hand-written local PV only if its class, %q, is given to --wipe-class", class)
+		return NoErasure, volume.Errorf(volume.ErrRefused, "its data stays: Berth wipes a hand-written local PV "+
+			"only if its class, %q, is given to --wipe-class", class)
 	case origin == HandWrittenDisk, origin == DiscoveredDisk:
 		return WipeDisk, nil
 	case origin == OtherProvisioner:

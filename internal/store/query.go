@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -100,4 +101,13 @@ func (s *Store) statement(query string) (statement *sql.Stmt, err error) {
 		}
 	}
 	return statement, statementError(err)
+}
+
+// OrNil turns the result of reading something that does not exist into nil, without an error. It keeps every other
+// error, so that "cannot read" is never taken for "does not exist".
+func OrNil[T any](object *T, err error) (*T, error) {
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil, nil //nolint:nilnil // That is what the name promises.
+	}
+	return object, err
 }

@@ -44,7 +44,11 @@ func VolumeOf(pv *corev1.PersistentVolume) (*berthv1.Volume, error) {
 	}
 	onlyReaders := slices.Equal(pv.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany})
 	source.ReadOnly = source.ReadOnly || onlyReaders
-	return &berthv1.Volume{VolumeSpec: SpecToV1(source.Spec), PV: pv.Name, Shared: pv.Annotations[objects.NodeKey] == ""}, nil
+	return &berthv1.Volume{
+		VolumeSpec: SpecToV1(source.Spec),
+		PV:         pv.Name,
+		Shared:     pv.Annotations[objects.NodeKey] == "",
+	}, nil
 }
 
 // Assign creates an assignment. It fails with [berthv1.ErrMissingFeature] if the node's agent, going by its report,

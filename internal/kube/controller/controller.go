@@ -169,7 +169,11 @@ func (c *controller) syncNode(ctx context.Context, name string) error {
 }
 
 // patchPV stores a change to a PV, on condition that the PV is still as it was read.
-func (c *controller) patchPV(ctx context.Context, pv *corev1.PersistentVolume, change func(*corev1.PersistentVolume)) error {
+func (c *controller) patchPV(
+	ctx context.Context,
+	pv *corev1.PersistentVolume,
+	change func(*corev1.PersistentVolume),
+) error {
 	_, err := api.Patch(ctx, c.client.Core.PersistentVolumes(), pv, change)
 	return err
 }

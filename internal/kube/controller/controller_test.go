@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -65,7 +66,7 @@ func (c *cluster) addClass(name, provisioner string) *storagev1.StorageClass {
 // addPV adds a PV for the volume "image" on node1, which was made for an earlier claim app/data.
 func (c *cluster) addPV(name string, phase corev1.PersistentVolumePhase) *corev1.PersistentVolume {
 	spec := volume.Spec{ID: "image", Name: name, Driver: volume.Bounded, Claim: "app/data", Class: "berth"}
-	pv, _ := objects.Adopted(spec, 16*volume.MiB)
+	pv, _ := policy.Adopt(spec, 16*volume.MiB)
 	pv.Annotations[objects.NodeKey], pv.Spec.NodeAffinity, pv.Status.Phase = "node1", api.OnlyOn("node1"), phase
 	pv.Spec.ClaimRef.UID, pv.Spec.PersistentVolumeReclaimPolicy = "earlier", corev1.PersistentVolumeReclaimDelete
 	c.add("persistentvolumes", pv)
@@ -90,7 +91,7 @@ func (c *cluster) addLocalPV() *corev1.PersistentVolume {
 
 // addClaim adds a new claim app/data, for which the scheduler has chosen node2.
 func (c *cluster) addClaim() *corev1.PersistentVolumeClaim {
-	_, claim := objects.Adopted(volume.Spec{Claim: "app/data", Class: "berth", Size: 16 * volume.MiB}, volume.GiB)
+	_, claim := policy.Adopt(volume.Spec{Claim: "app/data", Class: "berth", Size: 16 * volume.MiB}, volume.GiB)
 	claim.Annotations = map[string]string{helpers.AnnSelectedNode: "node2"}
 	claim.Annotations[helpers.AnnStorageProvisioner] = volume.CSIDriver
 	c.add("persistentvolumeclaims", claim)

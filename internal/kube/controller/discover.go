@@ -27,7 +27,11 @@ func (c *controller) discoveredOn(node string) []*corev1.PersistentVolume {
 }
 
 // publishDisks compares a node's discovered PVs with the disks in its report, which must answer the present spec.
-func (c *controller) publishDisks(ctx context.Context, report *berthv1.Assignment, pvs []*corev1.PersistentVolume) error {
+func (c *controller) publishDisks(
+	ctx context.Context,
+	report *berthv1.Assignment,
+	pvs []*corev1.PersistentVolume,
+) error {
 	var found []disks.Disk
 	for _, d := range report.Status.Inventory.Disks {
 		found = append(found, api.DiskFromV1(d))

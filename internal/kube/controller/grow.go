@@ -58,7 +58,11 @@ func (c *controller) isLeftToKubelet(
 	return now != nil && hasSize(now), err
 }
 
-func (c *controller) beginGrowth(ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+func (c *controller) beginGrowth(
+	ctx context.Context,
+	pv *corev1.PersistentVolume,
+	claim *corev1.PersistentVolumeClaim,
+) error {
 	v, err := api.VolumeOf(pv)
 	if err != nil {
 		return err
@@ -104,7 +108,8 @@ func (c *controller) followGrowth(
 		if err := c.raiseCapacity(ctx, pv, objects.Request(claim)); err != nil {
 			return err
 		}
-		if err := c.showResize(ctx, claim, resizePending(corev1.PersistentVolumeClaimNodeResizePending, a)); err != nil {
+		leftToKubelet := resizePending(corev1.PersistentVolumeClaimNodeResizePending, a)
+		if err := c.showResize(ctx, claim, leftToKubelet); err != nil {
 			return err
 		}
 		return c.unassign(ctx, a)

@@ -79,5 +79,6 @@ func (c *controller) releaseLostClaim(ctx context.Context, pv *corev1.Persistent
 	slog.Info("deleting a claim", "claim", claim.Namespace+"/"+claim.Name, "pv", pv.Name, "reason", reason)
 	c.warn(claim, "Released", "%s, so the claim is deleted; PersistentVolume %s is retained", reason, pv.Name)
 	onlyThisOne := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &claim.UID}}
-	return api.IgnoreNotFound(c.client.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, onlyThisOne))
+	claims := c.client.Core.PersistentVolumeClaims(claim.Namespace)
+	return api.IgnoreNotFound(claims.Delete(ctx, claim.Name, onlyThisOne))
 }

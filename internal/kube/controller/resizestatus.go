@@ -50,7 +50,11 @@ func resizeFailure(a *berthv1.Assignment) resizeStatus {
 	if !a.Status.MayHaveSideEffects {
 		state = corev1.PersistentVolumeClaimControllerResizeInfeasible
 	}
-	return resizeStatus{state: state, condition: corev1.PersistentVolumeClaimControllerResizeError, message: a.Describe()}
+	return resizeStatus{
+		state:     state,
+		condition: corev1.PersistentVolumeClaimControllerResizeError,
+		message:   a.Describe(),
+	}
 }
 
 func resizeDone(capacity int64) resizeStatus {

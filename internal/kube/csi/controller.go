@@ -69,7 +69,8 @@ func checkCapabilities(block bool, capabilities []*spec.VolumeCapability) error 
 // CreateVolume implements the Controller service.
 func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) (*spec.CreateVolumeResponse, error) {
 	capabilities := r.GetVolumeCapabilities()
-	if err := require(field{"name", r.GetName() != ""}, field{"volume capabilities", len(capabilities) > 0}); err != nil {
+	err := require(field{"name", r.GetName() != ""}, field{"volume capabilities", len(capabilities) > 0})
+	if err != nil {
 		return nil, err
 	}
 	least, most := r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes()
@@ -107,7 +108,8 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 		return nil, err
 	}
 	if have := record.Facts.Capacity; have < least || most > 0 && have > most {
-		return nil, volume.Errorf(volume.ErrConflict, "volume %s exists with %s", order.Spec.ID, volume.FormatSize(have))
+		return nil, volume.Errorf(volume.ErrConflict,
+			"volume %s exists with %s", order.Spec.ID, volume.FormatSize(have))
 	}
 	return &spec.CreateVolumeResponse{Volume: s.describe(record)}, nil
 }
@@ -160,7 +162,8 @@ func (s *Server) ValidateVolumeCapabilities(
 		return nil, err
 	}
 	if why := checkCapabilities(record.Spec.Block, r.GetVolumeCapabilities()); why != nil {
-		return &spec.ValidateVolumeCapabilitiesResponse{Message: why.Error()}, nil //nolint:nilerr // That is the answer.
+		//nolint:nilerr // CSI wants the reason in the answer, and the call to succeed.
+		return &spec.ValidateVolumeCapabilitiesResponse{Message: why.Error()}, nil
 	}
 	return &spec.ValidateVolumeCapabilitiesResponse{Confirmed: &spec.ValidateVolumeCapabilitiesResponse_Confirmed{
 		VolumeContext:      r.GetVolumeContext(),

@@ -1,0 +1,193 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// noOwner stands in for the owner of a set that has no pod.
+const noOwner volume.Owner = ""
+
+// A NamedVolume is a claim that was asked for without a manifest.
+type NamedVolume struct {
+	Namespace, Name string
+	Size            int64
+	Class           *string // Nil means the default class.
+	Block           bool
+	// Parameters add to those of the class.
+	Parameters map[string]string
+}
+
+// Claim returns the claim that stands for the volume.
+func (n NamedVolume) Claim() *corev1.PersistentVolumeClaim {
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: cmp.Or(n.Namespace, metav1.NamespaceDefault), Name: n.Name},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources:        corev1.VolumeResourceRequirements{Requests: objects.Storage(n.Size)},
+			StorageClassName: n.Class,
+		},
+	}
+	if n.Block {
+		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	}
+	if len(n.Parameters) > 0 {
+		data, _ := json.Marshal(n.Parameters) // Strings always encode.
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.ClaimParametersKey, string(data))
+	}
+	return claim
+}
+
+// CreateClaim creates and binds a claim, or else leaves nothing behind. It succeeds if the claim exists as asked for.
+// The PV is nil, or else is created together with the claim, which names it.
+func CreateClaim(
+	ctx context.Context,
+	h *host.Host,
+	claim *corev1.PersistentVolumeClaim,
+	pv *corev1.PersistentVolume,
+) error {
+	set := manifest.NewSet()
+	if err := set.Put(claim); err != nil {
+		return err
+	}
+	if pv != nil {
+		if err := set.Put(pv); err != nil {
+			return err
+		}
+	}
+	if err := checkWithDrivers(ctx, h, set); err != nil {
+		return err
+	}
+	subject := store.Claims.Subject(claim)
+	held, err := h.Store.Lock(ctx, store.RunLock, subject) // Two creations of one name take turns.
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	if old, err := store.OrNil(store.Claims.Get(h.Store.Tx, claim.Namespace, claim.Name)); err != nil {
+		return err
+	} else if old != nil && old.Status.Phase == corev1.ClaimBound && old.DeletionTimestamp == nil {
+		return acceptExisting(h, claim, old)
+	}
+	return reconcile.Change(ctx, h, func() error {
+		if err := clearLeftovers(ctx, h, set); err != nil {
+			return err
+		}
+		if err := storeSet(h, set, noOwner); err != nil {
+			return err
+		}
+		if err := bindNewClaim(ctx, h, claim); err != nil {
+			return host.Join(err, undoCreation(context.WithoutCancel(ctx), h, claim, pv))
+		}
+		h.Report.Changed(subject, "created")
+		return nil
+	})
+}
+
+// acceptExisting fails unless a bound claim is what was asked for, or was that before it grew.
+func acceptExisting(h *host.Host, asked, old *corev1.PersistentVolumeClaim) error {
+	record, err := host.RecordOf(h.Store.Tx, old)
+	if err != nil {
+		return err
+	}
+	subject, has, wants := store.Claims.Subject(old), objects.Request(old), objects.Request(asked)
+	grown := has > wants && host.AskedForBefore(wants, old, record)
+	sameClass := asked.Spec.StorageClassName == nil || same(asked.Spec.StorageClassName, old.Spec.StorageClassName)
+	sameSettings := sameClass && *old.Spec.VolumeMode == *asked.Spec.VolumeMode &&
+		old.Annotations[objects.ClaimParametersKey] == asked.Annotations[objects.ClaimParametersKey]
+	if !sameSettings || has != wants && !grown {
+		return volume.Errorf(volume.ErrConflict, "%s exists already, with the size %s or other settings; "+
+			"`berth volume grow` enlarges it", subject, volume.FormatSize(has))
+	}
+	if grown {
+		h.Report.Note(fmt.Sprintf("%s has been grown to %s, and keeps that size", subject, volume.FormatSize(has)))
+	}
+	h.Report.Changed(subject, "unchanged")
+	return nil
+}
+
+// bindNewClaim takes a wait for a failure, unless the claim's class binds only when a pod uses the claim.
+func bindNewClaim(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeClaim) error {
+	if len(h.Config.Discovery) > 0 {
+		h.NoteStoreFailure(reconcile.Discover(ctx, h)) // The claim says so if it finds no disk.
+	}
+	failure := reconcile.Claim(ctx, h, claim)
+	if failure == nil {
+		return nil
+	}
+	class, err := host.ClassNamed(h.Store.Tx, *claim.Spec.StorageClassName)
+	if class != nil && class.WaitsForPod {
+		return h.NoteIfWaiting(failure)
+	}
+	return host.Join(failure, err)
+}
+
+// undoCreation deletes a claim and its PV, which may be nil, unless another process has bound the claim meanwhile.
+func undoCreation(
+	ctx context.Context,
+	h *host.Host,
+	claim *corev1.PersistentVolumeClaim,
+	pv *corev1.PersistentVolume,
+) error {
+	err := host.Edit(h, store.Claims, claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
+		if now.Status.Phase == corev1.ClaimBound {
+			return nil
+		}
+		now.DeletionTimestamp = new(metav1.Now())
+		if pv != nil {
+			return store.PVs.Delete(tx, pv)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return reconcile.Claim(ctx, h, claim)
+}
+
+// GrowClaim raises a claim's request, and grows its volume. The name may be the claim's name in Docker.
+func GrowClaim(ctx context.Context, h *host.Host, namespace, name string, size int64) error {
+	name = h.ClaimCalled(name)
+	claim, err := store.Claims.Get(h.Store.Tx, namespace, name)
+	if err != nil {
+		return err
+	}
+	if before := objects.Request(claim); claim.Annotations[objects.GrownFromKey] == "" && size > before {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.GrownFromKey, strconv.FormatInt(before, 10))
+	}
+	uid := claim.UID
+	claim.Spec.Resources.Requests = objects.Storage(size)
+	set := manifest.NewSet()
+	if err := set.Put(claim); err != nil {
+		return err
+	}
+	// Without this, applying would create a claim that another command has deleted meanwhile.
+	stillThere := func(tx store.Tx) error {
+		now, err := store.Claims.Get(tx, namespace, name)
+		if err == nil && now.UID != uid {
+			err = volume.Errorf(volume.ErrConflict, "%s was deleted and made anew meanwhile; try again",
+				store.Claims.Subject(now))
+		}
+		return err
+	}
+	if err := applyAs(ctx, h, set, noOwner, stillThere); err != nil {
+		return err
+	}
+	if claim, err = store.Claims.Get(h.Store.Tx, namespace, name); err == nil {
+		h.Report.Changed(store.Claims.Subject(claim), fmt.Sprintf("has %s", claim.Status.Capacity.Storage()))
+	}
+	return err
+}

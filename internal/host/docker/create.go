@@ -1,0 +1,137 @@
+package docker
+
+import (
+	"errors"
+	"maps"
+	"os"
+
+	plugin "github.com/docker/go-plugins-helpers/volume"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/remove"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+const defaultSize = 2 * volume.GiB
+
+func (c call) create(r *plugin.CreateRequest) (err error) {
+	n := apply.NamedVolume{Name: host.ClaimNameFor(r.Name), Size: defaultSize, Parameters: maps.Clone(r.Options)}
+	if class, ok := r.Options["class"]; ok {
+		n.Class = &class
+	}
+	// Docker creates every volume that a container names, and gives no options then.
+	if old, err := store.OrNil(store.Claims.Get(c.h.Store.Tx, host.DockerNamespace, n.Name)); err != nil {
+		return err
+	} else if old != nil && len(r.Options) == 0 {
+		return nil
+	}
+	if size, ok := r.Options["size"]; ok {
+		if n.Size, err = volume.ParseVolumeSize(size); err != nil {
+			return volume.BadOption("size", "%w", err)
+		}
+	}
+	delete(n.Parameters, "size")
+	delete(n.Parameters, "class")
+	claim := n.Claim()
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.DockerNameKey, r.Name)
+
+	spec, source, err := storageIn(n.Parameters, claim)
+	if err != nil {
+		return err
+	}
+	var pv *corev1.PersistentVolume
+	if namesDriver := n.Class == nil && n.Parameters[volume.ParamDriver] != ""; namesDriver {
+		if provisions, err := c.canProvision(spec); err != nil {
+			return err
+		} else if !provisions {
+			pv = pvForExistingStorage(claim, source)
+		}
+	}
+	return apply.CreateClaim(c.ctx, c.h, claim, pv)
+}
+
+// storageIn reads a volume's options as a description of storage that exists.
+func storageIn(
+	options map[string]string, claim *corev1.PersistentVolumeClaim,
+) (spec volume.Spec, source corev1.PersistentVolumeSource, err error) {
+	class := policy.ParseParameters(options)
+	spec = class.Template
+	spec.Dynamic = false
+	if spec.Driver != "local" {
+		source.FlexVolume = &corev1.FlexPersistentVolumeSource{
+			Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options, SecretRef: class.Secret(claim),
+		}
+		return spec, source, nil
+	}
+	if _, err := os.Stat(spec.Options["path"]); err != nil {
+		return spec, source, volume.BadOption("path", "driver local needs a directory or a device: %w", err)
+	}
+	spec.Driver = volume.Local
+	source.Local = &corev1.LocalVolumeSource{Path: spec.Options["path"], FSType: new(spec.FSType)}
+	return spec, source, nil
+}
+
+// canProvision reports whether a volume's driver makes new storage. If not, the volume is only mounted, as an NFS
+// share or a local path is.
+func (c call) canProvision(spec volume.Spec) (bool, error) {
+	plan, err := c.h.Node.Drivers.Plan(c.ctx, spec)
+	if err != nil || plan.Provision || spec.Options["share"] != "" {
+		return plan.Provision, err
+	}
+	spec.Dynamic = true
+	if _, err = c.h.Node.Drivers.Plan(c.ctx, spec); errors.Is(err, volume.ErrInvalid) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func pvNameFor(claimName string) string { return "docker-" + volume.Digest(12, claimName) }
+
+// pvForExistingStorage returns a PV for storage that is only to be mounted, and makes the claim name that PV.
+func pvForExistingStorage(
+	claim *corev1.PersistentVolumeClaim,
+	source corev1.PersistentVolumeSource,
+) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
+		Capacity:               objects.Storage(objects.Request(claim)),
+		AccessModes:            claim.Spec.AccessModes,
+		PersistentVolumeSource: source,
+	}}
+	pv.Name, pv.Annotations = pvNameFor(claim.Name), map[string]string{objects.DockerNameKey: claim.Name}
+	claim.Spec.VolumeName, claim.Spec.StorageClassName = pv.Name, new("")
+	return pv
+}
+
+// remove leaves a claim that did not come through the plugin. Podman takes any volume that a container has named for
+// its own, and would prune it.
+func (c call) remove(r *plugin.RemoveRequest) error {
+	name := host.ClaimNameFor(r.Name)
+	if claim, err := store.OrNil(store.Claims.Get(c.h.Store.Tx, host.DockerNamespace, name)); err != nil {
+		return err
+	} else if claim != nil && claim.Annotations[objects.DockerNameKey] == "" {
+		c.h.Report.Note(store.Claims.Subject(claim) + " stays, since it was not made through the plugin; " +
+			"`berth volume rm` deletes it")
+		return nil
+	}
+	if err := releaseAbandonedMounts(c.ctx, c.h, name); err != nil {
+		return err
+	}
+	return reconcile.Change(c.ctx, c.h, func() error {
+		err := remove.Claim(c.ctx, c.h, host.DockerNamespace, name)
+		if err != nil && !errors.Is(err, remove.ErrAbsent) {
+			return err
+		}
+		pv, err := store.OrNil(store.PVs.Get(c.h.Store.Tx, "", pvNameFor(name)))
+		if pv != nil && pv.Annotations[objects.DockerNameKey] == name {
+			return remove.PV(c.ctx, c.h, pv.Name)
+		}
+		return err
+	})
+}

@@ -1,0 +1,133 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/operation"
+	"github.com/berth-storage/berth/internal/policy"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// PV deletes or wipes the volume of a released PV whose policy is Delete, and then deletes the PV. A PV whose volume
+// Berth refuses to erase becomes Failed, and keeps its data.
+func PV(ctx context.Context, h *host.Host, known *corev1.PersistentVolume) (err error) {
+	defer func() { err = host.About(store.PVs.Subject(known), err) }()
+	held, err := h.Store.Lock(ctx, store.PVLock, string(known.UID))
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	pv, err := host.Reread(h.Store.Tx, store.PVs, known)
+	if pv == nil || !policy.OneMachine.MustReclaim(pv) {
+		return err
+	}
+	if err := erase(ctx, h, pv); err != nil {
+		return recordFailedErasure(h, pv, err)
+	}
+	if policy.OneMachine.Discovered(pv) {
+		return Discover(ctx, h)
+	}
+	return nil
+}
+
+// recordFailedErasure puts a failure into a PV's status, and returns it.
+func recordFailedErasure(h *host.Host, pv *corev1.PersistentVolume, failure error) error {
+	phase := corev1.VolumeReleased
+	if refusedForGood := errors.Is(failure, volume.ErrRefused) && !errors.Is(failure, volume.ErrInUse); refusedForGood {
+		phase = corev1.VolumeFailed
+		failure = fmt.Errorf("%w; the data stays, and `berth delete pv %s` forgets the PV; "+
+			"applying the PV tries again", failure, pv.Name)
+	}
+	return host.Join(failure, host.Edit(h, store.PVs, pv, func(tx store.Tx, now *corev1.PersistentVolume) error {
+		now.Status = corev1.PersistentVolumeStatus{Phase: phase, Reason: host.ReasonFailed, Message: failure.Error()}
+		return tx.AddEvent(store.Event{
+			Subject: store.PVs.Subject(now), Warning: true,
+			Reason: objects.ReasonFailedDelete, Message: failure.Error(),
+		})
+	}))
+}
+
+// erase erases a PV's data, and deletes the PV.
+func erase(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error {
+	source, err := objects.FromPV(pv)
+	if err != nil {
+		return err
+	}
+	record, err := store.OrNil(h.Store.Volume(source.ID))
+	if err != nil {
+		return err
+	}
+	if onlyPVIsLeft := record == nil && pv.Annotations[objects.DeletingKey] == string(pv.UID); onlyPVIsLeft {
+		return store.PVs.Delete(h.Store.Tx, pv)
+	}
+	if record == nil || !record.Deleting { // This puts the PV's source on record, in place of any earlier one.
+		if record, err = h.Node.Provision(ctx, node.BySpec(source.Spec)); err != nil {
+			return err
+		}
+	}
+	class, err := host.ClassNamed(h.Store.Tx, pv.Spec.StorageClassName)
+	if err != nil {
+		return err
+	}
+	wipe := wiper(h, pv.Name, policy.WipeMethod(pv, class), policy.ReclaimReason)
+	switch erasure, refusal := policy.OneMachine.Erasure(pv, policy.OriginByPlan(pv, record.Plan), nil); erasure {
+	case policy.DeleteVolume:
+		if !record.Plan.OnNode || !policy.WipeMethod(pv, class).Overwrites() {
+			wipe = nil
+		}
+		return deleteVolume(ctx, h, pv, record, wipe)
+	case policy.WipeDisk:
+		return wipeDiskOfPV(ctx, h, pv, source.ID, wipe)
+	default:
+		return refusal
+	}
+}
+
+// deleteVolume deletes a volume that Berth made, and then its PV. Wipe is nil if the data need not be overwritten.
+func deleteVolume(
+	ctx context.Context,
+	h *host.Host,
+	pv *corev1.PersistentVolume,
+	v *store.Volume,
+	wipe node.Wipe,
+) error {
+	// Only the record of a network volume says that Berth made it, and that record goes before the PV does.
+	if !v.Plan.OnNode {
+		if err := host.Edit(h, store.PVs, pv, func(_ store.Tx, now *corev1.PersistentVolume) error {
+			metav1.SetMetaDataAnnotation(&now.ObjectMeta, objects.DeletingKey, string(now.UID))
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	opts := node.DeleteOptions{Reason: policy.ReclaimReason, Wipe: wipe}
+	if err := h.Node.Delete(ctx, node.ByID(v.Spec.ID), opts); err != nil {
+		return err
+	}
+	return store.PVs.Delete(h.Store.Tx, pv)
+}
+
+// wipeDiskOfPV wipes a local disk, and deletes its PV.
+func wipeDiskOfPV(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume, id volume.ID, wipe node.Wipe) error {
+	opts := node.DeleteOptions{Reason: policy.ReclaimReason}
+	opts.Wipe = func(ctx context.Context, op *operation.Operation, path string) error {
+		if err := checkReadyToWipe(h, path, pv.Name); err != nil {
+			return volume.Untouched(err)
+		}
+		if err := wipe(ctx, op, path); err != nil {
+			return err
+		}
+		// The PV goes before the record of its drive does, or a second try could wipe another drive at that path.
+		return store.PVs.Delete(h.Store.Tx, pv)
+	}
+	return h.Node.Delete(ctx, node.ByID(id), opts)
+}

@@ -1,0 +1,104 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/disks"
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/operation"
+	"github.com/berth-storage/berth/internal/rootdir"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// WipeDisk erases a discovered disk that was used and has no PV any more, so that it is offered again.
+func WipeDisk(ctx context.Context, h *host.Host, name string) error {
+	return Change(ctx, h, func() error {
+		err := h.Node.Operations.Run(ctx, operation.Wipe, volume.IDFor(name),
+			func(ctx context.Context, op *operation.Operation) error {
+				disk, err := findDiskToWipe(ctx, h, name)
+				if err != nil {
+					return err
+				}
+				return wiper(h, name, disk.From.Wipe, "`berth volume wipe` named it")(ctx, op, disk.Path)
+			})
+		if err != nil {
+			return err
+		}
+		h.Report.Changed("disk/"+name, "wiped")
+		return Discover(ctx, h)
+	})
+}
+
+// findDiskToWipe returns the disk of that name, if Berth has used it and nothing has a stake in it any more.
+func findDiskToWipe(ctx context.Context, h *host.Host, name string) (none disks.Disk, err error) {
+	if originals, err := rootdir.Originals(h.Config.Root); err != nil {
+		return none, err
+	} else if len(originals) > 0 { // The root of which this is a copy may have handed the disk out again.
+		return none, originals[0].Refuse("disk "+name, "wipe it there")
+	}
+	found, pvs, err := scan(ctx, h)
+	i := slices.IndexFunc(found, func(d disks.Disk) bool { return d.Name == name && d.Used })
+	switch {
+	case err != nil:
+		return none, err
+	case pvs[name] != nil, i >= 0 && h.Disks.Bound(found[i].Path):
+		return none, volume.Errorf(volume.ErrInUse,
+			"disk %s has a PersistentVolume; delete its claim and the PV first", name)
+	case i < 0:
+		return none, volume.Errorf(volume.ErrNotFound, "%s is not on record as a drive that Berth has used, "+
+			"and no other is wiped; `berth get disks` says what keeps a disk back", name)
+	}
+	return found[i], checkReadyToWipe(h, found[i].Path, name)
+}
+
+// wiper returns a wipe that reports its progress to the user.
+func wiper(h *host.Host, pvName string, method volume.WipeMethod, reason string) node.Wipe {
+	subject := store.Subject(store.PVs.Kind, "", pvName)
+	return func(ctx context.Context, op *operation.Operation, path string) error {
+		op.Observer = func(done, total int64) { h.Report.Progress(subject, done, total) }
+		return h.Disks.Wipe(ctx, op, disks.Wipe{Path: path, PV: pvName, Method: method, Reason: reason})
+	}
+}
+
+func checkReadyToWipe(h *host.Host, path, pvName string) error {
+	if err := CheckWipeable(h, path, pvName); err != nil {
+		return err
+	}
+	return disks.Unmounted(path)
+}
+
+// CheckWipeable refuses a path in which anything other than the named PV has a stake.
+func CheckWipeable(h *host.Host, path, pvName string) error {
+	others, err := pathsOfOtherPVs(h, pvName)
+	if err != nil {
+		return err
+	}
+	return h.Disks.Guard(path, others)
+}
+
+// pathsOfOtherPVs returns where the data of the other local and hostPath PVs is, by their subjects.
+func pathsOfOtherPVs(h *host.Host, except string) (map[string]string, error) {
+	pvs, err := h.Store.PVsWithPaths()
+	if err != nil {
+		return nil, err
+	}
+	paths := map[string]string{}
+	for _, pv := range pvs {
+		if pv.Name == except {
+			continue
+		}
+		source, _ := objects.FromPV(pv) // A PV with a path always translates.
+		var driveID string
+		if record, err := store.OrNil(h.Store.Volume(source.ID)); err != nil {
+			return nil, err
+		} else if record != nil {
+			driveID = record.Facts.DriveID
+		}
+		paths[store.PVs.Subject(pv)] = disks.Whereabouts(source.Options["path"], volume.ParseDrive(driveID))
+	}
+	return paths, nil
+}

@@ -1,0 +1,77 @@
+package remove
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// This file deletes what no object stands for: volumes, and the memory of pools.
+
+// deleteVolume erases a volume that has outlived its pod or its PV.
+func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) error {
+	record, err := h.Store.Volume(id)
+	if errors.Is(err, volume.ErrNotFound) {
+		return fmt.Errorf("%w; `berth get volumes` lists the ids, and `berth volume rm` deletes a named volume", err)
+	} else if err != nil {
+		return err
+	}
+	standalone, err := h.Store.HasKeptClaims()
+	if err != nil {
+		return err
+	}
+	// Only a sign that the root is this machine's own shows that no cluster has a PV for the volume.
+	mayBelongToCluster := record.Spec.Pod == nil && (h.Store.InCluster() || !standalone)
+	if mayBelongToCluster && !force {
+		return volume.Errorf(volume.ErrInUse, "volume %s may belong to a PersistentVolume, which a node cannot see; "+
+			"if `kubectl berth volumes` does not list it, add --force", id)
+	}
+	pv, err := host.PVOf(h.Store.Tx, id)
+	if err != nil {
+		return err
+	}
+	switch _, stuck := record.Due(); {
+	case pv != nil && force && stuck:
+		if err := forceDown(ctx, h, id, node.ForceDriver); err != nil {
+			return err
+		}
+		h.Report.Changed(node.Subject(id), "released; it belongs to "+store.PVs.Subject(pv)+", so its data stays")
+		return nil
+	case pv != nil:
+		return volume.Errorf(volume.ErrInUse,
+			"volume %s belongs to %s; delete its claim, or that, instead", id, store.PVs.Subject(pv))
+	case force:
+		opts := node.DeleteOptions{Reason: "`berth delete volume --force` named it", Force: node.ForceData}
+		return reportDeleted(h, node.Subject(id), h.Node.Delete(ctx, node.ByID(id), opts))
+	}
+	err = h.Node.Delete(ctx, node.ByID(id), node.DeleteOptions{Reason: "`berth delete volume` named it"})
+	if errors.Is(err, volume.ErrForeign) {
+		err = fmt.Errorf("%w; --force forgets the volume here, and leaves its data", err)
+	}
+	return reportDeleted(h, node.Subject(id), err)
+}
+
+// forgetPool forgets which filesystem a missing pool was on, so that whatever is at its path can become the pool.
+func forgetPool(h *host.Host, name string) error {
+	p, err := pool.Find(h.Config, name)
+	if err != nil {
+		return err
+	}
+	if err := p.Check(); errors.Is(err, volume.ErrForeign) {
+		return err
+	} else if err == nil {
+		return volume.Errorf(volume.ErrInUse,
+			"pool %s is there and working; to stop using it, take it out of %s", name, h.Config.FilePath())
+	}
+	if err := p.Forget(); err != nil {
+		return err
+	}
+	h.Report.Changed("pool/"+name, "forgotten; what is at "+p.Path+" becomes the pool")
+	return nil
+}
