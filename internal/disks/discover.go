@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -163,7 +164,10 @@ func firstFile(path string) (string, error) {
 		return "", err
 	}
 	defer dir.Close()
-	names, _ := dir.Readdirnames(2) // An empty directory gives io.EOF.
+	names, err := dir.Readdirnames(2)
+	if err != nil && !errors.Is(err, io.EOF) { // An empty directory gives io.EOF.
+		return "", err
+	}
 	for _, name := range names {
 		if name != "lost+found" {
 			return name, nil

@@ -76,15 +76,16 @@ func (j *job) unstage(ctx context.Context) error {
 	if j.Stage.Progress == store.Undone {
 		return nil
 	}
-	staged, _ := mount.Is(j.stagePath())
+	staged, err := mount.Is(j.stagePath())
 	if staged {
-		if err := j.checkBeforeUnstage(); err != nil {
-			j.Problem = err.Error()
-			return err
-		}
+		err = j.checkBeforeUnstage()
+	}
+	if err != nil {
+		j.Problem = err.Error()
+		return err
 	}
 	j.Stage.Progress, j.Inherited = store.Uncertain, false
-	err := runStep(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
+	err = runStep(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
 		// A frozen filesystem would keep its device, with no mount left through which to thaw it.
 		if ownFilesystem := staged && v.Device != "" && !v.Block; ownFilesystem && filesystem.Thaw(v.StagePath) {
 			v.Journal.Note("Thawed", "its filesystem was frozen, and was thawed to unmount it; "+

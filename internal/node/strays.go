@@ -56,7 +56,8 @@ func (in *Inspector) StraysBeside(spec volume.Spec) ([]pool.Found, error) {
 	if len(strays) == 0 && err == nil && p.Marked() {
 		in.poolsWithoutStrays.Store(p.Name, true)
 	}
-	if errors.Is(err, store.ErrUnreadable) { // Unlike one damaged record in the pool, this hides all strays.
+	// Unlike one damaged record in the pool, these failures hide all strays.
+	if errors.Is(err, store.ErrUnreadable) || errors.Is(err, pool.ErrUnlisted) {
 		return nil, err
 	}
 	return strays, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -65,13 +66,21 @@ type Found struct {
 	Written time.Time
 }
 
+// ErrUnlisted means that a pool's directory cannot be read, so that nothing is known about the volumes in it.
+var ErrUnlisted = errors.New("the pool cannot be listed")
+
 // Contents reads the records of all volumes in the pool but the known ones. It goes on past a record that it cannot
 // read, and the error names each of those.
 func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
 	if err := p.Check(); err != nil {
 		return nil, err
 	}
-	files, _ := os.ReadDir(p.Path) // The default pool's directory may not have been made yet.
+	files, err := os.ReadDir(p.Path)
+	if errors.Is(err, fs.ErrNotExist) { // The default pool's directory may not have been made yet.
+		return nil, nil
+	} else if err != nil {
+		return nil, volume.Errorf(ErrUnlisted, "pool %s: %w", p.Name, err)
+	}
 	for _, file := range files {
 		e := Entry{p, volume.ID(strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())))}
 		if known[e.ID] {

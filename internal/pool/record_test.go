@@ -1,7 +1,9 @@
 package pool
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -69,5 +71,13 @@ func TestNewerRecordIsRefused(t *testing.T) {
 	testenv.Must(t, os.WriteFile(e.RecordPath(), []byte(`{"version": 2}`), 0o600))
 	if _, err := e.ReadRecord(); err == nil || !strings.Contains(err.Error(), "is version 2") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPoolThatCannotBeListedIsNotTakenForEmpty(t *testing.T) {
+	p := Pool{config.Pool{Name: "p", Path: filepath.Join(t.TempDir(), "pool")}, t.TempDir()}
+	testenv.Must(t, os.WriteFile(p.Path, nil, 0o600))
+	if _, err := p.Contents(nil); !errors.Is(err, ErrUnlisted) {
+		t.Errorf("the error is %v, want ErrUnlisted", err)
 	}
 }

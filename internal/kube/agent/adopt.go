@@ -45,8 +45,12 @@ func open(ctx context.Context, cfg *config.Config) (*node.Manager, error) {
 // adopt puts the volumes in the pools on record, and marks them as unconfirmed. The marks are written first, because
 // after a crash a record without a mark would be taken for that of a volume that has a PV.
 func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
+	found, err := strays(m)
+	if err != nil {
+		return nil, err
+	}
 	var ids []volume.ID
-	for _, stray := range strays(m) {
+	for _, stray := range found {
 		ids = append(ids, stray.ID)
 	}
 	if err := markUnconfirmed(m, ids); err != nil {

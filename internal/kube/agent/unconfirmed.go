@@ -69,10 +69,12 @@ func markClaimData(m *node.Manager) error {
 }
 
 // strays lists the claims' volumes that are in the pools and not on record. It skips a pool or a record that cannot be
-// read, since there is no way to know which claims those belong to.
-func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume) {
+// read, since there is no way to know which claims those belong to. It fails if the database cannot be read.
+func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume, err error) {
 	found, err := m.Inspect.Strays()
-	if err != nil {
+	if errors.Is(err, store.ErrUnreadable) {
+		return nil, err
+	} else if err != nil {
 		slog.Debug("some volumes in the pools cannot be listed", "error", err)
 	}
 	for _, stray := range found {
@@ -80,7 +82,7 @@ func strays(m *node.Manager) (list []berthv1.UnconfirmedVolume) {
 			list = append(list, berthv1.UnconfirmedVolume{ID: stray.Spec.ID, Claim: stray.Spec.Claim})
 		}
 	}
-	return list
+	return list, nil
 }
 
 // noticeNewCluster marks the node's volumes as unconfirmed if the Report assignment is not the object that the agent
@@ -108,7 +110,10 @@ func (a *agent) unconfirmed(report *berthv1.Assignment) ([]berthv1.UnconfirmedVo
 	if err := a.noticeNewCluster(report); err != nil {
 		return nil, err
 	}
-	list := strays(a.m)
+	list, err := strays(a.m)
+	if err != nil {
+		return nil, err
+	}
 	marks, err := os.ReadDir(unconfirmedDir(a.m))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
