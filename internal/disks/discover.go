@@ -149,11 +149,11 @@ func (k Keeper) inspect(ctx context.Context, d Disk) string {
 	return ""
 }
 
-// Tidy removes the empty lost+found from a free directory, since databases refuse a
+// RemoveLostFound removes the empty lost+found from a free directory, since databases refuse a
 // directory that is not empty. Call it for each disk that is about to be offered.
-func (d Disk) Tidy() {
+func (d Disk) RemoveLostFound() {
 	if d.Unfit == "" && !d.Device {
-		filesystem.Tidy(d.Path)
+		filesystem.RemoveLostFound(d.Path)
 	}
 }
 

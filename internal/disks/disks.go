@@ -33,9 +33,9 @@ func keyOf(path string) string {
 	return path
 }
 
-// Whereabouts returns where a local volume is now. That is its drive's device, if the drive is known by an id and is
+// CurrentPath returns where a local volume is now. That is its drive's device, if the drive is known by an id and is
 // connected, and otherwise the volume's path.
-func Whereabouts(path string, drive volume.Drive) string {
+func CurrentPath(path string, drive volume.Drive) string {
 	if drive.Locatable() {
 		if found, err := block.Locate(block.ID(drive.ID), path); err == nil {
 			return found
@@ -44,9 +44,9 @@ func Whereabouts(path string, drive volume.Drive) string {
 	return path
 }
 
-// HandOut records that the disk at path is about to hold a user's data. It
+// MarkUsed records that the disk at path is about to hold a user's data. It
 // fails while a wipe of that disk is unfinished.
-func (k Keeper) HandOut(path, pv string) error {
+func (k Keeper) MarkUsed(path, pv string) error {
 	record, err := k.Store.Disk(keyOf(path))
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
@@ -60,8 +60,9 @@ func (k Keeper) HandOut(path, pv string) error {
 	return err
 }
 
-// GiveUp records that an interrupted wipe of the disk at path will not be resumed. A device stays on record as used.
-func (k Keeper) GiveUp(path string) error {
+// AbandonWipe records that an interrupted wipe of the disk at path will not be resumed. A device stays on record as
+// used.
+func (k Keeper) AbandonWipe(path string) error {
 	record, err := k.unfinishedWipe(keyOf(path))
 	if record == nil {
 		return err
@@ -81,7 +82,7 @@ func (k Keeper) SetBound(path, pv string, bound bool) error {
 	if wipe, err := k.unfinishedWipe(keyOf(path)); err != nil {
 		return err
 	} else if bound && wipe == nil {
-		if err := k.HandOut(path, pv); err != nil {
+		if err := k.MarkUsed(path, pv); err != nil {
 			return err
 		}
 	}

@@ -43,7 +43,7 @@ func wipe(ctx context.Context, k Keeper, w Wipe, observer func(done, total int64
 	return operation.Runner{Store: k.Store}.Run(ctx, operation.Wipe, volume.IDFor(w.PV), work)
 }
 
-// Guard only looks, so it may be asked about the machine's own directories.
+// CheckWipeable only looks, so it may be asked about the machine's own directories.
 func TestGuard(t *testing.T) {
 	k, dir := keeper(t)
 	testenv.Must(t, os.MkdirAll(dir+"/data/sub", 0o755))
@@ -54,11 +54,11 @@ func TestGuard(t *testing.T) {
 		"/", "/etc/", "/usr", "/var/lib", "/tmp", "/usr/share/doc",
 		dir, dir + "/link", k.Config.Root + "/locks", dir + "/data", dir + "/data/sub",
 	} {
-		if err := k.Guard(path, others); !errors.Is(err, volume.ErrRefused) {
+		if err := k.CheckWipeable(path, others); !errors.Is(err, volume.ErrRefused) {
 			t.Errorf("%s: %v", path, err)
 		}
 	}
-	testenv.Must(t, k.Guard(dir+"/data2", others))
+	testenv.Must(t, k.CheckWipeable(dir+"/data2", others))
 }
 
 func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
@@ -70,7 +70,7 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 		want      int64
 	}{
 		{"at its checkpoint", func(Keeper, string) error { return nil }, checkpointSize},
-		{"at the start, if it was given up", Keeper.GiveUp, 0},
+		{"at the start, if it was given up", Keeper.AbandonWipe, 0},
 		{"at the start, if the first release has begun it again", func(k Keeper, device string) error {
 			return k.Store.PutDisk(&store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero"})
 		}, 0},
@@ -98,7 +98,7 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 					stop()
 				}
 			}
-			if wipe(ctx, k, w, stopAtCheckpoint) == nil || k.HandOut(device, "next") == nil {
+			if wipe(ctx, k, w, stopAtCheckpoint) == nil || k.MarkUsed(device, "next") == nil {
 				t.Fatal("a half-wiped drive was handed out")
 			}
 			testenv.Must(t, test.meanwhile(k, device))
@@ -112,7 +112,7 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 					t.Errorf("%q is left at %d (%v)", secret, at, err)
 				}
 			}
-			testenv.Must(t, k.HandOut(device, "next"))
+			testenv.Must(t, k.MarkUsed(device, "next"))
 		})
 	}
 }

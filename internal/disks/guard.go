@@ -78,9 +78,9 @@ func (k Keeper) checkProtected(path string) error {
 	return nil
 }
 
-// Guard fails if a local directory or device must not be wiped, because the system, Berth or another volume needs it.
-// The map others has the path of each other local volume, by name.
-func (k Keeper) Guard(path string, others map[string]string) error {
+// CheckWipeable fails if a local directory or device must not be wiped, because the system, Berth or another volume
+// needs it. The map others has the path of each other local volume, by name.
+func (k Keeper) CheckWipeable(path string, others map[string]string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return err
@@ -104,9 +104,9 @@ func (k Keeper) Guard(path string, others map[string]string) error {
 	return nil
 }
 
-// Unmounted fails if a mount elsewhere shows the directory or device node at
+// CheckUnmounted fails if a mount elsewhere shows the directory or device node at
 // path, or something in it, as kubelet's do while a pod has a local volume.
-func Unmounted(path string) error {
+func CheckUnmounted(path string) error {
 	points, err := mount.Elsewhere(path)
 	if len(points) > 0 {
 		const format = "%s is mounted at %s, and is not wiped until that is unmounted"

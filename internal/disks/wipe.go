@@ -31,7 +31,7 @@ type Wipe struct {
 }
 
 // Wipe empties a disk, or resumes a wipe of it that was interrupted. It is the work of an operation of the kind
-// operation.Wipe. For a disk that Berth did not make, the caller has asked Guard first.
+// operation.Wipe. For a disk that Berth did not make, the caller has asked CheckWipeable first.
 func (k Keeper) Wipe(ctx context.Context, op *operation.Operation, w Wipe) error {
 	if err := k.Config.CheckWipe(w.Method); err != nil {
 		return err

@@ -77,7 +77,7 @@ func stockWouldFail(r flex.Result) string {
 }
 
 // Save implements volume.Journal. A trial keeps nothing.
-func (*checker) Save(volume.Facts) error { return nil }
+func (*checker) Save(volume.DriverState) error { return nil }
 
 // Called implements volume.Journal. The checker observes calls in more detail.
 func (*checker) Called(volume.Call) {}

@@ -65,7 +65,7 @@ func withManager(ctx context.Context, cfg *config.Config, f func(*node.Manager) 
 		return err
 	}
 	defer m.Close()
-	defer m.Store.Announce()
+	defer m.Store.NotifyChanged()
 	_ = m.Expire(ctx) // A failure here concerns another volume, and is recorded on that volume.
 	return f(m)
 }
@@ -103,7 +103,7 @@ func shimMount(ctx context.Context, m *node.Manager, name, dir, encoded string) 
 	spec.Options = options
 
 	// Unless the operator has listed drivers, installing a shim allows its driver.
-	if err := m.Inspect.Permit(ctx, spec, name); err != nil {
+	if err := m.Inspect.CheckInline(ctx, spec, name); err != nil {
 		return err
 	}
 	return m.Publish(ctx, spec, use)

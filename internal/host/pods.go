@@ -37,7 +37,8 @@ func (h *Host) PodReady(pod *corev1.Pod) bool {
 		return true
 	}
 	uses := UsesOf(pod, records)
-	return !slices.ContainsFunc(SupportedVolumes(pod), func(v *corev1.Volume) bool { return !node.Live(uses[v.Name]) })
+	isMissing := func(v *corev1.Volume) bool { return !node.IsPublished(uses[v.Name]) }
+	return !slices.ContainsFunc(SupportedVolumes(pod), isMissing)
 }
 
 // SupportedVolumes lists those of a pod's volumes that Berth can provide.
@@ -89,6 +90,6 @@ func UseFor(pod *corev1.Pod, v *corev1.Volume) volume.Use {
 			}
 		}
 	}
-	use.Sealed = mounts > 0 && writers == 0
+	use.ReadOnlyTarget = mounts > 0 && writers == 0
 	return use
 }

@@ -32,7 +32,7 @@ func (j *job) admit(use volume.Use) (*store.Use, error) {
 		j.Uses = append(j.Uses, u)
 	case u.Owner != use.Owner:
 		return nil, volume.Errorf(volume.ErrConflict, "%s belongs to %s", use.Target, u.Owner)
-	case u.Writable() != use.Writable() && Live(u):
+	case u.Writable() != use.Writable() && IsPublished(u):
 		return nil, volume.Errorf(volume.ErrConflict, "%s is mounted with another readOnly setting", use.Target)
 	}
 	u.Use, u.Released = use, false
@@ -41,12 +41,12 @@ func (j *job) admit(use volume.Use) (*store.Use, error) {
 
 // checkCompatible fails if the way in which the volume is staged does not suit a use.
 func (j *job) checkCompatible(use volume.Use) error {
-	if j.Facts.StagedReadOnly && !use.ReadOnly && j.Stage.Mounted {
+	if j.DriverState.StagedReadOnly && !use.ReadOnly && j.Stage.Mounted {
 		return fmt.Errorf("it is attached read-only for another pod; it can be written once that pod has gone")
 	}
-	if j.Facts.Context != "" && use.SELinuxLabel != "" && use.SELinuxLabel != j.Facts.Context {
+	if j.DriverState.Context != "" && use.SELinuxLabel != "" && use.SELinuxLabel != j.DriverState.Context {
 		return fmt.Errorf("it is mounted for another pod with the SELinux label %s, and this pod needs %s",
-			j.Facts.Context, use.SELinuxLabel)
+			j.DriverState.Context, use.SELinuxLabel)
 	}
 	return nil
 }

@@ -13,19 +13,19 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// OrphanLife is how long an adopted volume is kept if it belonged to a pod.
-const OrphanLife = 7 * 24 * time.Hour
+// OrphanRetention is how long an adopted volume is kept if it belonged to a pod.
+const OrphanRetention = 7 * 24 * time.Hour
 
 // followMoves updates the records of volumes whose files somebody has moved to another pool.
 func (m *Manager) followMoves(ctx context.Context) error {
 	records, failure := m.Store.Volumes()
 	for _, v := range records {
-		if v.Facts.Pool == "" || !m.Inspect.examine(v, v.Uses).Has(volume.FaultMissing) {
+		if v.DriverState.Pool == "" || !m.Inspect.examine(v, v.Uses).Has(volume.FaultMissing) {
 			continue
 		}
 		failure = errors.Join(failure, m.ifKnown(ctx, v.Spec.ID, func(j *job) error {
 			j.keepsProblem = true
-			name, err := pool.FindMoved(m.Config, j.Facts.Pool, j.Spec)
+			name, err := pool.FindMoved(m.Config, j.DriverState.Pool, j.Spec)
 			if err != nil || name == "" {
 				return err
 			}
@@ -37,8 +37,8 @@ func (m *Manager) followMoves(ctx context.Context) error {
 				return err
 			}
 			j.inform("Adopted", fmt.Sprintf("it was moved from pool %s, and has been found in pool %s",
-				j.Facts.Pool, name))
-			j.Facts.Pool, j.Problem = name, ""
+				j.DriverState.Pool, name))
+			j.DriverState.Pool, j.Problem = name, ""
 			return nil
 		}))
 	}
@@ -56,7 +56,7 @@ func (m *Manager) Adopt(ctx context.Context) ([]*store.Volume, error) {
 	}
 	records, err := m.Store.Volumes()
 	records = slices.DeleteFunc(records, func(v *store.Volume) bool {
-		madeForClaim, complete := v.Spec.Dynamic && v.Facts.Pool != "", v.Provision == store.Done && !v.Deleting
+		madeForClaim, complete := v.Spec.Dynamic && v.DriverState.Pool != "", v.Provision == store.Done && !v.Deleting
 		return !madeForClaim || !complete
 	})
 	slices.SortStableFunc(records, func(a, b *store.Volume) int { return b.Created.Compare(a.Created) })
@@ -77,23 +77,24 @@ func (j *job) adopt(ctx context.Context, stray pool.Found) error {
 	}
 	j.beginRecord(stray.Spec, plan)
 	j.Created, j.Provision, j.Served = stray.Written, store.Done, true
-	j.Facts.Capacity, j.Facts.Pool, j.Facts.Content = stray.Capacity, stray.Pool.Name, volume.ContentUsed
+	j.DriverState.Capacity, j.DriverState.Pool = stray.Capacity, stray.Pool.Name
+	j.DriverState.Content = volume.ContentUsed
 	// A growth may have been cut short between the image and its filesystem.
 	if made := driver.LeastCapacity(stray.Record); made < stray.Capacity {
-		j.Facts.Capacity, j.Growth = made, &store.Growth{Size: stray.Capacity, DeviceDone: true}
+		j.DriverState.Capacity, j.Growth = made, &store.Growth{Size: stray.Capacity, DeviceDone: true}
 	}
 	if j.Spec.Pod != nil {
-		j.Expires = time.Now().Add(OrphanLife)
+		j.Expires = time.Now().Add(OrphanRetention)
 		j.warn("Adopted", fmt.Sprintf("its pod is not known, so its data is kept at %s until %s",
 			j.stagePath(), j.Expires.Format(time.RFC3339)))
 	}
 	return nil
 }
 
-// Promised returns the size that a volume has, or has been given room for.
-func Promised(v *store.Volume) int64 {
+// PromisedSize returns the size that a volume has, or has been given room for.
+func PromisedSize(v *store.Volume) int64 {
 	if v.Growth != nil && v.Growth.DeviceDone {
 		return v.Growth.Size
 	}
-	return v.Facts.Capacity
+	return v.DriverState.Capacity
 }

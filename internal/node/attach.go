@@ -30,13 +30,13 @@ func (m *Manager) Attach(ctx context.Context, spec volume.Spec, opts AttachOptio
 		if err != nil {
 			return err
 		}
-		if j.Facts.Content != volume.ContentUsed {
-			j.Facts.Content = opts.Content
+		if j.DriverState.Content != volume.ContentUsed {
+			j.DriverState.Content = opts.Content
 		}
 		if err = j.hold(ctx, u); err == nil {
 			j.recordDeviceGrown(opts.GrownTo)
 		}
-		device = j.Facts.Device
+		device = j.DriverState.Device
 		return err
 	})
 	return device, err
@@ -94,9 +94,9 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 // knows what to detach only by name, so no two volumes may share one.
 func (j *job) chooseAlias(tx store.Tx) error {
 	taken, err := tx.NameTaken(j.Volume)
-	j.Facts.Alias = ""
+	j.DriverState.Alias = ""
 	if taken {
-		j.Facts.Alias = j.Spec.Name + "-" + volume.Digest(8, string(j.Spec.ID))
+		j.DriverState.Alias = j.Spec.Name + "-" + volume.Digest(8, string(j.Spec.ID))
 	}
 	return err
 }
@@ -114,17 +114,17 @@ func (j *job) detach(ctx context.Context) error {
 	if err != nil && !othersDetachIt {
 		return err
 	}
-	j.Attach, j.Facts.StagedReadOnly = store.Undone, false
+	j.Attach, j.DriverState.StagedReadOnly = store.Undone, false
 	return nil
 }
 
 // sharesAttachment reports whether another volume in use has the same device, from a driver that detaches by
 // device. The last of them to go detaches it.
 func (j *job) sharesAttachment() bool {
-	if j.Facts.Convention != volume.Legacy || j.Facts.DriveID == "" {
+	if j.DriverState.Convention != volume.Legacy || j.DriverState.DriveID == "" {
 		return false
 	}
-	others, err := j.m.Store.VolumesOnDrive(j.Facts.DriveID)
+	others, err := j.m.Store.VolumesOnDrive(j.DriverState.DriveID)
 	if err != nil {
 		return false // The detach then fails, and is tried again.
 	}

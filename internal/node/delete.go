@@ -50,7 +50,7 @@ func (m *Manager) recordForDeletion(ctx context.Context, spec volume.Spec, opts 
 		if j.Provision != store.Undone {
 			return nil
 		}
-		j.Provision, j.Facts.Kept = store.Uncertain, opts.VolumeContext
+		j.Provision, j.DriverState.VolumeContext = store.Uncertain, opts.VolumeContext
 		if opts.Wipe != nil { // Only a volume that is known to be complete is wiped.
 			if _, err := j.locate(ctx); err == nil {
 				j.Provision = store.Done

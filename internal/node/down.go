@@ -37,7 +37,7 @@ func (j *job) unpublish(ctx context.Context, u *store.Use) error {
 		return j.m.unmountUse(ctx, v, &before, func(use volume.Use) error { return mount.Unmount(use.Target) })
 	})
 	if err == nil {
-		u.Publish, u.Covered, u.Bare = store.Step{}, false, false
+		u.Publish, u.ReadOnlyBind, u.Bare = store.Step{}, false, false
 	}
 	return err
 }
@@ -56,7 +56,7 @@ func (m *Manager) unmountUse(ctx context.Context, v *volume.Volume, u *store.Use
 		}
 		defer removeParents(u.DriverDir)
 	}
-	if u.Covered {
+	if u.ReadOnlyBind {
 		if err := mount.Unmount(use.Target); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (j *job) unstage(ctx context.Context) error {
 		return mount.Remove(v.StagePath)
 	})
 	if err == nil {
-		j.Stage, j.Link, j.Facts.Context = store.Step{}, store.LinkSound, ""
+		j.Stage, j.Link, j.DriverState.Context = store.Step{}, store.LinkSound, ""
 		j.Reported = slices.DeleteFunc(j.Reported, FaultReason.Broken) // Those faults have gone with the mount.
 	}
 	return err
@@ -107,7 +107,7 @@ func (j *job) unstage(ctx context.Context) error {
 func (j *job) checkBeforeUnstage() error {
 	if j.Inherited {
 		points, err := mount.Elsewhere(j.stagePath())
-		points = slices.DeleteFunc(points, func(point string) bool { return point == j.Facts.Mirror })
+		points = slices.DeleteFunc(points, func(point string) bool { return point == j.DriverState.Mirror })
 		if len(points) > 0 {
 			return volume.Errorf(volume.ErrInUse, "it is mounted at %s, for a pod that is not on record; "+
 				"stop what uses that, and unmount it", points[0])
@@ -121,7 +121,7 @@ func (j *job) checkBeforeUnstage() error {
 	health := j.m.Inspect.examine(j.Volume, nil)
 	j.report(health)
 	j.LastUsage = health.Usage
-	reason := lastCopy(health, j.Facts.Device)
+	reason := lastCopy(health, j.DriverState.Device)
 	if reason == "" {
 		return nil
 	}

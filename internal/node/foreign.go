@@ -45,7 +45,7 @@ func (j *job) belongsTo(ctx context.Context, original rootdir.Original) (bool, e
 	if j.Copied {
 		return true, nil
 	}
-	other, err := store.Peek(ctx, original.Path)
+	other, err := store.OpenReadOnly(ctx, original.Path)
 	if err != nil {
 		return false, err
 	}

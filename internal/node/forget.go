@@ -90,8 +90,8 @@ func (m *Manager) Halt(id volume.ID) error {
 	} else if err != nil {
 		return err
 	}
-	if !block.Leads(v.Facts.Device, block.ID(v.Facts.DriveID)) {
+	if !block.Leads(v.DriverState.Device, block.ID(v.DriverState.DriveID)) {
 		return nil
 	}
-	return filesystem.Halt(v.Facts.Device, m.Inspect.mountPoints(v))
+	return filesystem.Halt(v.DriverState.Device, m.Inspect.mountPoints(v))
 }

@@ -29,7 +29,7 @@ func (m *Manager) Grow(ctx context.Context, ref Ref, opts GrowOptions) (v *store
 	err = m.withVolume(ctx, ref, func(j *job) error {
 		v = j.Volume
 		if ref.inCluster {
-			j.Facts.Capacity = cmp.Or(j.Facts.Capacity, ref.spec.Size)
+			j.DriverState.Capacity = cmp.Or(j.DriverState.Capacity, ref.spec.Size)
 		}
 		if opts.DeviceDone {
 			j.recordDeviceGrown(opts.Size)
@@ -49,7 +49,7 @@ func (m *Manager) Grow(ctx context.Context, ref Ref, opts GrowOptions) (v *store
 
 // recordDeviceGrown records that a network volume's device has a size, so that only its filesystem is left to grow.
 func (j *job) recordDeviceGrown(size int64) {
-	if !j.Plan.OnNode && size > j.Facts.Capacity {
+	if !j.Plan.OnNode && size > j.DriverState.Capacity {
 		j.Growth = &store.Growth{Size: size, DeviceDone: true}
 	}
 }
@@ -60,7 +60,7 @@ func (j *job) grow(ctx context.Context, size int64) (needsMount bool, err error)
 	if err := j.growDevice(ctx, size); err != nil || j.Growth == nil {
 		return false, err
 	}
-	if i := slices.IndexFunc(j.Uses, func(u *store.Use) bool { return u.Writable() && Live(u) }); i >= 0 {
+	if i := slices.IndexFunc(j.Uses, func(u *store.Use) bool { return u.Writable() && IsPublished(u) }); i >= 0 {
 		_ = j.growFilesystem(ctx, j.Uses[i]) // Growth.Waiting records the reason for a failure.
 		return false, nil
 	}
@@ -75,14 +75,14 @@ func (j *job) growDevice(ctx context.Context, size int64) error {
 	switch {
 	case !j.Plan.Grow || j.Spec.ReadOnly:
 		return volume.Errorf(volume.ErrInvalid, "this kind of volume cannot grow")
-	case size < j.Floor():
+	case size < j.MinSize():
 		return volume.Errorf(volume.ErrInvalid,
-			"it has begun to grow to %s, and cannot shrink; ask for at least that", volume.FormatSize(j.Floor()))
+			"it has begun to grow to %s, and cannot shrink; ask for at least that", volume.FormatSize(j.MinSize()))
 	}
 	if err := j.provision(ctx); err != nil {
 		return err
 	}
-	if size <= j.Facts.Capacity {
+	if size <= j.DriverState.Capacity {
 		j.Growth = nil
 		return nil
 	}
@@ -109,7 +109,7 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 	})
 	switch {
 	case err == nil:
-		j.Facts.Capacity, j.Growth = max(size, j.Facts.Capacity), nil
+		j.DriverState.Capacity, j.Growth = max(size, j.DriverState.Capacity), nil
 	case errors.Is(err, volume.ErrNeedsUnmount):
 		j.Growth.Waiting = err.Error() + "; it grows at its next mount, so restart its pods, if it has any"
 	default:
@@ -149,7 +149,7 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 		j.warn("GrowFailed", err.Error())
 		return nil
 	}
-	filesystem.Tidy(u.Target)
+	filesystem.RemoveLostFound(u.Target)
 	_ = j.growFilesystem(ctx, u) // This measures the result. Growth.Waiting records the reason for a failure.
 	return nil
 }
@@ -183,7 +183,7 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 	}
 	err := j.mount(ctx, u)
 	if err == nil {
-		j.Facts.Content = volume.ContentUsed
+		j.DriverState.Content = volume.ContentUsed
 		err = j.growOnMount(ctx, u)
 	}
 	if err != nil && j.Growth != nil {

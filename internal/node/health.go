@@ -42,7 +42,7 @@ type probe struct {
 // examine looks at a volume's storage, its stage path and the given uses. It gives up
 // on a filesystem that does not answer.
 func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
-	writable := !v.Spec.ReadOnly && !v.Facts.StagedReadOnly
+	writable := !v.Spec.ReadOnly && !v.DriverState.StagedReadOnly
 	probes := []probe{{in.StagePath(v.Spec), writable}}
 	for _, u := range uses {
 		if u.Hold == "" && u.Publish.Progress == store.Done {
@@ -51,12 +51,12 @@ func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 	}
 	timeout := min(statsTimeout, in.config.DriverTimeout)
 	var unresponsive volume.Health
-	if v.Facts.Pool == "" {
+	if v.DriverState.Pool == "" {
 		unresponsive.Add(volume.FaultNoAnswer, "its filesystem did not answer within %s; "+
 			"check its server or drive", timeout)
 	} else {
 		unresponsive.Add(volume.FaultNoAnswer, "pool %s: the volume's storage did not answer within %s; "+
-			"check the pool's server or drive", v.Facts.Pool, timeout)
+			"check the pool's server or drive", v.DriverState.Pool, timeout)
 	}
 	if _, blocked := in.unanswered.Load(v.Spec.ID); blocked { // Do not block a second thread on this volume.
 		return unresponsive
@@ -93,7 +93,7 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 		if mounted, _ := mount.Is(p.path); mounted {
 			probeMount(v, p, &health)
 		}
-		if !v.Plan.Stats && v.Facts.Pool == "" && p.writable { // In a pool, the driver checks the space.
+		if !v.Plan.Stats && v.DriverState.Pool == "" && p.writable { // In a pool, the driver checks the space.
 			probeParentFilesystem(p.path, &health)
 		}
 	}
@@ -103,12 +103,12 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 	}
 	exists := v.Provision == store.Done || !v.Plan.Provision
 	if d, ok := driver.Ability[volume.Inspector](in.drivers, v.Plan.Driver); ok && exists {
-		d.Inspect(&volume.Volume{Spec: v.Spec, Facts: v.Facts, StagePath: in.StagePath(v.Spec)}, &health)
+		d.Inspect(&volume.Volume{Spec: v.Spec, DriverState: v.DriverState, StagePath: in.StagePath(v.Spec)}, &health)
 	}
-	if health.Holds > 0 {
+	if health.ActualCapacity > 0 {
 		health.Add(volume.FaultShrunk, "it holds only %s of its %s, as if restored from before a growth; "+
 			"it grows back at its next writable mount, if its pool has room",
-			volume.FormatSize(health.Holds), volume.FormatSize(v.Facts.Capacity))
+			volume.FormatSize(health.ActualCapacity), volume.FormatSize(v.DriverState.Capacity))
 	}
 	if health.Usage == nil && v.Stage.Progress == store.Undone {
 		health.Usage = v.LastUsage
@@ -117,7 +117,7 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 	if health.Has(volume.FaultShutDown) { // The usage of a filesystem that has shut down means nothing.
 		health.Usage = nil
 	} else if health.Usage != nil {
-		addFullness(*health.Usage, v.Facts.Capacity, &health)
+		addFullness(*health.Usage, v.DriverState.Capacity, &health)
 	}
 	return health
 }
@@ -170,7 +170,7 @@ func probeMount(v *store.Volume, p probe, health *volume.Health) {
 	case filesystem.ForcedReadOnly:
 		health.Add(volume.FaultForcedReadOnly, "its filesystem has become read-only after an error; %s", restart)
 	case filesystem.HasErrors:
-		if v.Facts.Device != "" { // Without a device, the filesystem is not the volume's own.
+		if v.DriverState.Device != "" { // Without a device, the filesystem is not the volume's own.
 			health.Add(volume.FaultErrors, "its filesystem has recorded errors; stop its pods, "+
 				"copy its image or drive, and check it with `e2fsck -f`")
 		}

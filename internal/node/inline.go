@@ -12,9 +12,9 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// Permit refuses a volume that the author of a cluster's pod wrote into that pod, unless the operator allows it.
+// CheckInline refuses a volume that the author of a cluster's pod wrote into that pod, unless the operator allows it.
 // If the operator has listed no drivers, only the fallback driver is allowed.
-func (in *Inspector) Permit(ctx context.Context, spec volume.Spec, fallback string) error {
+func (in *Inspector) CheckInline(ctx context.Context, spec volume.Spec, fallback string) error {
 	if v, err := in.store.Volume(spec.ID); err != nil && !errors.Is(err, volume.ErrNotFound) {
 		return err
 	} else if err == nil && v.Served {

@@ -61,5 +61,5 @@ func (in *Inspector) Mounted(v *store.Volume) bool {
 		mounted, err := mount.Is(path)
 		return mounted || err != nil
 	}
-	return slices.ContainsFunc(v.Uses, Live) || slices.ContainsFunc(in.mountPoints(v), mayBeMounted)
+	return slices.ContainsFunc(v.Uses, IsPublished) || slices.ContainsFunc(in.mountPoints(v), mayBeMounted)
 }

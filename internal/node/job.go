@@ -88,7 +88,7 @@ func (m *Manager) runJob(ctx context.Context, id volume.ID, f func(*job) error) 
 	}
 	j.saved, _ = json.Marshal(j.Volume) // Plain data always encodes.
 	failure := f(j)
-	j.Doing = ""
+	j.CurrentStep = ""
 	if allDone := failure == nil && !slices.ContainsFunc(j.Uses, (*store.Use).Unfinished); allDone && !j.keepsProblem {
 		j.Problem = ""
 	}
@@ -190,4 +190,4 @@ func (j *job) logDecision(decision, reason string) {
 func (j *job) stagePath() string { return j.m.Inspect.StagePath(j.Spec) }
 
 // anyLive reports whether any use of the volume is mounted and working.
-func (j *job) anyLive() bool { return slices.ContainsFunc(j.Uses, Live) }
+func (j *job) anyLive() bool { return slices.ContainsFunc(j.Uses, IsPublished) }

@@ -5,7 +5,7 @@
 // needs only the journal, so any process can finish that.
 //
 // The Manager's verbs change volumes, and each has an opposite: Provision and Delete, Attach and Detach, Publish
-// and Unpublish. Grow enlarges a volume, Forget drops its record and leaves its data, and Reconcile and Mend
+// and Unpublish. Grow enlarges a volume, Forget drops its record and leaves its data, and Reconcile and Repair
 // finish or repair what is on record. The Inspector only looks.
 package node
 

@@ -18,9 +18,9 @@ func (j *job) setOwnership(ctx context.Context, u *store.Use) error {
 		return nil
 	}
 	setGroup := j.Plan.FSGroup && u.FSGroup != nil
-	setLabel := j.Plan.Relabel && u.SELinuxLabel != "" && j.Facts.Context == ""
+	setLabel := j.Plan.Relabel && u.SELinuxLabel != "" && j.DriverState.Context == ""
 	for _, other := range j.Uses {
-		if other == u || !Live(other) {
+		if other == u || !IsPublished(other) {
 			continue
 		}
 		hasOtherGroup := setGroup && other.Shared && other.FSGroup != nil && *other.FSGroup != *u.FSGroup
@@ -42,7 +42,7 @@ func (j *job) setOwnership(ctx context.Context, u *store.Use) error {
 	use := u.Use
 	return runStep(ctx, j, stepOwn, func(ctx context.Context, _ volume.Driver, v *volume.Volume) (err error) {
 		if setGroup {
-			err = tree.Share(ctx, use.Target, uint32(*use.FSGroup), use.TrustRoot)
+			err = tree.Share(ctx, use.Target, uint32(*use.FSGroup), use.FSGroupOnRootMismatch)
 		}
 		if setLabel && err == nil {
 			err = tree.Label(ctx, use.Target, use.SELinuxLabel)

@@ -43,7 +43,7 @@ func (m *Manager) Reattach(ctx context.Context, id volume.ID) error {
 		if err != nil || intact {
 			return err
 		}
-		return j.attach(ctx, volume.Use{ReadOnly: j.Facts.StagedReadOnly})
+		return j.attach(ctx, volume.Use{ReadOnly: j.DriverState.StagedReadOnly})
 	})
 }
 
@@ -64,7 +64,7 @@ func (j *job) attached(ctx context.Context) (bool, error) {
 // checkReattachedDevice follows the attach of a volume that was lost. Its device may have the same path as before,
 // and yet be another device.
 func (j *job) checkReattachedDevice() {
-	now, err := block.Number(j.Facts.Device)
+	now, err := block.Number(j.DriverState.Device)
 	if changed := err == nil && j.Stage.Device != 0 && !block.Overlap(j.Stage.Device, now); changed {
 		j.Link = store.LinkStale
 		j.warn(ReasonDeviceChanged, staleLinkFault.Message)

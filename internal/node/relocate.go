@@ -75,7 +75,7 @@ func onePerTarget(uses []*store.Use) (kept []*store.Use) {
 // volumesOf returns the ids that another root has on record. If its database cannot be read, it is assumed to have all
 // of the given volumes, so that this root undoes none of their mounts.
 func volumesOf(ctx context.Context, root string, all []*store.Volume) (ids []volume.ID) {
-	if other, err := store.Peek(ctx, root); err == nil {
+	if other, err := store.OpenReadOnly(ctx, root); err == nil {
 		defer other.Close()
 		if ids, err := other.VolumeIDs(); err == nil {
 			return ids
@@ -148,13 +148,13 @@ func (m *Manager) leaveToOriginal(v *store.Volume) {
 	usesBefore := len(v.Uses)
 	v.Uses = slices.DeleteFunc(v.Uses, func(u *store.Use) bool { return !below(m.Config.Root, u.Target) })
 	if orphaned := v.Spec.Pod != nil && usesBefore > 0 && len(v.Uses) == 0; orphaned {
-		v.Expires = time.Now().Add(OrphanLife)
+		v.Expires = time.Now().Add(OrphanRetention)
 	}
 	for _, u := range v.Uses {
 		if mounted, _ := mount.Is(u.Dir()); u.Publish.Mounted && !mounted {
 			u.Publish = store.Step{}
 		}
 	}
-	v.Stage, v.Attach, v.Link, v.Doing = store.Step{}, store.Undone, store.LinkSound, ""
-	v.Facts.Device, v.Facts.Mirror, v.Facts.Context = "", "", ""
+	v.Stage, v.Attach, v.Link, v.CurrentStep = store.Step{}, store.Undone, store.LinkSound, ""
+	v.DriverState.Device, v.DriverState.Mirror, v.DriverState.Context = "", "", ""
 }

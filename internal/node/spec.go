@@ -29,11 +29,11 @@ func (j *job) recordSpec(ctx context.Context, spec volume.Spec) error {
 func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) {
 	j.Volume, j.absent = &store.Volume{Spec: spec, Plan: plan, Created: time.Now()}, false
 	if !plan.Provision {
-		j.Facts.Capacity = spec.Size
+		j.DriverState.Capacity = spec.Size
 	}
 	// A volume can be mounted without a record if the database was lost.
 	if staged, _ := mount.Is(j.m.Inspect.StagePath(spec)); staged && plan.Stage {
-		j.Stage, j.Facts.Content = store.Step{Progress: store.Uncertain, Mounted: true}, volume.ContentUsed
+		j.Stage, j.DriverState.Content = store.Step{Progress: store.Uncertain, Mounted: true}, volume.ContentUsed
 		j.Inherited = plan.Provision || spec.Block
 	}
 }
@@ -67,7 +67,7 @@ func (j *job) updateSpec(ctx context.Context, spec volume.Spec) error {
 	}
 	j.Spec.MountOptions, j.Spec.ReadOnly = spec.MountOptions, spec.ReadOnly
 	if !j.Plan.Provision && j.Growth == nil && spec.Size > 0 {
-		j.Facts.Capacity = min(j.Facts.Capacity, spec.Size) // Only a measurement may raise the capacity.
+		j.DriverState.Capacity = min(j.DriverState.Capacity, spec.Size) // Only a measurement may raise the capacity.
 	}
 	if j.Attach == store.Done || j.Stage.Mounted {
 		return nil

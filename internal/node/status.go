@@ -18,12 +18,12 @@ var bootID = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(id))
 })
 
-// Live reports whether a use is published according to its record, and the kernel confirms that.
-func Live(u *store.Use) bool {
+// IsPublished reports whether a use is published according to its record, and the kernel confirms that.
+func IsPublished(u *store.Use) bool {
 	if u == nil || u.Publish.Progress != store.Done || u.DriverDir != "" && !isExposed(u.Target) {
 		return false
 	}
-	if u.Publish.Mounted || u.Covered {
+	if u.Publish.Mounted || u.ReadOnlyBind {
 		mounted, _ := mount.Is(u.Dir())
 		return mounted
 	}
@@ -76,7 +76,7 @@ func (in *Inspector) Status(v *store.Volume, faults []Fault) (State, string) {
 // state returns a volume's state, and what a volume in that state normally waits for.
 func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 	_, due := v.Due()
-	notMounted := func(u *store.Use) bool { return u.Hold == "" && !Live(u) }
+	notMounted := func(u *store.Use) bool { return u.Hold == "" && !IsPublished(u) }
 	broken := len(faults) > 0 && faults[0].Reason.Broken()
 	switch {
 	case broken && !due && in.Mounted(v):
@@ -90,7 +90,7 @@ func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 		return Pending, "it is not mounted, as after a reboot; `berth sync` mounts it"
 	case v.Spec.Dynamic && v.Provision != store.Done:
 		return Pending, "it has not been made yet; `berth sync` makes it"
-	case !slices.ContainsFunc(v.Uses, Live):
+	case !slices.ContainsFunc(v.Uses, IsPublished):
 		return Idle, ""
 	}
 	return Mounted, ""
@@ -98,10 +98,10 @@ func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 
 // stepUnderWay describes what a live process is doing with the volume, or returns "".
 func (in *Inspector) stepUnderWay(v *store.Volume) string {
-	if v.Doing == "" || !in.store.Locked(store.VolumeLock, string(v.Spec.ID)) {
+	if v.CurrentStep == "" || !in.store.Locked(store.VolumeLock, string(v.Spec.ID)) {
 		return in.Operation(v.Spec.ID)
 	}
-	step := fmt.Sprintf("driver %s is at the step %q", v.Plan.Driver, v.Doing)
+	step := fmt.Sprintf("driver %s is at the step %q", v.Plan.Driver, v.CurrentStep)
 	if v.Problem != "" {
 		step += ", after: " + v.Problem
 	}

@@ -28,7 +28,7 @@ const (
 	stepGrowUnmounted step = "grow the unmounted filesystem"
 	stepLocate        step = "locate"
 	stepVerify        step = "verify"
-	stepMend          step = "mend"
+	stepRepair        step = "mend"
 )
 
 // readOnly reports whether the step changes nothing, and so needs no record of intent.
@@ -51,7 +51,7 @@ func runStep[D any](ctx context.Context, j *job, s step, f func(context.Context,
 		return err
 	}
 	if !s.readOnly() {
-		j.Doing = string(s)
+		j.CurrentStep = string(s)
 		if err := j.save(); err != nil {
 			return err
 		}
@@ -77,8 +77,8 @@ func runStep[D any](ctx context.Context, j *job, s step, f func(context.Context,
 	return err
 }
 
-// runWithDeadline runs f on a copy of the volume, and takes the copy's facts over when f returns. It gives up at the
-// deadline even if f is blocked in the kernel, and then marks the job as stuck.
+// runWithDeadline runs f on a copy of the volume, and takes the copy's driver state over when f returns. It gives up at
+// the deadline even if f is blocked in the kernel, and then marks the job as stuck.
 func (j *job) runWithDeadline(
 	ctx context.Context,
 	s step,
@@ -101,10 +101,10 @@ func (j *job) runWithDeadline(
 		close(ended)
 	}()
 	v := &volume.Volume{
-		Spec:      j.Spec,
-		Facts:     j.Facts,
-		StagePath: j.stagePath(),
-		Journal:   journal{j, saves, ended},
+		Spec:        j.Spec,
+		DriverState: j.DriverState,
+		StagePath:   j.stagePath(),
+		Journal:     journal{j, saves, ended},
 	}
 	var err error
 	go func() {
@@ -115,10 +115,10 @@ func (j *job) runWithDeadline(
 	for expired := ctx.Done(); ; {
 		select {
 		case <-returned:
-			j.Facts = v.Facts
+			j.DriverState = v.DriverState
 			return err
 		case request := <-saves:
-			j.Facts = request.facts
+			j.DriverState = request.state
 			request.done <- j.save()
 		case <-expired:
 			expired, giveUp = nil, time.After(gracePeriod)
@@ -138,15 +138,15 @@ type journal struct {
 }
 
 type saveRequest struct {
-	facts volume.Facts
+	state volume.DriverState
 	done  chan error
 }
 
-// Save hands the facts to the job's own goroutine, which alone touches the record.
-func (l journal) Save(facts volume.Facts) error {
+// Save hands the driver state to the job's own goroutine, which alone touches the record.
+func (l journal) Save(state volume.DriverState) error {
 	done := make(chan error)
 	select {
-	case l.saves <- saveRequest{facts, done}:
+	case l.saves <- saveRequest{state, done}:
 		return <-done
 	case <-l.ended:
 		return context.DeadlineExceeded

@@ -18,7 +18,7 @@ func (j *job) bringUp(ctx context.Context, u *store.Use) error {
 	if u.Hold != "" {
 		return j.hold(ctx, u)
 	}
-	if working := Live(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())); working {
+	if working := IsPublished(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())); working {
 		return checkUsable(j.Spec.ID, u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
 	}
 	// If the last unmount failed, a process of an earlier pod may still be using the volume.
@@ -38,7 +38,7 @@ func (j *job) bringUp(ctx context.Context, u *store.Use) error {
 		return err
 	}
 	u.Publish.Progress, u.Served = store.Done, true
-	j.Served, j.Facts.Content = true, volume.ContentUsed
+	j.Served, j.DriverState.Content = true, volume.ContentUsed
 	if j.PartlyErased { // The user has taken the volume back, so warn once more, and then drop the fault.
 		j.report(j.m.Inspect.examine(j.Volume, nil))
 		j.PartlyErased = false
@@ -116,7 +116,7 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		if err := j.attach(ctx, use); err != nil {
 			return err
 		}
-		j.Facts.Context = ""
+		j.DriverState.Context = ""
 	}
 	j.Stage, j.LastUsage = store.Step{Progress: store.Uncertain, Mounted: intact}, nil
 	if err := runStep(ctx, j, stepStage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
@@ -128,13 +128,13 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		return err
 	}
 	j.Stage.Progress = store.Done
-	j.Stage.Device, _ = block.Number(j.Facts.Device) // The volume may have no device.
+	j.Stage.Device, _ = block.Number(j.DriverState.Device) // The volume may have no device.
 	j.Stage.Mounted, err = mount.Is(j.stagePath())
 	return err
 }
 
 func (j *job) publish(ctx context.Context, u *store.Use) error {
-	u.Publish, u.Covered = store.Step{Progress: store.Uncertain, Boot: bootID()}, false
+	u.Publish, u.ReadOnlyBind = store.Step{Progress: store.Uncertain, Boot: bootID()}, false
 	// A use that an older Berth has served without a driverDir stays that way, also after a reboot.
 	if u.DriverDir == "" && !u.Served {
 		u.DriverDir = j.driverDir(u.Use)
@@ -175,7 +175,7 @@ func (j *job) enforceReadOnly(u *store.Use) error {
 	if u.Publish.Mounted {
 		return mount.SetReadOnly(u.Dir())
 	}
-	u.Covered = true
+	u.ReadOnlyBind = true
 	if err := j.save(); err != nil {
 		return err
 	}

@@ -55,11 +55,11 @@ func (in *Inspector) viewVolumes(records []*store.Volume) []VolumeView {
 			Name:     v.Spec.Name,
 			Driver:   v.Plan.Driver,
 			Claim:    v.Spec.Claim,
-			Pool:     v.Facts.Pool,
-			Device:   v.Facts.Device,
-			Capacity: v.Facts.Capacity,
+			Pool:     v.DriverState.Pool,
+			Device:   v.DriverState.Device,
+			Capacity: v.DriverState.Capacity,
 			Users:    []string{},
-			Mirror:   v.Facts.Mirror,
+			Mirror:   v.DriverState.Mirror,
 			Created:  v.Created,
 		}
 		for _, u := range v.Uses {
@@ -73,7 +73,7 @@ func (in *Inspector) viewVolumes(records []*store.Volume) []VolumeView {
 			health := in.examine(v, v.Uses)
 			view.Status.State, view.Status.Waiting = in.Status(v, health.Faults)
 			view.Usage, view.Status.Faults = health.Usage, health.Faults
-			view.Capacity = cmp.Or(health.Holds, view.Capacity)
+			view.Capacity = cmp.Or(health.ActualCapacity, view.Capacity)
 		})
 	}
 	wg.Wait()
@@ -103,8 +103,8 @@ func (in *Inspector) Pools() ([]PoolView, error) {
 			view.Problem = problem.Error()
 		}
 		for _, v := range records {
-			if v.Facts.Pool == p.Name {
-				view.Given, view.Volumes = view.Given+v.Facts.Capacity, append(view.Volumes, v.Spec.ID)
+			if v.DriverState.Pool == p.Name {
+				view.Given, view.Volumes = view.Given+v.DriverState.Capacity, append(view.Volumes, v.Spec.ID)
 			}
 		}
 		views = append(views, view)

@@ -116,7 +116,7 @@ func UseFor(pod *corev1.Pod) volume.Use {
 	use := volume.Use{Pod: PodOf(pod)}
 	if sc := pod.Spec.SecurityContext; sc != nil {
 		use.FSGroup = sc.FSGroup
-		use.TrustRoot = ptr.Deref(sc.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch
+		use.FSGroupOnRootMismatch = ptr.Deref(sc.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch
 		use.SELinuxLabel = fileLabel(sc.SELinuxOptions)
 	}
 	return use

@@ -53,7 +53,7 @@ func FromHandle(handle, fsType string, attributes map[string]string) volume.Spec
 
 // NewPV returns a PersistentVolume with the name, the capacity and the source of a volume that Berth has made. The
 // source says all that is needed to use the volume without its record.
-func NewPV(spec volume.Spec, state volume.Facts) *corev1.PersistentVolume {
+func NewPV(spec volume.Spec, state volume.DriverState) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}}
 	pv.Name, pv.Annotations = spec.Name, map[string]string{ProvisionedByKey: volume.CSIDriver}
 	pv.Spec.Capacity = Storage(state.Capacity)
@@ -61,7 +61,7 @@ func NewPV(spec volume.Spec, state volume.Facts) *corev1.PersistentVolume {
 		Driver:           volume.CSIDriver,
 		VolumeHandle:     string(spec.ID),
 		FSType:           spec.FSType,
-		VolumeAttributes: Attributes(spec.Driver, spec.Options, state.Kept),
+		VolumeAttributes: Attributes(spec.Driver, spec.Options, state.VolumeContext),
 	}
 	return pv
 }

@@ -80,7 +80,7 @@ func Adopt(spec volume.Spec, capacity int64) (*corev1.PersistentVolume, *corev1.
 	}
 	claim.Namespace, claim.Name, _ = strings.Cut(cmp.Or(spec.Claim, metav1.NamespaceDefault+"/"+spec.Name), "/")
 
-	pv := objects.NewPV(spec, volume.Facts{Capacity: capacity})
+	pv := objects.NewPV(spec, volume.DriverState{Capacity: capacity})
 	pv.Spec.AccessModes, pv.Spec.VolumeMode = accessModes, &mode
 	pv.Spec.StorageClassName, pv.Spec.MountOptions = spec.Class, spec.MountOptions
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain

@@ -33,7 +33,7 @@ func WhyNotBindable(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVo
 	selector, _ := metav1.LabelSelectorAsSelector(claim.Spec.Selector) // Reading the manifest has checked it.
 	reserved := ReservedFor(claim, pv)
 	selectorApplies := claim.Spec.Selector != nil && !reserved && claim.Spec.VolumeName == ""
-	isMissing := func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, mode) }
+	isMissing := func(m corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, m) }
 	switch {
 	case pv.Status.Phase == corev1.VolumeBound:
 		return "it is bound to the claim " + pv.Spec.ClaimRef.Name

@@ -20,7 +20,7 @@ func TestWhyNotBindable(t *testing.T) {
 		want  string
 	}{
 		"a PV that fits":              {newClaim(), newPV(), ""},
-		"a bound PV":                  {newClaim(), newPV(inPhase(corev1.VolumeBound, "u0")), "bound to the claim data"},
+		"a bound PV":                  {newClaim(), newPV(inPhase(corev1.VolumeBound, "u0")), "bound to the claim"},
 		"a released PV":               {newClaim(), newPV(released), "with the data of its last claim"},
 		"reserved for another":        {newClaim(renamed), newPV(reserved), "reserved for the claim data"},
 		"another class":               {newClaim(), newPV(slow), `its class is "slow"`},

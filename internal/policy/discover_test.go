@@ -73,8 +73,8 @@ func TestTheSizeOfADirectoryWithoutADriveMayDrift(t *testing.T) {
 	d := newDisk()
 	d.Drive = ""
 	pv := OfferDisk(d, nil)
-	for capacity, want := range map[int64]bool{101 * volume.GiB: true, 102 * volume.GiB: false, 98 * volume.GiB: false} {
-		d.Capacity = capacity
-		expect(t, volume.FormatSize(capacity), describes(pv, d), want)
+	for gib, want := range map[int64]bool{101: true, 102: false, 98: false} {
+		d.Capacity = gib * volume.GiB
+		expect(t, volume.FormatSize(d.Capacity), describes(pv, d), want)
 	}
 }

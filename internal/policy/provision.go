@@ -141,7 +141,7 @@ func CheckWipe(method volume.WipeMethod, plan volume.Plan) error {
 }
 
 // PV returns the PersistentVolume for the volume that was made for a claim's order. The PV is not bound yet.
-func (o *Order) PV(made volume.Spec, state volume.Facts) *corev1.PersistentVolume {
+func (o *Order) PV(made volume.Spec, state volume.DriverState) *corev1.PersistentVolume {
 	pv := objects.NewPV(made, state)
 	pv.Spec.AccessModes, pv.Spec.VolumeMode = o.Claim.Spec.AccessModes, o.Claim.Spec.VolumeMode
 	pv.Spec.StorageClassName, pv.Spec.MountOptions = o.Class.Name, o.Class.Object.MountOptions

@@ -184,7 +184,7 @@ func TestThePVOfAnOrderLeadsBackToItsVolume(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	pv := o.PV(o.Spec, volume.Facts{Capacity: 2 * volume.GiB})
+	pv := o.PV(o.Spec, volume.DriverState{Capacity: 2 * volume.GiB})
 	source, err := objects.FromPV(pv)
 	expectError(t, "translating it", err, "")
 	expect(t, "it is the same volume", source.ID == o.Spec.ID && source.SameSource(o.Spec), true)

@@ -59,11 +59,11 @@ func TestErasureOnOneMachine(t *testing.T) {
 		want    Erasure
 		refusal string
 	}{
-		"an image":                    {newPV(csi("a")), volume.Plan{Provision: true, OnNode: true}, DeleteVolume, ""},
-		"a share that Berth made":     {newPV(csi("a")), volume.Plan{Provision: true}, DeleteVolume, ""},
-		"a discovered disk":           {newPV(discovered), volume.Plan{OnNode: true}, WipeDisk, ""},
-		"a hand-written disk":         {newPV(), volume.Plan{OnNode: true}, WipeDisk, ""},
-		"a share that only claims it": {newPV(csi("a"), provisioned), volume.Plan{}, NoErasure, "not make this csi volume"},
+		"an image":                {newPV(csi("a")), volume.Plan{Provision: true, OnNode: true}, DeleteVolume, ""},
+		"a share that Berth made": {newPV(csi("a")), volume.Plan{Provision: true}, DeleteVolume, ""},
+		"a discovered disk":       {newPV(discovered), volume.Plan{OnNode: true}, WipeDisk, ""},
+		"a hand-written disk":     {newPV(), volume.Plan{OnNode: true}, WipeDisk, ""},
+		"an external share":       {newPV(csi("a"), provisioned), volume.Plan{}, NoErasure, "this csi volume"},
 	} {
 		got, err := OneMachine.Erasure(c.pv, OriginByPlan(c.pv, c.plan), nil)
 		expect(t, name, got, c.want)

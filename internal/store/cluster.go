@@ -28,9 +28,9 @@ func (s *Store) InCluster() bool {
 	return !errors.Is(err, fs.ErrNotExist) || s.Locked(NodeLock, AgentName)
 }
 
-// HasKeptClaims reports whether the root has, or has had, claims of its own, as on a machine without Kubernetes. That
+// HasLocalClaims reports whether the root has, or has had, claims of its own, as on a machine without Kubernetes. That
 // tells it from the root of an older agent, which left no mark of its cluster.
-func (t Tx) HasKeptClaims() (bool, error) {
+func (t Tx) HasLocalClaims() (bool, error) {
 	// The range holds the subjects that start with "persistentvolume", which are those of PVs and of claims.
 	found, err := column[bool](t, `SELECT EXISTS (SELECT 1 FROM objects)
 		OR EXISTS (SELECT 1 FROM events WHERE subject >= 'persistentvolume' AND subject < 'persistentvolumf')`)

@@ -9,7 +9,7 @@ import (
 )
 
 // This file finds objects by something other than their names. Each query names its index from
-// version2.sql, so that SQLite fails rather than read a whole table. None works through Peek.
+// version2.sql, so that SQLite fails rather than read a whole table. None works through OpenReadOnly.
 
 // indexed reads the objects that meet a condition on an indexed column, in the order of their names.
 func (k Table[T, P]) indexed(t Tx, index, condition string, args ...any) ([]*T, error) {

@@ -117,10 +117,12 @@ func TestOnlyAttachedAndPersistentVolumesTakeAName(t *testing.T) {
 		other Volume
 		taken bool
 	}{
-		"persistent":     {Volume{Spec: volume.Spec{ID: "other", Name: "disk"}, Plan: plan}, true},
-		"attached":       {Volume{Spec: inline, Plan: plan, Attach: Uncertain}, true},
-		"not attached":   {Volume{Spec: inline, Plan: plan}, false},
-		"under an alias": {Volume{Spec: inline, Plan: plan, Attach: Done, Facts: volume.Facts{Alias: "disk-1"}}, false},
+		"persistent":   {Volume{Spec: volume.Spec{ID: "other", Name: "disk"}, Plan: plan}, true},
+		"attached":     {Volume{Spec: inline, Plan: plan, Attach: Uncertain}, true},
+		"not attached": {Volume{Spec: inline, Plan: plan}, false},
+		"under an alias": {
+			Volume{Spec: inline, Plan: plan, Attach: Done, DriverState: volume.DriverState{Alias: "disk-1"}}, false,
+		},
 		"another driver": {Volume{Spec: inline, Plan: volume.Plan{Driver: "acme/nas"}, Attach: Done}, false},
 		"itself":         {Volume{Spec: volume.Spec{ID: "asking", Name: "disk"}, Plan: plan}, false},
 	} {
@@ -137,7 +139,7 @@ func TestVolumesAreFoundByDriveAndByTime(t *testing.T) {
 	s, now := openEmpty(t), time.Now()
 	testenv.Must(t, s.Update(func(tx Tx) error {
 		return errors.Join(
-			tx.PutVolume(&Volume{Spec: volume.Spec{ID: "on-drive"}, Facts: volume.Facts{DriveID: "wwn"}}),
+			tx.PutVolume(&Volume{Spec: volume.Spec{ID: "on-drive"}, DriverState: volume.DriverState{DriveID: "wwn"}}),
 			tx.PutVolume(&Volume{Spec: volume.Spec{ID: "expired", Pod: &volume.Pod{}}, Expires: now}),
 			tx.PutVolume(&Volume{Spec: volume.Spec{ID: "lingers", Pod: &volume.Pod{}}, Expires: now.Add(time.Hour)}),
 		)

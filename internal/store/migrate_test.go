@@ -128,8 +128,8 @@ func TestIndexesFollowAProcessOfTheRelease(t *testing.T) {
 	}
 }
 
-func TestPeekReadsVersion1AndLeavesIt(t *testing.T) {
-	s, err := Peek(t.Context(), releasedRoot(t))
+func TestOpenReadOnlyReadsVersion1AndLeavesIt(t *testing.T) {
+	s, err := OpenReadOnly(t.Context(), releasedRoot(t))
 	testenv.Must(t, err)
 	defer s.Close()
 	ids, err := s.VolumeIDs()

@@ -31,9 +31,9 @@ type Step struct {
 
 // A Volume is the journal of one volume. Change it only under its lock.
 type Volume struct {
-	Spec  volume.Spec  `json:"spec"`
-	Plan  volume.Plan  `json:"plan"`
-	Facts volume.Facts `json:"facts"`
+	Spec        volume.Spec        `json:"spec"`
+	Plan        volume.Plan        `json:"plan"`
+	DriverState volume.DriverState `json:"facts"`
 
 	Provision Progress `json:"provision,omitempty"`
 	Attach    Progress `json:"attach,omitempty"`
@@ -61,8 +61,8 @@ type Volume struct {
 	Reported []volume.FaultReason `json:"reported,omitempty"`
 	// LastUsage is how full a volume of this node was when it was unmounted.
 	LastUsage *volume.Usage `json:"lastUsage,omitempty"`
-	// Doing is the step that is under way, or was when its process died.
-	Doing string `json:"doing,omitempty"`
+	// CurrentStep is the step that is under way, or was when its process died.
+	CurrentStep string `json:"doing,omitempty"`
 	// Problem is the last failure, until the step that failed succeeds.
 	Problem string `json:"problem,omitempty"`
 }
@@ -77,8 +77,8 @@ type Use struct {
 	Served bool `json:"served,omitempty"`
 	// Shared is set if this use's fsGroup was applied.
 	Shared bool `json:"shared,omitempty"`
-	// Covered is set while the manager's own read-only bind mount may be on top of the driver's directory.
-	Covered bool `json:"covered,omitempty"`
+	// ReadOnlyBind is set while the manager's own read-only bind mount may be on top of the driver's directory.
+	ReadOnlyBind bool `json:"covered,omitempty"`
 	// Bare is set if a persistent volume's driver left only an empty directory.
 	Bare bool `json:"bare,omitempty"`
 	// DriverDir is where the driver was told to mount, if that is not the target itself.
@@ -116,10 +116,10 @@ type Growth struct {
 	Failed bool `json:"failed,omitempty"`
 }
 
-// Floor returns the size to which a driver has begun to grow a volume that it made, or 0.
+// MinSize returns the size to which a driver has begun to grow a volume that it made, or 0.
 // Asking it for less could cut data off.
-func (v *Volume) Floor() int64 {
-	if v.Growth != nil && v.Growth.DeviceDone && v.Plan.Provision && !v.Facts.GrowthSkipped {
+func (v *Volume) MinSize() int64 {
+	if v.Growth != nil && v.Growth.DeviceDone && v.Plan.Provision && !v.DriverState.GrowthSkipped {
 		return v.Growth.Size
 	}
 	return 0

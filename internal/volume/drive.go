@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A Drive is the drive that a volume was first found on. It is the meaning of the text in Facts.DriveID.
+// A Drive is the drive that a volume was first found on. It is the meaning of the text in DriverState.DriveID.
 type Drive struct {
 	Kind DriveKind
 	// ID is what block.Identify returned. It is empty for a drive that has no stable id.
@@ -47,7 +47,7 @@ func ParseDrive(stored string) Drive {
 	return drive
 }
 
-// Stored returns the text for Facts.DriveID.
+// Stored returns the text for DriverState.DriveID.
 func (d Drive) Stored() string {
 	if d.Kind == MountedDrive {
 		return mountedPrefix + d.Name()

@@ -68,7 +68,7 @@ type Grower interface {
 // A Wipeable driver keeps a volume's bytes in one place on this node.
 type Wipeable interface {
 	// Storage returns that directory, device or file, after checking that it
-	// still is the volume's. It may add to the facts, but changes nothing else.
+	// still is the volume's. It may add to the driver state, but changes nothing else.
 	Storage(ctx context.Context, v *Volume) (string, error)
 }
 
@@ -118,18 +118,18 @@ func (p Plan) InPool() bool { return p.OnNode && p.Provision }
 // LocalDisk reports whether the volume is a drive or a directory of the node that Berth did not make.
 func (p Plan) LocalDisk() bool { return p.OnNode && !p.Provision }
 
-// A Volume is the argument of a driver's calls. The driver may change its Facts.
+// A Volume is the argument of a driver's calls. The driver may change its DriverState.
 type Volume struct {
 	Spec
-	Facts
+	DriverState
 	StagePath string // StagePath's parent exists while the volume is staged.
 	Journal   Journal
 }
 
 // A Journal lets a driver write to the volume's record during a call.
 type Journal interface {
-	// Save stores the facts durably. Call it before an action that could not be undone or repeated without them.
-	Save(Facts) error
+	// Save stores the driver state durably. Call it before an action that could not be undone or repeated without it.
+	Save(DriverState) error
 	// Called records a call to a program. It must hold no secret.
 	Called(Call)
 	// Note adds an event that tells the user of something other than a failure.

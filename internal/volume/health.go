@@ -58,10 +58,10 @@ type Usage struct {
 type Health struct {
 	Faults []Fault
 	Usage  *Usage // Usage is nil if it is not known.
-	// Holds is what the volume can store, if it was found to be less than its capacity.
-	Holds int64
-	// Mendable is set if the driver's Mend may end one of the faults.
-	Mendable bool
+	// ActualCapacity is what the volume can store, if it was found to be less than its capacity.
+	ActualCapacity int64
+	// Repairable is set if the driver's Repair may end one of the faults.
+	Repairable bool
 }
 
 // Add adds a fault, unless there is one with the same reason already.
@@ -83,9 +83,9 @@ type Inspector interface {
 	Inspect(v *Volume, health *Health)
 }
 
-// A Mender is an Inspector that can end some of the faults that it finds.
-type Mender interface {
-	// Mend restores a volume's reservation, its limit or its record, or finds out where its data has been moved. The
+// A Repairer is an Inspector that can end some of the faults that it finds.
+type Repairer interface {
+	// Repair restores a volume's reservation, its limit or its record, or finds out where its data has been moved. The
 	// volume may be in use.
-	Mend(ctx context.Context, v *Volume) error
+	Repair(ctx context.Context, v *Volume) error
 }

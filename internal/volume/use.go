@@ -53,16 +53,17 @@ type Use struct {
 	Hold     Hold   `json:"hold,omitempty"`
 	Pod      Pod    `json:"pod"`
 	ReadOnly bool   `json:"readOnly,omitempty"`
-	// Sealed makes the target read-only without telling the driver.
-	Sealed bool `json:"sealed,omitempty"`
-	// AmongWriters is set if other nodes may write to the volume at the same time.
-	AmongWriters bool `json:"amongWriters,omitempty"`
+	// ReadOnlyTarget makes the target read-only without telling the driver.
+	ReadOnlyTarget bool `json:"sealed,omitempty"`
+	// MultiNodeWriters is set if other nodes may write to the volume at the same time.
+	MultiNodeWriters bool `json:"amongWriters,omitempty"`
 	// Exclusive forbids any other pod's use at the same time.
 	Exclusive bool   `json:"exclusive,omitempty"`
 	FSGroup   *int64 `json:"fsGroup,omitempty"`
-	// TrustRoot is the fsGroupChangePolicy OnRootMismatch: no file is changed if the top directory is already right.
-	TrustRoot    bool   `json:"trustRoot,omitempty"`
-	SELinuxLabel string `json:"seLinuxLabel,omitempty"`
+	// FSGroupOnRootMismatch is the fsGroupChangePolicy OnRootMismatch: no file is changed if the top directory is
+	// already right.
+	FSGroupOnRootMismatch bool   `json:"trustRoot,omitempty"`
+	SELinuxLabel          string `json:"seLinuxLabel,omitempty"`
 	// DriverDirName is set where Target does not end in the volume's name, as over CSI.
 	// A Flex driver then mounts on a directory of this name, which is bound to Target.
 	DriverDirName string `json:"driverDirName,omitempty"`
@@ -71,7 +72,7 @@ type Use struct {
 }
 
 // Writable reports whether the workload may write.
-func (u Use) Writable() bool { return !u.ReadOnly && !u.Sealed }
+func (u Use) Writable() bool { return !u.ReadOnly && !u.ReadOnlyTarget }
 
 // Secrets are values that only the driver may see.
 type Secrets map[string][]byte

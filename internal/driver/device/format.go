@@ -37,7 +37,7 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 	}
 	has, want := filesystem.Type(found.Type), filesystem.Type(v.FSType)
 	isClusterFilesystem := has == "gfs2" || has == "ocfs2"
-	if use.AmongWriters && !isClusterFilesystem {
+	if use.MultiNodeWriters && !isClusterFilesystem {
 		return volume.Errorf(volume.ErrInvalid,
 			"two nodes that mount one device destroy its filesystem, unless that is GFS2 or OCFS2; use ReadWriteOnce")
 	}
@@ -56,7 +56,7 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 	}
 	if err == nil {
 		v.Content = volume.ContentUsed
-		err = v.Journal.Save(v.Facts)
+		err = v.Journal.Save(v.DriverState)
 	}
 	if err != nil {
 		tree.Close()
@@ -105,7 +105,7 @@ func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesyst
 		reason = "the device is on record as new"
 	}
 	v.Content = volume.ContentNew
-	if err := v.Journal.Save(v.Facts); err != nil {
+	if err := v.Journal.Save(v.DriverState); err != nil {
 		return err
 	}
 	slog.Info("formatting a device", "volume", v.ID, "device", v.Device, "fsType", fsType, "reason", reason)

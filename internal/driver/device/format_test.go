@@ -44,8 +44,8 @@ func (d *disk) Called(volume.Call) {}
 
 func (d *disk) Note(_, _ string) {}
 
-func (d *disk) Save(facts volume.Facts) error {
-	d.saved = append(d.saved, facts.Content)
+func (d *disk) Save(state volume.DriverState) error {
+	d.saved = append(d.saved, state.Content)
 	return d.saveError
 }
 
@@ -125,7 +125,7 @@ func TestWhatMayHoldDataIsNotFormatted(t *testing.T) {
 		{"read-only", func(d *disk) { d.ReadOnly = true }, "read-only volume is never formatted"},
 		{"staged read-only", func(d *disk) { d.StagedReadOnly = true }, "read-only volume is never formatted"},
 		{"a legacy driver", func(d *disk) { d.Convention = volume.Legacy }, "legacy driver"},
-		{"several writers", func(d *disk) { d.use.AmongWriters = true }, "two nodes that mount one device"},
+		{"several writers", func(d *disk) { d.use.MultiNodeWriters = true }, "two nodes that mount one device"},
 		{"the journal fails", func(d *disk) { d.saveError = errors.New("no space") }, "no space"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

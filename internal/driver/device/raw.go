@@ -14,7 +14,7 @@ import (
 // may write anything to it.
 func StageRaw(v *volume.Volume) error {
 	v.Content = volume.ContentUsed
-	if err := v.Journal.Save(v.Facts); err != nil {
+	if err := v.Journal.Save(v.DriverState); err != nil {
 		return err
 	}
 	return mount.Ensure(v.Device, v.StagePath, false)

@@ -103,7 +103,7 @@ func NewLife(t testing.TB, cfg *config.Config, driver volume.Driver, spec volume
 }
 
 // Save implements volume.Journal.
-func (*Life) Save(volume.Facts) error { return nil }
+func (*Life) Save(volume.DriverState) error { return nil }
 
 // Called implements volume.Journal.
 func (*Life) Called(volume.Call) {}

@@ -40,7 +40,7 @@ func Reserved(key string) bool {
 func optionsOf(v *volume.Volume, readOnly bool) options {
 	o := options{}
 	maps.Copy(o, v.Options)
-	maps.Copy(o, v.Kept)
+	maps.Copy(o, v.VolumeContext)
 	o[KeyFSType], o[KeyReadWrite] = v.FSType, "rw"
 	if readOnly || v.ReadOnly {
 		o[KeyReadWrite] = "ro"

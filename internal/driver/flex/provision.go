@@ -25,14 +25,14 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	if r.Status != Success {
 		return r.Err()
 	}
-	v.Capacity, v.Kept = size, map[string]string{}
+	v.Capacity, v.VolumeContext = size, map[string]string{}
 	device.NoteRounding(v, fsType, v.Size)
 	if v.Content == volume.ContentUnknown {
 		v.Content = volume.ContentNew
 	}
 	for key, value := range r.Reply.Options {
 		if !Reserved(key) {
-			v.Kept[key] = string(value)
+			v.VolumeContext[key] = string(value)
 		}
 	}
 	return nil

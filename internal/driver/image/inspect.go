@@ -91,13 +91,13 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 				"restore it", e.Image())
 			return
 		}
-		health.Holds = capacityOf(r.FSType, size)
+		health.ActualCapacity = capacityOf(r.FSType, size)
 	}
 	switch holes := pool.HolesIn(e.Image()); {
 	case r.Thin:
 		pooled.ReportFullPool(e.Pool, health)
 	case holes > 0:
-		health.Mendable = true
+		health.Repairable = true
 		health.Add(volume.FaultNotReserved, "%s of its space is no longer reserved, as after a sparse copy or a trim; "+
 			"`berth sync` reserves it again once pool %s has that much free", volume.FormatSize(holes), e.Pool.Name)
 	case filesystem.CopiesOnWrite(image):
@@ -119,8 +119,8 @@ func capacityOf(t filesystem.Type, size int64) int64 {
 	return int64(sectors) * sectorSize
 }
 
-// Mend implements volume.Mender.
-func (d *Driver) Mend(_ context.Context, v *volume.Volume) error {
+// Repair implements volume.Repairer.
+func (d *Driver) Repair(_ context.Context, v *volume.Volume) error {
 	e, r, err := d.find(v)
 	if err != nil && pooled.OnlyRecordLost(e, v, e.Image()) {
 		return pooled.RewriteRecord(e, v)

@@ -22,7 +22,7 @@ func TestAnOlderRecordIsTiedOnlyToTheFilesystemThatHasItsData(t *testing.T) {
 	mendable := func() bool {
 		var health volume.Health
 		Driver{}.Inspect(v, &health)
-		return health.Mendable
+		return health.Repairable
 	}
 
 	_, err := Driver{}.Storage(t.Context(), v)
@@ -37,7 +37,7 @@ func TestAnOlderRecordIsTiedOnlyToTheFilesystemThatHasItsData(t *testing.T) {
 	if !mendable() {
 		t.Fatal("sync would not tie the volume to its disk")
 	}
-	testenv.Must(t, Driver{}.Mend(t.Context(), v))
+	testenv.Must(t, Driver{}.Repair(t.Context(), v))
 
 	testenv.Must(t, unix.Unmount(disk, 0))
 	_, err = Driver{}.Storage(t.Context(), v)

@@ -91,7 +91,8 @@ func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
 		} else if mounted {
 			present = volume.Drive{Kind: volume.MountedDrive, ID: string(block.Identify(st.Dev))}
 		}
-		if recorded.Kind == volume.NoDrive { // A mount point whose drive is on record is checked against that instead, below.
+		// A mount point whose drive is on record is checked against that instead, below.
+		if recorded.Kind == volume.NoDrive {
 			if err := checkHome(v, path); err != nil {
 				return "", err
 			}
@@ -115,8 +116,8 @@ func foundBefore(v *volume.Volume) bool { return v.DriveID != "" || v.Home.Mount
 func (d Driver) Inspect(v *volume.Volume, health *volume.Health) {
 	trial := *v
 	if usedWithoutHome(v) {
-		_, _ = d.Storage(context.Background(), &trial) // Mend reports a failure.
-		health.Mendable = foundBefore(&trial)
+		_, _ = d.Storage(context.Background(), &trial) // Repair reports a failure.
+		health.Repairable = foundBefore(&trial)
 		return
 	}
 	if staged, _ := mount.Is(v.StagePath); staged || !foundBefore(v) {
@@ -127,9 +128,9 @@ func (d Driver) Inspect(v *volume.Volume, health *volume.Health) {
 	}
 }
 
-// Mend implements volume.Mender. It records the home of a volume from an older version of Berth. That cannot wait for
-// the next mount, which may follow a reboot after which the disk is not mounted.
-func (d Driver) Mend(ctx context.Context, v *volume.Volume) error {
+// Repair implements volume.Repairer. It records the home of a volume from an older version of Berth. That cannot wait
+// for the next mount, which may follow a reboot after which the disk is not mounted.
+func (d Driver) Repair(ctx context.Context, v *volume.Volume) error {
 	_, err := d.Storage(ctx, v)
 	return err
 }

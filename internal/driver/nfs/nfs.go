@@ -39,7 +39,7 @@ func (Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error
 	if err != nil {
 		return err
 	}
-	e.share = cmp.Or(v.Kept["share"], e.share)
+	e.share = cmp.Or(v.VolumeContext["share"], e.share)
 	if v.ReadOnly {
 		e.options = append(e.options, "ro")
 	}
@@ -71,7 +71,7 @@ func (Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		case err != nil && !errors.Is(err, fs.ErrExist):
 			return err
 		}
-		v.Capacity, v.Kept = v.Size, map[string]string{"share": path.Join(v.Options["share"], string(v.ID))}
+		v.Capacity, v.VolumeContext = v.Size, map[string]string{"share": path.Join(v.Options["share"], string(v.ID))}
 		if err := os.Chmod(dir, 0o777); err != nil {
 			return withSquashHint(err)
 		}

@@ -9,7 +9,7 @@ import (
 // image or directory.
 func ReportMissing(e pool.Entry, v *volume.Volume, data string, err error, health *volume.Health) {
 	if OnlyRecordLost(e, v, data) {
-		health.Mendable = true
+		health.Repairable = true
 		health.Add(volume.FaultMissing, "%s is missing; `berth sync` writes it again", e.RecordPath())
 		return
 	}

@@ -35,7 +35,7 @@ func (b Base) Mirror(v *volume.Volume) error {
 			return volume.Errorf(volume.ErrInvalid, "%q and %q cannot be the names of a mirror", pod, v.Name)
 		}
 		v.Mirror = filepath.Join(b.Config.CollectDir, pod, v.Name)
-		if err := v.Journal.Save(v.Facts); err != nil {
+		if err := v.Journal.Save(v.DriverState); err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 			"and give the subvolume that name",
 			e.Directory())
 	case err != nil, tally.Limit < SpaceNeeded(min(r.Capacity, v.Capacity)), tally.Limit > SpaceNeeded(r.Capacity):
-		health.Mendable = true
+		health.Repairable = true
 		health.Add(volume.FaultNotLimited, "%s has lost its size limit, as after a copy; `berth sync` sets it again",
 			e.Directory())
 	case health.Usage == nil:
@@ -38,12 +38,12 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 		}
 	}
 	if r.Capacity < v.Capacity {
-		health.Holds = r.Capacity
+		health.ActualCapacity = r.Capacity
 	}
 }
 
-// Mend implements volume.Mender.
-func (d *Driver) Mend(ctx context.Context, v *volume.Volume) error {
+// Repair implements volume.Repairer.
+func (d *Driver) Repair(ctx context.Context, v *volume.Volume) error {
 	e, r, err := d.find(v)
 	if err != nil && pooled.OnlyRecordLost(e, v, e.Directory()) {
 		return pooled.RewriteRecord(e, v)

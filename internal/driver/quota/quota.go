@@ -190,7 +190,7 @@ func (d *Driver) GrowDevice(_ context.Context, v *volume.Volume, size int64) err
 	if err := applyLimit(e, r); !errors.Is(err, fsquota.ErrNoGroup) {
 		return err
 	}
-	return e.WriteRecord(r) // Mend applies the recorded limit once the directory has a quota group again.
+	return e.WriteRecord(r) // Repair applies the recorded limit once the directory has a quota group again.
 }
 
 // GrowFilesystem implements volume.Grower.

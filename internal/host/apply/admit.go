@@ -96,7 +96,7 @@ func (w *writer) admitResize(claim, old *corev1.PersistentVolumeClaim) error {
 	if err != nil {
 		return err
 	} else if record != nil {
-		resize.Capacity = max(resize.Capacity, record.Floor())
+		resize.Capacity = max(resize.Capacity, record.MinSize())
 	}
 	// A file that is older than a growth is not a request to shrink. A service's file must go on working, so `berth
 	// run` never takes a smaller size for one.
@@ -105,7 +105,8 @@ func (w *writer) admitResize(claim, old *corev1.PersistentVolumeClaim) error {
 	if resize.Shrinks() && fileIsOlder {
 		claim.Spec.Resources.Requests = old.Spec.Resources.Requests
 		w.notes = append(w.notes, fmt.Sprintf("%s keeps its size of %s, since a volume cannot shrink; "+
-			"its file asks for %s", store.Claims.Subject(claim), volume.FormatSize(resize.Old), volume.FormatSize(resize.New)))
+			"its file asks for %s", store.Claims.Subject(claim),
+			volume.FormatSize(resize.Old), volume.FormatSize(resize.New)))
 		return nil
 	}
 	if w.owner != noOwner { // The file has caught up with `berth volume grow`.

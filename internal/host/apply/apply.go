@@ -41,7 +41,7 @@ func WithPod(
 	if err != nil {
 		return err
 	}
-	defer h.Store.Announce()
+	defer h.Store.NotifyChanged()
 	defer alive.Release()
 	keep := false
 	if err = applyAs(ctx, h, set, owner); err == nil {
@@ -79,7 +79,7 @@ func applyAs(
 		if err := storeSet(h, set, owner, conditions...); err != nil {
 			return err
 		}
-		h.Store.Announce()
+		h.Store.NotifyChanged()
 		return reconcileSet(ctx, h, set)
 	})
 }

@@ -71,7 +71,8 @@ func (s *server) wakeUp() {
 
 func (s *server) loop(ctx context.Context) {
 	announceReady := sync.OnceFunc(func() {
-		debug.FreeOSMemory()                                  // At rest, nothing else would give back what the first pass took.
+		// At rest, nothing else would give back the memory that the first pass took.
+		debug.FreeOSMemory()
 		_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // There may be no systemd.
 		s.host().Report.Note("ready")
 	})

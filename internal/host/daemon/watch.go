@@ -12,7 +12,7 @@ import (
 // watch connects the server to all that can give it work.
 func (s *server) watch(ctx context.Context, hangups <-chan os.Signal) error {
 	h := s.host()
-	h.Store.Announce() // This creates the file that is watched next.
+	h.Store.NotifyChanged() // This creates the file that is watched next.
 	if err := watch.File(ctx, h.Store.ChangedPath(), s.wakeUp); err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ func (c call) describe(claim *corev1.PersistentVolumeClaim) (*plugin.Volume, err
 	if record == nil {
 		return v, err
 	}
-	mountedForDocker := func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && node.Live(u) }
+	mountedForDocker := func(u *store.Use) bool { return u.Owner == volume.OwnerDocker && node.IsPublished(u) }
 	if i := slices.IndexFunc(record.Uses, mountedForDocker); i >= 0 {
 		v.Mountpoint = record.Uses[i].Target
 	}

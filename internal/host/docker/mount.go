@@ -101,7 +101,7 @@ func (c call) releaseAbandoned(name string) {
 }
 
 func saveCount(h *host.Host, known *corev1.Pod, count mountCount) error {
-	defer h.Store.Announce()
+	defer h.Store.NotifyChanged()
 	return h.Store.Update(func(tx store.Tx) error {
 		pod, err := store.Pods.Get(tx, known.Namespace, known.Name)
 		if err != nil {
@@ -148,7 +148,7 @@ func releaseIfAbandoned(ctx context.Context, h *host.Host, podName string) error
 func containerMayRun(h *host.Host, pod *corev1.Pod) (bool, error) {
 	records, err := h.Store.VolumesOfPod(string(pod.UID))
 	own := host.UsesOf(pod, records)[mountedVolume]
-	if err != nil || pod.DeletionTimestamp != nil || !node.Live(own) {
+	if err != nil || pod.DeletionTimestamp != nil || !node.IsPublished(own) {
 		return false, err
 	}
 	table, err := mount.ReadTable()

@@ -53,7 +53,7 @@ func adoptVolume(tx store.Tx, v *store.Volume) (result adoption, err error) {
 	if pv, err := host.PVOf(tx, v.Spec.ID); pv != nil || err != nil {
 		return result, err
 	}
-	pv, claim := policy.Adopt(v.Spec, v.Facts.Capacity)
+	pv, claim := policy.Adopt(v.Spec, v.DriverState.Capacity)
 	host.GiveIdentity(pv)
 	result.adopted, pv.Status.Phase = []string{store.PVs.Subject(pv)}, corev1.VolumeReleased
 	existing, err := store.OrNil(store.Claims.Get(tx, claim.Namespace, claim.Name))
@@ -64,7 +64,7 @@ func adoptVolume(tx store.Tx, v *store.Volume) (result adoption, err error) {
 		return result, store.PVs.Put(tx, pv)
 	case existing == nil:
 		if v.Growth != nil { // Asking for that size again has the growth finished.
-			claim.Spec.Resources.Requests = objects.Storage(node.Promised(v))
+			claim.Spec.Resources.Requests = objects.Storage(node.PromisedSize(v))
 		}
 		host.GiveIdentity(claim)
 	case policy.WaitsForAdoptedPV(existing, pv):

@@ -100,7 +100,7 @@ func offerDisk(ctx context.Context, h *host.Host, d disks.Disk) error {
 	if _, err := h.Node.Locate(ctx, node.BySpec(source.Spec)); err != nil {
 		return err
 	}
-	d.Tidy()
+	d.RemoveLostFound()
 	host.GiveIdentity(pv)
 	pv.Status.Phase = corev1.VolumeAvailable
 	slog.Info("creating a PV", "pv", pv.Name, "reason", "its disk was found empty at "+d.Path)
@@ -135,7 +135,7 @@ func reviewDisk(
 		}
 		return true, h.Node.Forget(ctx, source.ID, node.IfNotProvisioned)
 	default:
-		d.Tidy()
+		d.RemoveLostFound()
 		return false, nil
 	}
 }

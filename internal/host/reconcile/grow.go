@@ -37,7 +37,7 @@ func grow(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeClaim
 	record, err := h.Node.Grow(ctx, node.BySpec(source.Spec), node.GrowOptions{Size: growth.To, Secrets: secrets})
 	switch policy.JudgeGrowth(record, err) {
 	case policy.Grown:
-		return showNewSize(h, claim, record.Facts.Capacity)
+		return showNewSize(h, claim, record.DriverState.Capacity)
 	case policy.GrowthPending, policy.GrowthDeferred:
 		return showPendingGrowth(h, claim, record.Growth)
 	case policy.GrowthRefused:

@@ -14,10 +14,10 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// CheckHealth looks for the troubles of which the kernel tells nobody, and mends what it can. `berth serve` calls it
+// CheckHealth looks for the troubles of which the kernel tells nobody, and repairs what it can. `berth serve` calls it
 // from time to time.
 func CheckHealth(ctx context.Context, h *host.Host) error {
-	errVolumes := mendVolumes(ctx, h)
+	errVolumes := repairVolumes(ctx, h)
 	errPods := remountDeadFUSE(ctx, h)
 	if len(h.Config.Discovery) == 0 {
 		return host.Join(errVolumes, errPods)
@@ -25,13 +25,13 @@ func CheckHealth(ctx context.Context, h *host.Host) error {
 	return host.Join(errVolumes, errPods, Discover(ctx, h)) // A free disk may have been resized.
 }
 
-func mendVolumes(ctx context.Context, h *host.Host) error {
+func repairVolumes(ctx context.Context, h *host.Host) error {
 	ids, err := h.Store.VolumeIDs()
 	if err != nil {
 		return err
 	}
 	return host.Each(ids, func(id volume.ID) error {
-		_, err := h.Node.Mend(ctx, id)
+		_, err := h.Node.Repair(ctx, id)
 		return host.About(node.Subject(id), err)
 	})
 }

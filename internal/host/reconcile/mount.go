@@ -82,7 +82,8 @@ func podDir(h *host.Host, pod *corev1.Pod) string { return filepath.Join(podsDir
 func targetFor(h *host.Host, pod *corev1.Pod, v *corev1.Volume, spec volume.Spec) string {
 	dir := strings.ReplaceAll(spec.Driver, "/", "~")
 	if persistent := spec.Pod == nil; persistent {
-		sameClaim := func(other corev1.Volume) bool { return objects.ClaimName(pod, &other) == objects.ClaimName(pod, v) }
+		claim := objects.ClaimName(pod, v)
+		sameClaim := func(other corev1.Volume) bool { return objects.ClaimName(pod, &other) == claim }
 		repeatsClaim := pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, sameClaim)].Name != v.Name
 		namedLikeAnother := spec.Name != v.Name && host.VolumeNamed(pod, spec.Name) != nil
 		if repeatsClaim || namedLikeAnother {

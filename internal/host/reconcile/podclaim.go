@@ -105,7 +105,7 @@ func sourceOf(
 	if err != nil {
 		return source, err
 	}
-	return source, h.Disks.HandOut(path, pv.Name)
+	return source, h.Disks.MarkUsed(path, pv.Name)
 }
 
 // checkVolumeMode fails if a container mounts a raw device, or takes a filesystem as a device.

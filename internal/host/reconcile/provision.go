@@ -32,7 +32,7 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	} else if err != nil {
 		return err
 	}
-	pv := order.PV(record.Spec, record.Facts)
+	pv := order.PV(record.Spec, record.DriverState)
 	host.GiveIdentity(pv)
 	noteReleasedPVs(h, claim)
 	return host.Edit(h, store.Claims, claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {

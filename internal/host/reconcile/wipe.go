@@ -68,7 +68,7 @@ func checkReadyToWipe(h *host.Host, path, pvName string) error {
 	if err := CheckWipeable(h, path, pvName); err != nil {
 		return err
 	}
-	return disks.Unmounted(path)
+	return disks.CheckUnmounted(path)
 }
 
 // CheckWipeable refuses a path in which anything other than the named PV has a stake.
@@ -77,7 +77,7 @@ func CheckWipeable(h *host.Host, path, pvName string) error {
 	if err != nil {
 		return err
 	}
-	return h.Disks.Guard(path, others)
+	return h.Disks.CheckWipeable(path, others)
 }
 
 // pathsOfOtherPVs returns where the data of the other local and hostPath PVs is, by their subjects.
@@ -96,9 +96,9 @@ func pathsOfOtherPVs(h *host.Host, except string) (map[string]string, error) {
 		if record, err := store.OrNil(h.Store.Volume(source.ID)); err != nil {
 			return nil, err
 		} else if record != nil {
-			driveID = record.Facts.DriveID
+			driveID = record.DriverState.DriveID
 		}
-		paths[store.PVs.Subject(pv)] = disks.Whereabouts(source.Options["path"], volume.ParseDrive(driveID))
+		paths[store.PVs.Subject(pv)] = disks.CurrentPath(source.Options["path"], volume.ParseDrive(driveID))
 	}
 	return paths, nil
 }

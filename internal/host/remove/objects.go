@@ -60,7 +60,7 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 	if err := host.Edit(h, store.Claims, claim, markDeletedIfUnused); err != nil {
 		return err
 	}
-	h.Store.Announce()
+	h.Store.NotifyChanged()
 	failure := reconcile.Claim(ctx, h, claim)
 	if failure != nil && isErasedLater(h, claim) {
 		return host.Join(failure, fmt.Errorf("%s is deleted, and the next `berth sync` goes on to erase its data; "+
@@ -144,7 +144,7 @@ func PV(ctx context.Context, h *host.Host, name string) error {
 	}
 	// The wipe of a discovered disk can still be resumed by `berth volume wipe`.
 	if pv.Spec.Local != nil && !policy.OneMachine.Discovered(pv) {
-		if err := h.Disks.GiveUp(pv.Spec.Local.Path); err != nil {
+		if err := h.Disks.AbandonWipe(pv.Spec.Local.Path); err != nil {
 			return err
 		}
 	}

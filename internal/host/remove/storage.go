@@ -22,7 +22,7 @@ func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) e
 	} else if err != nil {
 		return err
 	}
-	standalone, err := h.Store.HasKeptClaims()
+	standalone, err := h.Store.HasLocalClaims()
 	if err != nil {
 		return err
 	}

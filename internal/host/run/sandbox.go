@@ -39,7 +39,7 @@ func sandboxFor(h *host.Host, pod *corev1.Pod, command []string) (sandbox.Spec, 
 	}
 	for _, m := range mounts {
 		u := uses[m.Name]
-		if !node.Live(u) {
+		if !node.IsPublished(u) {
 			return spec, fmt.Errorf("%s: volume %q is no longer mounted", store.Pods.Subject(pod), m.Name)
 		}
 		spec.Mounts = append(spec.Mounts, sandbox.Mount{

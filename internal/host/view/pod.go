@@ -92,7 +92,7 @@ func viewPodVolume(h *host.Host, name string, u *store.Use, records []*store.Vol
 	faults := h.Node.Inspect.Faults(records[i])
 	state, waiting := h.Node.Inspect.Status(records[i], faults)
 	view.ID, view.Waiting = records[i].Spec.ID, waiting
-	if node.Live(u) {
+	if node.IsPublished(u) {
 		view.Path = u.Target
 		if len(faults) > 0 {
 			view.fault, view.broken = faults[0].Message, state == node.Broken

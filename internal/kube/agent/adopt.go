@@ -63,11 +63,11 @@ func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
 // Adopt adopts the persistent volumes in the node's pools. It returns a PV for each as YAML, with the policy Retain and
 // reserved for its claim's name. The user applies them, because an agent has no right to create PVs.
 func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
-	defer m.Store.Announce() // The running agent then reports the volumes.
+	defer m.Store.NotifyChanged() // The running agent then reports the volumes.
 	records, err := adopt(ctx, m)
 	reserved := map[string]bool{}
 	for _, v := range records {
-		pv, _ := policy.Adopt(v.Spec, node.Promised(v))
+		pv, _ := policy.Adopt(v.Spec, node.PromisedSize(v))
 		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
 		pv.Annotations[objects.NodeKey] = m.Config.NodeName
 		if reserved[v.Spec.Claim] { // A newer volume was made for a claim of the same name, and takes precedence.

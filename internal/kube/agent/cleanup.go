@@ -33,7 +33,7 @@ func (a *agent) startCleanup(ctx context.Context) error {
 		return err
 	})
 	queue.Add(allVolumes)
-	a.m.Store.Announce() // This creates the file that is watched next.
+	a.m.Store.NotifyChanged() // This creates the file that is watched next.
 	return watch.File(ctx, a.m.Store.ChangedPath(), func() { queue.AddAfter(allVolumes, debounce) })
 }
 

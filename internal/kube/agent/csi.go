@@ -148,7 +148,7 @@ func (a *agent) FSGroupOnRootMismatch(ctx context.Context, p volume.Pod) bool {
 	if err != nil {
 		slog.Warn("cannot read a pod's fsGroupChangePolicy, so all files are checked", "pod", p, "error", err)
 	}
-	return pod != nil && objects.UseFor(pod).TrustRoot
+	return pod != nil && objects.UseFor(pod).FSGroupOnRootMismatch
 }
 
 // WarnIgnored implements csi.Cluster.

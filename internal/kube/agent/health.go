@@ -74,7 +74,7 @@ func (a *agent) watchHealth(ctx context.Context) {
 
 // examine repairs one volume as far as possible, and reports its faults.
 func (a *agent) examine(ctx context.Context, id volume.ID) error {
-	faults, err := a.m.Mend(ctx, id)
+	faults, err := a.m.Repair(ctx, id)
 	if err != nil && ctx.Err() == nil { // The next round tries again.
 		slog.Warn("cannot mend a volume", "volume", id, "error", err)
 	}

@@ -110,7 +110,7 @@ func (a *agent) scanDisks(ctx context.Context) (*berthv1.Assignment, []disks.Dis
 		if err == nil && d.Device && d.Name != "" {
 			err = a.disks.SetBound(d.Path, d.Name, bound(d.Name))
 		} else if err == nil && !bound(d.Name) {
-			_ = a.onHost(func() error { d.Tidy(); return nil }) // The disk is usable even if that fails.
+			_ = a.onHost(func() error { d.RemoveLostFound(); return nil }) // The disk is usable even if that fails.
 		}
 	}
 	return report, found, err
@@ -139,13 +139,13 @@ func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Vo
 		if err := a.checkWipeTarget(v, path); err != nil {
 			return err
 		}
-		if err := a.disks.Guard(path, v.Neighbours); errors.Is(err, volume.ErrRefused) {
+		if err := a.disks.CheckWipeable(path, v.Neighbours); errors.Is(err, volume.ErrRefused) {
 			name := api.AssignmentName(berthv1.Wipe, v.ID, a.m.Config.NodeName)
 			return fmt.Errorf("%w; once that has changed, `kubectl delete assignment %s` has it judged anew", err, name)
 		} else if err != nil {
 			return err
 		}
-		if err := disks.Unmounted(path); err != nil {
+		if err := disks.CheckUnmounted(path); err != nil {
 			return err
 		}
 		reason := "the controller assigned the wipe of the released PV"

@@ -228,7 +228,7 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv
 	for _, e := range a.notes[v.ID] {
 		notes = append(notes, e.Message)
 	}
-	status.Capacity, status.VolumeContext = record.Facts.Capacity, record.Facts.Kept
+	status.Capacity, status.VolumeContext = record.DriverState.Capacity, record.DriverState.VolumeContext
 	status.Message = strings.Join(notes, "; ")
 	return status, nil
 }
@@ -246,7 +246,7 @@ func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (s
 	case policy.Grown:
 		status.Result = berthv1.Done
 	}
-	status.Capacity = record.Facts.Capacity
+	status.Capacity = record.DriverState.Capacity
 	return status, nil
 }
 

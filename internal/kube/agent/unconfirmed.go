@@ -50,7 +50,7 @@ func markUnconfirmed(m *node.Manager, ids []volume.ID) error {
 
 // holdsClaimData reports whether a volume is in a pool, was made for a claim, is complete and is not being deleted.
 func holdsClaimData(v *store.Volume) bool {
-	return v.Spec.Claim != "" && v.Facts.Pool != "" && v.Provision == store.Done && !v.Deleting
+	return v.Spec.Claim != "" && v.DriverState.Pool != "" && v.Provision == store.Done && !v.Deleting
 }
 
 // markClaimData marks every volume on record that holds a claim's data as unconfirmed.

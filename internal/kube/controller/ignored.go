@@ -85,7 +85,8 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 		{pv.Annotations[corev1.MountOptionAnnotation] != "",
 			"the annotation " + corev1.MountOptionAnnotation + " has no effect: use spec.mountOptions"},
 		{pv.Annotations[objects.AlphaAffinity] != "" && pv.Spec.NodeAffinity == nil,
-			"the annotation " + objects.AlphaAffinity + " has no effect: `berth migrate` moves it to spec.nodeAffinity"},
+			"the annotation " + objects.AlphaAffinity + " has no effect: " +
+				"`berth migrate` moves it to spec.nodeAffinity"},
 	} {
 		if setting.given {
 			sentences = append(sentences, setting.sentence)

@@ -180,7 +180,8 @@ func (c *controller) createPV(ctx context.Context, a *berthv1.Assignment, o *pol
 		return err
 	}
 	v, node := a.Spec.Volume, a.Spec.Node
-	pv := o.PV(api.SpecFromV1(v.VolumeSpec), volume.Facts{Capacity: a.Status.Capacity, Kept: a.Status.VolumeContext})
+	state := volume.DriverState{Capacity: a.Status.Capacity, VolumeContext: a.Status.VolumeContext}
+	pv := o.PV(api.SpecFromV1(v.VolumeSpec), state)
 	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef, pv.Spec.NodeAffinity = objects.ClaimRef(o.Claim), o.Class.Topology.DeepCopy()
 	if !v.Shared {

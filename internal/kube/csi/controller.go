@@ -107,7 +107,7 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if have := record.Facts.Capacity; have < least || most > 0 && have > most {
+	if have := record.DriverState.Capacity; have < least || most > 0 && have > most {
 		return nil, volume.Errorf(volume.ErrConflict,
 			"volume %s exists with %s", order.Spec.ID, volume.FormatSize(have))
 	}
@@ -117,7 +117,7 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 func (s *Server) describe(v *store.Volume) *spec.Volume {
 	return &spec.Volume{
 		VolumeId:           string(v.Spec.ID),
-		CapacityBytes:      v.Facts.Capacity,
+		CapacityBytes:      v.DriverState.Capacity,
 		VolumeContext:      objects.Attributes(v.Spec.Driver, v.Spec.Options),
 		AccessibleTopology: []*spec.Topology{s.topology()},
 	}
@@ -228,7 +228,7 @@ func (s *Server) ControllerExpandVolume(
 		return nil, err
 	}
 	return &spec.ControllerExpandVolumeResponse{
-		CapacityBytes:         max(size, record.Facts.Capacity),
+		CapacityBytes:         max(size, record.DriverState.Capacity),
 		NodeExpansionRequired: policy.JudgeGrowth(record, nil) != policy.Grown,
 	}, nil
 }

@@ -29,7 +29,7 @@ func (s *Server) runToCompletion(ctx context.Context, id volume.ID, key string, 
 		if s.Cluster != nil {
 			defer s.Cluster.VolumeChanged(id)
 		}
-		defer s.Manager.Store.Announce()
+		defer s.Manager.Store.NotifyChanged()
 		return f(context.WithoutCancel(ctx))
 	})
 }

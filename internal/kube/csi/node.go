@@ -67,7 +67,7 @@ func (s *Server) NodePublishVolume(
 	// is refused here, for the lack of a staging path.
 	inline := v.Pod != nil
 	if inline {
-		err = s.Manager.Inspect.Permit(ctx, v, volume.Bounded)
+		err = s.Manager.Inspect.CheckInline(ctx, v, volume.Bounded)
 	} else if r.GetStagingTargetPath() == "" {
 		err = volume.Errorf(volume.ErrRefused, "the request has no staging path; stage the volume first")
 	}
@@ -77,7 +77,7 @@ func (s *Server) NodePublishVolume(
 	use.ReadOnly = use.ReadOnly || r.GetReadonly()
 	use.DriverDirName = driverDirName(use)
 	if use.FSGroup != nil && !inline && s.Cluster != nil {
-		use.TrustRoot = s.Cluster.FSGroupOnRootMismatch(ctx, use.Pod)
+		use.FSGroupOnRootMismatch = s.Cluster.FSGroupOnRootMismatch(ctx, use.Pod)
 	}
 	if inline && s.Cluster != nil { // For a PV, the controller gives these warnings.
 		for _, sentence := range objects.ParameterWarnings(r.GetVolumeContext()) {

@@ -91,7 +91,7 @@ func severity(reason volume.FaultReason) spec.VolumeHealthErrorType {
 // measured, or use is nil, it returns only the volume's capacity.
 func (s *Server) measure(record *store.Volume, use *store.Use) ([]*spec.VolumeUsage, []volume.Fault) {
 	faults := s.Manager.Inspect.Faults(record)
-	capacityOnly := []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: record.Facts.Capacity}}
+	capacityOnly := []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: record.DriverState.Capacity}}
 	unresponsive := slices.ContainsFunc(faults, func(f volume.Fault) bool { return f.Reason == volume.FaultNoAnswer })
 	if use == nil || use.Hold != "" || unresponsive {
 		return capacityOnly, faults
@@ -109,7 +109,7 @@ func (s *Server) measure(record *store.Volume, use *store.Use) ([]*spec.VolumeUs
 
 // usage measures a use. It returns nil for a volume that shares its filesystem with other things.
 func (s *Server) usage(record *store.Volume, use *store.Use) ([]*spec.VolumeUsage, error) {
-	if !node.Live(use) {
+	if !node.IsPublished(use) {
 		return nil, errors.New("it is no longer mounted; restart the pod")
 	}
 	if record.Spec.Block {

@@ -47,7 +47,7 @@ func translate(r request, path string) (v volume.Spec, use volume.Use, err error
 		use.Secrets[key] = []byte(value)
 	}
 	mode := capability.GetAccessMode().GetMode()
-	use.AmongWriters = mode == spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER ||
+	use.MultiNodeWriters = mode == spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER ||
 		mode == spec.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER
 	use.Exclusive = mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
 	use.ReadOnly = mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||

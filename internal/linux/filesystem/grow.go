@@ -111,8 +111,8 @@ func GrowUnmounted(ctx context.Context, device string) error {
 	return err
 }
 
-// Tidy removes the lost+found that mkfs and fsck make, if it is empty.
-func Tidy(root string) { _ = unix.Rmdir(filepath.Join(root, "lost+found")) }
+// RemoveLostFound removes the lost+found that mkfs and fsck make, if it is empty.
+func RemoveLostFound(root string) { _ = unix.Rmdir(filepath.Join(root, "lost+found")) }
 
 var native = binary.NativeEndian
 

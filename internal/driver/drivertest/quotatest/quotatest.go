@@ -63,7 +63,7 @@ func Run(t *testing.T, setup string) {
 }
 
 // checkCopy replaces a volume's directory with a copy, as restoring a pool from a backup does. Inspect must report that
-// the copy has no limit. Except on btrfs, Mend must then set a limit that counts the existing files.
+// the copy has no limit. Except on btrfs, Repair must then set a limit that counts the existing files.
 func checkCopy(t *testing.T, setup string, spec volume.Spec) {
 	cfg := drivertest.Config(t)
 	Pool(t, cfg, setup)
@@ -83,12 +83,12 @@ func checkCopy(t *testing.T, setup string, spec volume.Spec) {
 	if driver.Inspect(l.Volume, &before); !before.Has(volume.FaultNotLimited) {
 		t.Fatalf("a copy has the faults %v", before.Faults)
 	}
-	if isBtrfs := strings.Contains(setup, "btrfs"); before.Mendable == isBtrfs {
-		t.Fatalf("Mendable is %v", before.Mendable)
+	if isBtrfs := strings.Contains(setup, "btrfs"); before.Repairable == isBtrfs {
+		t.Fatalf("Repairable is %v", before.Repairable)
 	} else if isBtrfs {
 		return
 	}
-	testenv.Must(t, driver.Mend(t.Context(), l.Volume))
+	testenv.Must(t, driver.Repair(t.Context(), l.Volume))
 	if driver.Inspect(l.Volume, &after); len(after.Faults) > 0 {
 		t.Errorf("after mending, it has the faults %v", after.Faults)
 	}

@@ -1,8 +1,6 @@
 package volume
 
-import (
-	"strings"
-)
+import "strings"
 
 // Content is what is on record about a device's data. It decides whether the
 // device may be formatted.
@@ -15,9 +13,9 @@ const (
 	ContentUsed    Content = "used" // It has been mounted, or handed over as a raw device.
 )
 
-// Facts are the state that a driver keeps about a volume. The manager stores them after every call, also after one that
+// DriverState is what a driver keeps about a volume. The manager stores it after every call, also after one that
 // has failed.
-type Facts struct {
+type DriverState struct {
 	// Capacity is the size that was measured or promised, or 0 if it is unknown.
 	Capacity int64 `json:"capacity,omitempty"`
 	// Device is the path at which the volume's block device was last seen.
@@ -38,8 +36,8 @@ type Facts struct {
 	// Alias is the name under which a driver that attaches knows an inline volume, if another volume has its real name.
 	// The manager sets it.
 	Alias string `json:"alias,omitempty"`
-	// Kept is the volume context: the options that the driver's provision returned, which every later call is given.
-	Kept map[string]string `json:"kept,omitempty"`
+	// VolumeContext holds the options that the driver's provision returned, which every later call is given.
+	VolumeContext map[string]string `json:"kept,omitempty"`
 	// Convention is how a Flex driver was found to want its arguments.
 	Convention Convention `json:"convention,omitempty"`
 	// NothingAttached is set once a Flex driver's answer to attach has shown that it attaches nothing.

@@ -6,9 +6,9 @@ import (
 	"os"
 )
 
-// Peek opens another root's database for reading. It creates and migrates nothing, so the schema
+// OpenReadOnly opens another root's database for reading. It creates and migrates nothing, so the schema
 // may be of version 1: read only whole tables, or by primary key.
-func Peek(ctx context.Context, root string) (*Store, error) {
+func OpenReadOnly(ctx context.Context, root string) (*Store, error) {
 	if _, err := os.Stat(Path(root)); err != nil {
 		return nil, err
 	}

@@ -14,9 +14,9 @@ import (
 // ReasonRecovered is the reason of the event that reports the end of a fault.
 const ReasonRecovered = "Recovered"
 
-// Mend repairs what it can of a volume without its owner's secrets, and adds an event for each fault that is new or has
+// Repair fixes what it can of a volume without its owner's secrets, and adds an event for each fault that is new or has
 // ended. It returns the faults that are left, which are not an error. It leaves a busy volume unchanged.
-func (m *Manager) Mend(ctx context.Context, id volume.ID) ([]Fault, error) {
+func (m *Manager) Repair(ctx context.Context, id volume.ID) ([]Fault, error) {
 	v, err := m.Store.Volume(id)
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil, nil
@@ -24,24 +24,24 @@ func (m *Manager) Mend(ctx context.Context, id volume.ID) ([]Fault, error) {
 		return nil, err
 	}
 	health := m.Inspect.examine(v, v.Uses)
-	upToDate := !health.Mendable && slices.Equal(reasons(health), v.Reported)
+	upToDate := !health.Repairable && slices.Equal(reasons(health), v.Reported)
 	if upToDate || m.Inspect.Busy(id) {
 		return health.Faults, nil
 	}
 	err = m.ifKnown(ctx, id, func(j *job) (err error) {
 		j.keepsProblem = true
-		health, err = j.mend(ctx, j.Uses)
+		health, err = j.repair(ctx, j.Uses)
 		return err
 	})
 	return health.Faults, err
 }
 
-// mend has the driver repair what it can, and returns the volume's health after that.
-func (j *job) mend(ctx context.Context, uses []*store.Use) (health volume.Health, err error) {
-	if health = j.m.Inspect.examine(j.Volume, uses); health.Mendable {
+// repair has the driver repair what it can, and returns the volume's health after that.
+func (j *job) repair(ctx context.Context, uses []*store.Use) (health volume.Health, err error) {
+	if health = j.m.Inspect.examine(j.Volume, uses); health.Repairable {
 		problem, before := j.Problem, reasons(health)
-		err = runStep(ctx, j, stepMend, func(ctx context.Context, d volume.Mender, v *volume.Volume) error {
-			return d.Mend(ctx, v)
+		err = runStep(ctx, j, stepRepair, func(ctx context.Context, d volume.Repairer, v *volume.Volume) error {
+			return d.Repair(ctx, v)
 		})
 		if errors.Is(err, volume.ErrForeign) {
 			err = nil // Only the root that this one was copied from may repair it.
@@ -112,7 +112,7 @@ func (j *job) prepareForUse(ctx context.Context, use volume.Use) error {
 	if !j.Stage.Mounted {
 		return nil
 	}
-	health, _ := j.mend(ctx, nil) // A fault that remains has been reported, and is judged below.
+	health, _ := j.repair(ctx, nil) // A fault that remains has been reported, and is judged below.
 	// Unmounting a volume whose image was deleted would lose the last copy of its data.
 	safeToRemount := !j.anyLive() && !health.Has(volume.FaultImageDeleted)
 	if checkUsable(j.Spec.ID, use, health) != nil && safeToRemount {
@@ -122,7 +122,7 @@ func (j *job) prepareForUse(ctx context.Context, use volume.Use) error {
 		if err := j.stage(ctx, use); err != nil {
 			return err
 		}
-		health, _ = j.mend(ctx, nil)
+		health, _ = j.repair(ctx, nil)
 	}
 	if err := checkUsable(j.Spec.ID, use, health); err != nil {
 		j.Problem = err.Error()
@@ -137,7 +137,7 @@ func (j *job) prepareForUse(ctx context.Context, use volume.Use) error {
 // growBack begins the growth of a volume that is smaller than it was promised. Call it only after a mount has shown
 // that the filesystem is complete, since a half-copied image is too small as well.
 func (j *job) growBack(ctx context.Context) {
-	size := Promised(j.Volume)
+	size := PromisedSize(j.Volume)
 	err := runStep(ctx, j, stepGrowDevice, func(ctx context.Context, d volume.Grower, v *volume.Volume) error {
 		return d.GrowDevice(ctx, v, size)
 	})
