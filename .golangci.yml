@@ -68,7 +68,7 @@ linters:
           - github.com/berth-storage/berth/internal/rootdir
           - github.com/berth-storage/berth/internal/volume
           deny: *upward
-        engine:
+        manager:
           list-mode: lax
           files: ["**/internal/node/**", "**/internal/disks/**", "**/internal/manifest/**", "!$test"]
           allow:

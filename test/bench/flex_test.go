@@ -39,7 +39,7 @@ func BenchmarkFlexMount(b *testing.B) {
 		return elapsed(func() { testenv.Must(b, m.Publish(b.Context(), spec, use)) })
 	})
 	report(row{
-		work: "What the engine adds to a Flex mount", berth: managed - direct, unit: "ms",
+		work: "What Berth adds to a Flex mount", berth: managed - direct, unit: "ms",
 		against: "the target", baseline: 3, target: atMost(1),
 	})
 }

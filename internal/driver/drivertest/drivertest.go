@@ -28,7 +28,7 @@ type Subject struct {
 	Spec func(t *testing.T, name string) volume.Spec
 	// PerPod is set if pods do not see one another's data.
 	PerPod bool
-	// MountsNothing is set if Publish makes no mount, so that the engine has to enforce a read-only use.
+	// MountsNothing is set if Publish makes no mount, so that the manager has to enforce a read-only use.
 	MountsNothing bool
 }
 
@@ -78,7 +78,7 @@ func (s *suite) volume(t *testing.T, name string) *Life {
 	return NewLife(t, s.cfg, s.Driver, spec)
 }
 
-// A Life takes one volume through its life cycle by calling its driver directly, in the engine's order.
+// A Life takes one volume through its life cycle by calling its driver directly, in the manager's order.
 type Life struct {
 	*volume.Volume
 	Plan  volume.Plan
