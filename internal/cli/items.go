@@ -117,7 +117,7 @@ func pvItem(p view.PV) item {
 		age(p.CreationTimestamp.Time),
 		string(*p.Spec.VolumeMode),
 		p.Source.Driver,
-		p.Source.Options["path"],
+		p.Source.Options[volume.OptionPath],
 	}}
 }
 

@@ -75,7 +75,9 @@ func (j *job) adopt(ctx context.Context, stray pool.Found) error {
 	if err != nil {
 		return err
 	}
-	j.beginRecord(stray.Spec, plan)
+	if err := j.beginRecord(stray.Spec, plan); err != nil {
+		return err
+	}
 	j.Created, j.Provision, j.Served = stray.Written, store.Done, true
 	j.DriverState.Capacity, j.DriverState.Pool = stray.Capacity, stray.Pool.Name
 	j.DriverState.Content = volume.ContentUsed

@@ -63,7 +63,7 @@ func (j *job) belongsTo(ctx context.Context, original rootdir.Original) (bool, e
 // localPath returns the path of a volume that is a directory or a drive which Berth did not make, or "".
 func localPath(v *store.Volume) string {
 	if v.Plan.LocalDisk() {
-		return v.Spec.Options["path"]
+		return v.Spec.Options[volume.OptionPath]
 	}
 	return ""
 }

@@ -21,21 +21,25 @@ func (j *job) recordSpec(ctx context.Context, spec volume.Spec) error {
 	if err != nil {
 		return err
 	}
-	j.beginRecord(spec, plan)
-	return nil
+	return j.beginRecord(spec, plan)
 }
 
 // beginRecord starts the record of a volume that has none.
-func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) {
+func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) error {
+	// A volume can be mounted without a record if the database was lost.
+	staged, err := mount.Is(j.m.Inspect.StagePath(spec))
+	if err != nil {
+		return err
+	}
 	j.Volume, j.absent = &store.Volume{Spec: spec, Plan: plan, Created: time.Now()}, false
 	if !plan.Provision {
 		j.DriverState.Capacity = spec.Size
 	}
-	// A volume can be mounted without a record if the database was lost.
-	if staged, _ := mount.Is(j.m.Inspect.StagePath(spec)); staged && plan.Stage {
+	if staged && plan.Stage {
 		j.Stage, j.DriverState.Content = store.Step{Progress: store.Uncertain, Mounted: true}, volume.ContentUsed
 		j.Inherited = plan.Provision || spec.Block
 	}
+	return nil
 }
 
 // reconcileSpec handles a spec whose id is already on record. It keeps the record if both describe the same data.

@@ -107,7 +107,7 @@ func fromNFS(n *corev1.NFSVolumeSource) volume.Spec {
 func fromHostPath(h *corev1.HostPathVolumeSource) volume.Spec {
 	return volume.Spec{
 		Driver:  volume.HostPath,
-		Options: map[string]string{"path": h.Path, "type": string(ptr.Deref(h.Type, ""))},
+		Options: map[string]string{volume.OptionPath: h.Path, "type": string(ptr.Deref(h.Type, ""))},
 	}
 }
 

@@ -17,7 +17,7 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 	switch p := pv.Spec; {
 	case p.Local != nil:
 		s.Driver, s.FSType = volume.Local, ptr.Deref(p.Local.FSType, "")
-		s.Options = map[string]string{"path": p.Local.Path}
+		s.Options = map[string]string{volume.OptionPath: p.Local.Path}
 	case p.FlexVolume != nil:
 		f := p.FlexVolume
 		s.Spec = volume.Spec{Driver: f.Driver, FSType: f.FSType, Options: f.Options, ReadOnly: f.ReadOnly}

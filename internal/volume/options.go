@@ -138,3 +138,6 @@ const (
 
 // OwnParameters lists those keys.
 var OwnParameters = []string{ParamDriver, ParamFSType, ParamWipe, ParamAffinity}
+
+// OptionPath is the option in which a volume that is a directory or a drive of the node has its path.
+const OptionPath = "path"

@@ -36,10 +36,10 @@ func (HostPath) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 		advice := volume.Suggest(kind, slices.Sorted(maps.Keys(kinds)))
 		return volume.Plan{}, volume.Errorf(volume.ErrInvalid, "unknown type %q; %s", kind, advice)
 	}
-	if err := volume.CheckOptions(spec.Options, "path", "type"); err != nil {
+	if err := volume.CheckOptions(spec.Options, volume.OptionPath, "type"); err != nil {
 		return volume.Plan{}, err
 	}
-	if err := checkPath(spec.Options["path"]); err != nil {
+	if err := checkPath(spec.Options[volume.OptionPath]); err != nil {
 		return volume.Plan{}, err
 	}
 	return volume.Plan{}, rejectBlockMode(spec)
@@ -54,7 +54,7 @@ func rejectBlockMode(spec volume.Spec) error {
 
 // Publish implements volume.Driver.
 func (h HostPath) Publish(_ context.Context, v *volume.Volume, use volume.Use) error {
-	path, kind := v.Options["path"], v.Options["type"]
+	path, kind := v.Options[volume.OptionPath], v.Options["type"]
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		switch kind {
 		case "", "DirectoryOrCreate": // with no type, container runtimes make a directory

@@ -27,7 +27,7 @@ type Driver struct {
 
 // Plan implements volume.Driver.
 func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
-	path, fs := spec.Options["path"], !spec.Block
+	path, fs := spec.Options[volume.OptionPath], !spec.Block
 	plan := volume.Plan{
 		OnNode:  true,
 		Stage:   true,
@@ -36,7 +36,7 @@ func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 		Relabel: fs,
 		Stats:   fs && wholeFilesystem(path),
 	}
-	if err := volume.CheckOptions(spec.Options, "path"); err != nil {
+	if err := volume.CheckOptions(spec.Options, volume.OptionPath); err != nil {
 		return plan, err
 	}
 	return plan, checkPath(path)
@@ -62,7 +62,7 @@ func checkPath(path string) error {
 // Storage implements volume.Wipeable. The first call learns which drive the path
 // leads to; later ones follow that drive, or fail.
 func (Driver) Storage(_ context.Context, v *volume.Volume) (string, error) {
-	path := v.Options["path"]
+	path := v.Options[volume.OptionPath]
 	recorded := volume.ParseDrive(v.DriveID)
 	if recorded.Locatable() {
 		found, err := block.Locate(block.ID(recorded.ID), path)

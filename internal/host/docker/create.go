@@ -70,11 +70,11 @@ func storageIn(
 		}
 		return spec, source, nil
 	}
-	if _, err := os.Stat(spec.Options["path"]); err != nil {
-		return spec, source, volume.BadOption("path", "driver local needs a directory or a device: %w", err)
+	if _, err := os.Stat(spec.Options[volume.OptionPath]); err != nil {
+		return spec, source, volume.BadOption(volume.OptionPath, "driver local needs a directory or a device: %w", err)
 	}
 	spec.Driver = volume.Local
-	source.Local = &corev1.LocalVolumeSource{Path: spec.Options["path"], FSType: new(spec.FSType)}
+	source.Local = &corev1.LocalVolumeSource{Path: spec.Options[volume.OptionPath], FSType: new(spec.FSType)}
 	return spec, source, nil
 }
 

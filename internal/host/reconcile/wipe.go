@@ -98,7 +98,7 @@ func pathsOfOtherPVs(h *host.Host, except string) (map[string]string, error) {
 		} else if record != nil {
 			driveID = record.DriverState.DriveID
 		}
-		paths[store.PVs.Subject(pv)] = disks.CurrentPath(source.Options["path"], volume.ParseDrive(driveID))
+		paths[store.PVs.Subject(pv)] = disks.CurrentPath(source.Options[volume.OptionPath], volume.ParseDrive(driveID))
 	}
 	return paths, nil
 }

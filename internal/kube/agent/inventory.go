@@ -118,7 +118,7 @@ func (a *agent) scanDisks(ctx context.Context) (*berthv1.Assignment, []disks.Dis
 
 // wipe empties a local volume, which kubelet mounted without Berth.
 func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Volume) error {
-	path := v.Options["path"]
+	path := v.Options[volume.OptionPath]
 	if v.Discovered {
 		report, found, err := a.scanDisks(ctx)
 		if err != nil {
