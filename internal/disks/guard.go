@@ -95,7 +95,7 @@ func (k Keeper) CheckWipeable(path string, others map[string]string) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(others)) {
-		if err := mount.Answers(others[name]); err != nil {
+		if err := mount.CheckResponsive(others[name]); err != nil {
 			return fmt.Errorf("%s is not wiped while it might overlap %s: %w", path, name, err)
 		} else if overlap(mounts, path, others[name]) {
 			return volume.Errorf(volume.ErrRefused, "%s overlaps %s of %s, and is not wiped", path, others[name], name)

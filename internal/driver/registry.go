@@ -72,7 +72,7 @@ func (r *Registry) Plan(ctx context.Context, spec volume.Spec) (volume.Plan, err
 	return plan, err
 }
 
-// Prepare tells a built-in driver that a pod's own volume is about to be made.
+// Prepare tells a built-in driver that a volume is about to be made and mounted.
 func (r *Registry) Prepare(spec volume.Spec) {
 	if d, ok := r.builtIn[r.Resolve(spec.Driver)].(volume.Preparer); ok {
 		d.Prepare(spec)

@@ -177,11 +177,11 @@ func (c *checker) unusedParameters(parameters map[string]string, field string) {
 func (c *checker) unusedAttributes(attributes map[string]string, fsType, field string) {
 	field += ".volumeAttributes"
 	c.unusedParameters(attributes, field)
-	for _, key := range []string{volume.ParamWipe, volume.ParamAffinity} {
-		c.unusedIf(attributes[key] != "", field+"."+key,
-			"it is a parameter of a class; for a driver's option, write "+objects.Attribute(key))
+	for _, key := range objects.ClassOnlyAttributes(attributes) {
+		c.note(field+"."+key,
+			"has no effect: it is a parameter of a class; for a driver's option, write %s", objects.Attribute(key))
 	}
-	if other := objects.FromAttributes(attributes).FSType; fsType != "" && other != "" && other != fsType {
+	if other := objects.OverriddenFSType(attributes, fsType); other != "" {
 		c.note(field, "the filesystem %s has no effect: the field fsType takes precedence", other)
 	}
 }

@@ -44,9 +44,9 @@ func (j *job) checkCompatible(use volume.Use) error {
 	if j.DriverState.StagedReadOnly && !use.ReadOnly && j.Stage.Mounted {
 		return fmt.Errorf("it is attached read-only for another pod; it can be written once that pod has gone")
 	}
-	if j.DriverState.Context != "" && use.SELinuxLabel != "" && use.SELinuxLabel != j.DriverState.Context {
+	if j.DriverState.SELinuxLabel != "" && use.SELinuxLabel != "" && use.SELinuxLabel != j.DriverState.SELinuxLabel {
 		return fmt.Errorf("it is mounted for another pod with the SELinux label %s, and this pod needs %s",
-			j.DriverState.Context, use.SELinuxLabel)
+			j.DriverState.SELinuxLabel, use.SELinuxLabel)
 	}
 	return nil
 }

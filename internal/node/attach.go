@@ -48,7 +48,7 @@ func (m *Manager) Detach(ctx context.Context, spec volume.Spec) error {
 		if u := j.Use(attachmentTarget(spec.ID)); u != nil {
 			u.Released = true
 		}
-		if j.Plan.Attach && j.Attach == store.Undone {
+		if j.Plan.Attach && j.Attach == store.NotDone {
 			j.Attach = store.Uncertain
 		}
 		return j.takeDownIfUnused(ctx)
@@ -70,7 +70,7 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 	if !j.Plan.Attach {
 		return nil
 	}
-	first := j.Attach == store.Undone
+	first := j.Attach == store.NotDone
 	j.Attach = store.Uncertain
 	if first && j.Spec.Pod != nil {
 		if err := j.saveWith(j.chooseAlias); err != nil {
@@ -84,7 +84,7 @@ func (j *job) attach(ctx context.Context, use volume.Use) error {
 		return err
 	}
 	j.Attach = store.Done
-	if j.Link == store.LinkLost {
+	if j.Connection == store.ConnectionLost {
 		j.checkReattachedDevice()
 	}
 	return nil
@@ -102,7 +102,7 @@ func (j *job) chooseAlias(tx store.Tx) error {
 }
 
 func (j *job) detach(ctx context.Context) error {
-	if j.Attach == store.Undone {
+	if j.Attach == store.NotDone {
 		return nil
 	}
 	j.Attach = store.Uncertain
@@ -114,7 +114,7 @@ func (j *job) detach(ctx context.Context) error {
 	if err != nil && !othersDetachIt {
 		return err
 	}
-	j.Attach, j.DriverState.StagedReadOnly = store.Undone, false
+	j.Attach, j.DriverState.StagedReadOnly = store.NotDone, false
 	return nil
 }
 
@@ -130,6 +130,6 @@ func (j *job) sharesAttachment() bool {
 	}
 	return slices.ContainsFunc(others, func(other *store.Volume) bool {
 		sameDriver := other.Spec.ID != j.Spec.ID && other.Plan.Driver == j.Plan.Driver
-		return sameDriver && other.Attach == store.Done && other.Needed()
+		return sameDriver && other.Attach == store.Done && other.NeedsStaging()
 	})
 }

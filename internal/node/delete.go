@@ -47,7 +47,7 @@ func (m *Manager) recordForDeletion(ctx context.Context, spec volume.Spec, opts 
 		return err
 	}
 	return m.withVolume(ctx, BySpec(spec), func(j *job) error {
-		if j.Provision != store.Undone {
+		if j.Provision != store.NotDone {
 			return nil
 		}
 		j.Provision, j.DriverState.VolumeContext = store.Uncertain, opts.VolumeContext
@@ -153,7 +153,7 @@ func (j *job) destroyOnRequest(ctx context.Context, reason string) error {
 // destroy deletes a volume that is down. Unless that fails before it has begun, the volume is on record as partly
 // erased from then on, also after a crash.
 func (j *job) destroy(ctx context.Context, reason string) error {
-	hasStorage := j.Provision != store.Undone || j.Spec.MustExist && j.Plan.Provision
+	hasStorage := j.Provision != store.NotDone || j.Spec.MustExist && j.Plan.Provision
 	if !hasStorage {
 		return j.dropRecord()
 	}
@@ -168,6 +168,7 @@ func (j *job) destroy(ctx context.Context, reason string) error {
 	}
 	mayLeaveData := j.Spec.Pod != nil || j.force == ForceData
 	if errors.Is(err, volume.ErrForeign) && mayLeaveData {
+		j.logDecision("forgetting a volume without deleting its data", err.Error())
 		j.inform("Forgotten", "its data stays: "+err.Error())
 	} else if err != nil {
 		return err

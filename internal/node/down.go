@@ -15,7 +15,7 @@ import (
 
 // removeUse undoes a use, and takes it off the record.
 func (j *job) removeUse(ctx context.Context, u *store.Use) error {
-	if u.Publish.Progress != store.Undone {
+	if u.Publish.Progress != store.NotDone {
 		if err := j.unpublish(ctx, u); err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func (m *Manager) unmountUse(ctx context.Context, v *volume.Volume, u *store.Use
 }
 
 func (j *job) unstage(ctx context.Context) error {
-	if j.Stage.Progress == store.Undone {
+	if j.Stage.Progress == store.NotDone {
 		return nil
 	}
 	staged, err := mount.Is(j.stagePath())
@@ -84,7 +84,7 @@ func (j *job) unstage(ctx context.Context) error {
 		j.Problem = err.Error()
 		return err
 	}
-	j.Stage.Progress, j.Inherited = store.Uncertain, false
+	j.Stage.Progress, j.FoundMounted = store.Uncertain, false
 	err = runStep(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
 		// A frozen filesystem would keep its device, with no mount left through which to thaw it.
 		if ownFilesystem := staged && v.Device != "" && !v.Block; ownFilesystem && filesystem.Thaw(v.StagePath) {
@@ -97,7 +97,7 @@ func (j *job) unstage(ctx context.Context) error {
 		return mount.Remove(v.StagePath)
 	})
 	if err == nil {
-		j.Stage, j.Link, j.DriverState.Context = store.Step{}, store.LinkSound, ""
+		j.Stage, j.Connection, j.DriverState.SELinuxLabel = store.Step{}, store.ConnectionOK, ""
 		j.Reported = slices.DeleteFunc(j.Reported, FaultReason.Broken) // Those faults have gone with the mount.
 	}
 	return err
@@ -105,7 +105,7 @@ func (j *job) unstage(ctx context.Context) error {
 
 // checkBeforeUnstage records how full a staged volume is, and fails if it must not be unmounted.
 func (j *job) checkBeforeUnstage() error {
-	if j.Inherited {
+	if j.FoundMounted {
 		points, err := mount.Elsewhere(j.stagePath())
 		points = slices.DeleteFunc(points, func(point string) bool { return point == j.DriverState.Mirror })
 		if len(points) > 0 {

@@ -85,7 +85,7 @@ func overlapsAny(path string, others []string) (bool, error) {
 	}
 	resolved := make([]string, 0, 1+len(others))
 	for _, each := range slices.Concat([]string{path}, others) {
-		if err := mount.Answers(each); err != nil {
+		if err := mount.CheckResponsive(each); err != nil {
 			return false, err
 		}
 		if plain, err := config.Resolve(each); err == nil {
@@ -101,7 +101,7 @@ func overlapsAny(path string, others []string) (bool, error) {
 func sameStorage(ours, theirs *store.Volume) bool {
 	sameOptions := ours.Spec.Driver == theirs.Spec.Driver && maps.Equal(ours.Spec.Options, theirs.Spec.Options)
 	if ours.Spec.ID == theirs.Spec.ID {
-		return sameOptions || theirs.Provision != store.Undone
+		return sameOptions || theirs.Provision != store.NotDone
 	}
 	return sameOptions && !ours.Plan.Provision // All volumes of one class have the same options.
 }

@@ -49,7 +49,7 @@ func (m *Manager) Forget(ctx context.Context, id volume.ID, mode ForgetMode) err
 		case IfRemote:
 			return j.forgetIfRemote()
 		case LeaveAttached:
-			if j.Needed() {
+			if j.NeedsStaging() {
 				return volume.Errorf(volume.ErrInUse, "volume %s is in use", id)
 			}
 		case DropMounts:
@@ -62,7 +62,7 @@ func (m *Manager) Forget(ctx context.Context, id volume.ID, mode ForgetMode) err
 // forgetIfRemote drops the record of a network volume that is neither attached nor mounted here.
 func (j *job) forgetIfRemote() error {
 	_, hasStepsToUndo := j.Due()
-	storedHere := j.Plan.OnNode && j.Provision != store.Undone
+	storedHere := j.Plan.OnNode && j.Provision != store.NotDone
 	if j.absent || hasStepsToUndo || len(j.Uses) > 0 || storedHere {
 		return nil
 	}
@@ -90,7 +90,7 @@ func (m *Manager) Halt(id volume.ID) error {
 	} else if err != nil {
 		return err
 	}
-	if !block.Leads(v.DriverState.Device, block.ID(v.DriverState.DriveID)) {
+	if !block.IsDrive(v.DriverState.Device, block.ID(v.DriverState.DriveID)) {
 		return nil
 	}
 	return filesystem.Halt(v.DriverState.Device, m.Inspect.mountPoints(v))

@@ -83,8 +83,8 @@ func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 
 // probeAll does the work of examine. It may block in the kernel for any length of time.
 func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.Health) {
-	if v.Link == store.LinkStale {
-		health.Faults = append(health.Faults, staleLinkFault)
+	if v.Connection == store.ConnectionStale {
+		health.Faults = append(health.Faults, staleDeviceFault)
 	}
 	for _, p := range probes {
 		if v.Spec.Block {
@@ -110,7 +110,7 @@ func (in *Inspector) probeAll(v *store.Volume, probes []probe) (health volume.He
 			"it grows back at its next writable mount, if its pool has room",
 			volume.FormatSize(health.ActualCapacity), volume.FormatSize(v.DriverState.Capacity))
 	}
-	if health.Usage == nil && v.Stage.Progress == store.Undone {
+	if health.Usage == nil && v.Stage.Progress == store.NotDone {
 		health.Usage = v.LastUsage
 	}
 	slices.SortStableFunc(health.Faults, func(a, b Fault) int { return rank(b) - rank(a) })

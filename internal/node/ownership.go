@@ -18,12 +18,12 @@ func (j *job) setOwnership(ctx context.Context, u *store.Use) error {
 		return nil
 	}
 	setGroup := j.Plan.FSGroup && u.FSGroup != nil
-	setLabel := j.Plan.Relabel && u.SELinuxLabel != "" && j.DriverState.Context == ""
+	setLabel := j.Plan.Relabel && u.SELinuxLabel != "" && j.DriverState.SELinuxLabel == ""
 	for _, other := range j.Uses {
 		if other == u || !IsPublished(other) {
 			continue
 		}
-		hasOtherGroup := setGroup && other.Shared && other.FSGroup != nil && *other.FSGroup != *u.FSGroup
+		hasOtherGroup := setGroup && other.FSGroupApplied && other.FSGroup != nil && *other.FSGroup != *u.FSGroup
 		if hasOtherGroup {
 			setGroup = false
 			const format = "pod %s asks for fsGroup %d, but the volume keeps the group %d of pod %s"
@@ -35,7 +35,7 @@ func (j *job) setOwnership(ctx context.Context, u *store.Use) error {
 			j.warn("SELinuxConflict", fmt.Sprintf(format, u.Pod, u.SELinuxLabel, other.SELinuxLabel, other.Pod))
 		}
 	}
-	u.Shared = setGroup
+	u.FSGroupApplied = setGroup
 	if !setGroup && !setLabel {
 		return nil
 	}

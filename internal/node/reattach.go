@@ -17,7 +17,7 @@ const (
 	ReasonDeviceChanged = "DeviceChanged"
 )
 
-var staleLinkFault = Fault{
+var staleDeviceFault = Fault{
 	Reason:  volume.FaultDisconnected,
 	Message: "its disk was lost and has come back as another device, so its mount is dead; restart all of its pods",
 }
@@ -35,11 +35,11 @@ func (m *Manager) Attached(ctx context.Context, id volume.ID) (attached bool, er
 func (m *Manager) Reattach(ctx context.Context, id volume.ID) error {
 	return m.ifKnown(ctx, id, func(j *job) error {
 		controllerRenewsIt := j.Use(attachmentTarget(id)) != nil
-		if j.Attach == store.Undone || !j.anyLive() || controllerRenewsIt {
+		if j.Attach == store.NotDone || !j.anyLive() || controllerRenewsIt {
 			return nil
 		}
 		attached, err := j.attached(ctx)
-		intact := attached && j.Attach == store.Done && j.Link != store.LinkLost
+		intact := attached && j.Attach == store.Done && j.Connection != store.ConnectionLost
 		if err != nil || intact {
 			return err
 		}
@@ -55,8 +55,8 @@ func (j *job) attached(ctx context.Context) (bool, error) {
 	}); err != nil {
 		return false, err
 	}
-	if !*answer && j.Link == store.LinkSound && j.anyLive() {
-		j.Link = store.LinkLost
+	if !*answer && j.Connection == store.ConnectionOK && j.anyLive() {
+		j.Connection = store.ConnectionLost
 	}
 	return *answer, nil
 }
@@ -66,11 +66,11 @@ func (j *job) attached(ctx context.Context) (bool, error) {
 func (j *job) checkReattachedDevice() {
 	now, err := block.Number(j.DriverState.Device)
 	if changed := err == nil && j.Stage.Device != 0 && !block.Overlap(j.Stage.Device, now); changed {
-		j.Link = store.LinkStale
-		j.warn(ReasonDeviceChanged, staleLinkFault.Message)
+		j.Connection = store.ConnectionStale
+		j.warn(ReasonDeviceChanged, staleDeviceFault.Message)
 		return
 	}
-	j.Link = store.LinkSound
+	j.Connection = store.ConnectionOK
 	j.warn(ReasonReattached, "the driver said that it was no longer attached, and has attached it again; "+
 		"restart its pods if they see I/O errors")
 }

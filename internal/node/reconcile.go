@@ -67,7 +67,7 @@ func (j *job) reconcile(ctx context.Context) error {
 			errs = append(errs, j.removeUse(ctx, u))
 		}
 	}
-	if j.Needed() {
+	if j.NeedsStaging() {
 		return errors.Join(errs...)
 	}
 	if j.Lingers() {

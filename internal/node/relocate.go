@@ -155,6 +155,6 @@ func (m *Manager) leaveToOriginal(v *store.Volume) {
 			u.Publish = store.Step{}
 		}
 	}
-	v.Stage, v.Attach, v.Link, v.CurrentStep = store.Step{}, store.Undone, store.LinkSound, ""
-	v.DriverState.Device, v.DriverState.Mirror, v.DriverState.Context = "", "", ""
+	v.Stage, v.Attach, v.Connection, v.CurrentStep = store.Step{}, store.NotDone, store.ConnectionOK, ""
+	v.DriverState.Device, v.DriverState.Mirror, v.DriverState.SELinuxLabel = "", "", ""
 }

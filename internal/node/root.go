@@ -51,7 +51,7 @@ func (m *Manager) CheckRoot(ctx context.Context) error {
 			return nil
 		}
 	}
-	copied := moved && !rootdir.Same(was.Path, m.Config.Root) && leftOriginal(was, now)
+	copied := moved && !rootdir.Same(was.Path, m.Config.Root) && wasCopied(was, now)
 	if copied {
 		original, err := m.originalOf(was, now)
 		if err != nil {
@@ -101,10 +101,10 @@ func (m *Manager) becomeReadOnly(theirs string) {
 		"stop the process that uses it or, unless the root was moved, run this command there", m.Config.Root, theirs)
 }
 
-// leftOriginal tells a root that was copied from one that was moved. If the old directory exists and holds no root, it
+// wasCopied tells a root that was copied from one that was moved. If the old directory exists and holds no root, it
 // may be the mount point of the original's disk. That counts as a copy too, unless this root has the very database file
 // that was there.
-func leftOriginal(was, now rootdir.Record) bool {
+func wasCopied(was, now rootdir.Record) bool {
 	_, err := os.Stat(was.Path)
 	dirIsLeft := !errors.Is(err, fs.ErrNotExist)
 	return rootdir.Original{Path: was.Path}.Present() || dirIsLeft && !sameDatabase(was, now)

@@ -37,7 +37,7 @@ func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) error {
 	}
 	if staged && plan.Stage {
 		j.Stage, j.DriverState.Content = store.Step{Progress: store.Uncertain, Mounted: true}, volume.ContentUsed
-		j.Inherited = plan.Provision || spec.Block
+		j.FoundMounted = plan.Provision || spec.Block
 	}
 	return nil
 }
@@ -52,12 +52,13 @@ func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 	neverHeldData := !made && !j.Served
 	switch {
 	case j.Deleting:
-		return j.discard(ctx, true)
+		return j.discard(ctx, deleteStorage)
 	case sameVolume, refersToIt:
 		return j.updateSpec(ctx, spec)
-	case neverHeldData:
-		// If a PV refers to it, another node may have finished what this one began, so its storage stays.
-		return j.discard(ctx, spec.Dynamic)
+	case neverHeldData && spec.Dynamic:
+		return j.discard(ctx, deleteStorage)
+	case neverHeldData: // A PV refers to it, so another node may have finished what this one began.
+		return j.discard(ctx, keepStorage)
 	}
 	return volume.Errorf(volume.ErrConflict,
 		"volume %s exists with another source, and may hold data; delete it first", spec.ID)
@@ -78,11 +79,11 @@ func (j *job) updateSpec(ctx context.Context, spec volume.Spec) error {
 	}
 	// While the volume is neither attached nor mounted, it can follow a driver that has been replaced.
 	plan, err := j.m.Drivers.Plan(ctx, j.Spec)
-	untouched := j.Provision == store.Undone && len(j.Uses) == 0
+	untouched := j.Provision == store.NotDone && len(j.Uses) == 0
 	if err == nil && (plan.Driver == j.Plan.Driver || untouched) {
 		j.Plan = plan
 		if !plan.Attach {
-			j.Attach = store.Undone
+			j.Attach = store.NotDone
 		}
 	}
 	if j.Provision == store.Done {
@@ -91,16 +92,23 @@ func (j *job) updateSpec(ctx context.Context, spec volume.Spec) error {
 	return err
 }
 
-// discard takes down and forgets a volume that never held data, or that is being deleted. If destroy is set, it also
-// deletes the storage of a dynamic volume.
-func (j *job) discard(ctx context.Context, destroy bool) error {
+// A storageFate says what becomes of a dynamic volume's storage when its record is discarded.
+type storageFate int
+
+const (
+	keepStorage storageFate = iota
+	deleteStorage
+)
+
+// discard takes down and forgets a volume that never held data, or that is being deleted.
+func (j *job) discard(ctx context.Context, fate storageFate) error {
 	for _, u := range j.Uses {
 		u.Released = true
 	}
 	if err := j.reconcile(ctx); err != nil || j.absent {
 		return err
 	}
-	if j.Spec.Dynamic && destroy {
+	if j.Spec.Dynamic && fate == deleteStorage {
 		return j.destroy(ctx, "it never held data or was being deleted, and is now asked for anew")
 	}
 	return j.dropRecord()

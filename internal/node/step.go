@@ -62,7 +62,7 @@ func runStep[D any](ctx context.Context, j *job, s step, f func(context.Context,
 		err = volume.Errorf(volume.ErrInvalid, "driver %s cannot %s", j.Plan.Driver, s)
 	} else if err == nil {
 		timeout := j.m.Config.DriverTimeout
-		if pacer, ok := d.(volume.Pacer); ok {
+		if pacer, ok := d.(volume.StepTimer); ok {
 			timeout = pacer.StepTimeout()
 		}
 		call := func(ctx context.Context, v *volume.Volume) error { return f(ctx, able, v) }

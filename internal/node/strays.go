@@ -49,7 +49,7 @@ func (in *Inspector) StraysBeside(spec volume.Spec) ([]pool.Found, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := mount.Answers(p.Path); err != nil {
+	if err := mount.CheckResponsive(p.Path); err != nil {
 		return nil, err
 	}
 	strays, err := in.straysIn(p)

@@ -22,7 +22,7 @@ func (j *job) bringUp(ctx context.Context, u *store.Use) error {
 		return checkUsable(j.Spec.ID, u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
 	}
 	// If the last unmount failed, a process of an earlier pod may still be using the volume.
-	unmountFailed := len(j.Uses) == 1 && u.Publish.Progress == store.Undone && j.Stage.Progress == store.Uncertain
+	unmountFailed := len(j.Uses) == 1 && u.Publish.Progress == store.NotDone && j.Stage.Progress == store.Uncertain
 	if u.Exclusive && unmountFailed {
 		if err := j.unstage(ctx); err != nil {
 			return fmt.Errorf("its access mode allows one pod, and: %w", err)
@@ -62,7 +62,7 @@ func (j *job) hold(ctx context.Context, u *store.Use) error {
 // mount makes the volume appear at the use's target. It leaves the use's progress Uncertain, because growth and
 // ownership are still to come.
 func (j *job) mount(ctx context.Context, u *store.Use) error {
-	if u.Publish.Progress != store.Undone {
+	if u.Publish.Progress != store.NotDone {
 		// A mount that a failed call has left, or whose FUSE daemon has died, must not be taken for a working one.
 		if mounted, err := mount.Is(u.Dir()); err != nil {
 			return err
@@ -97,10 +97,10 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 	if err != nil {
 		return err
 	}
-	if j.Link == store.LinkStale && j.anyLive() {
-		return FaultError{j.Spec.ID, staleLinkFault}
+	if j.Connection == store.ConnectionStale && j.anyLive() {
+		return FaultError{j.Spec.ID, staleDeviceFault}
 	}
-	intact := mounted && j.Stage.Mounted && j.Link != store.LinkStale && !mount.Orphaned(j.stagePath())
+	intact := mounted && j.Stage.Mounted && j.Connection != store.ConnectionStale && !mount.Orphaned(j.stagePath())
 	// Some drivers mount nothing when they stage. Then a live use is the only evidence that the step still holds.
 	stagedWithoutMount := !j.Stage.Mounted && j.anyLive()
 	if j.Stage.Progress == store.Done && (intact || stagedWithoutMount) {
@@ -112,11 +112,11 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 		}
 	}
 	if !intact {
-		j.Link = store.LinkSound
+		j.Connection = store.ConnectionOK
 		if err := j.attach(ctx, use); err != nil {
 			return err
 		}
-		j.DriverState.Context = ""
+		j.DriverState.SELinuxLabel = ""
 	}
 	j.Stage, j.LastUsage = store.Step{Progress: store.Uncertain, Mounted: intact}, nil
 	if err := runStep(ctx, j, stepStage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {

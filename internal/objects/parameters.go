@@ -63,6 +63,21 @@ func ParameterWarnings(parameters map[string]string) []string {
 	return warnings
 }
 
+// ClassOnlyAttributes returns the keys among a volume's attributes that have an effect only in a class.
+func ClassOnlyAttributes(attributes map[string]string) []string {
+	unset := func(key string) bool { return attributes[key] == "" }
+	return slices.DeleteFunc(slices.Clone(volume.ClassOnlyParameters), unset)
+}
+
+// OverriddenFSType returns the filesystem that a volume's attributes name in vain, because its fsType field names
+// another. It returns "" if the two do not disagree.
+func OverriddenFSType(attributes map[string]string, fsType string) string {
+	if other := FromAttributes(attributes).FSType; fsType != "" && other != fsType {
+		return other
+	}
+	return ""
+}
+
 // whyIgnored says why a parameter has no effect, or returns "" if it has one.
 func whyIgnored(key string, parameters map[string]string) string {
 	switch {

@@ -16,6 +16,12 @@ func (s Site) Discovered(pv *corev1.PersistentVolume) bool {
 	return found && (s == OneMachine || pv.Spec.Local != nil && pv.Annotations[objects.NodeKey] != "")
 }
 
+// DisksToOffer returns those of the disks that a scan found which are fit and are not taken. A disk is taken while it
+// has a PV, and while it may still hold the data of one.
+func DisksToOffer(found []disks.Disk, taken func(name string) bool) []disks.Disk {
+	return slices.DeleteFunc(slices.Clone(found), func(d disks.Disk) bool { return d.Unfit != "" || taken(d.Name) })
+}
+
 // OfferDisk returns the PersistentVolume that offers a disk to the nodes that the affinity allows.
 func OfferDisk(d disks.Disk, affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{

@@ -78,3 +78,10 @@ func TestTheSizeOfADirectoryWithoutADriveMayDrift(t *testing.T) {
 		expect(t, volume.FormatSize(d.Capacity), describes(pv, d), want)
 	}
 }
+
+func TestDisksToOffer(t *testing.T) {
+	found := []disks.Disk{{Name: "taken"}, {Name: "unfit", Unfit: "it holds files"}, {Name: "free"}}
+	offered := DisksToOffer(found, func(name string) bool { return name == "taken" })
+	expect(t, "the disks to offer", offered, []disks.Disk{{Name: "free"}})
+	expect(t, "the first disk of the scan", found[0].Name, "taken")
+}

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 
@@ -22,6 +23,17 @@ func NewVolumeID(claim *corev1.PersistentVolumeClaim) volume.ID {
 // MayProvision reports whether it is up to Berth to make a volume for a claim. The class is nil if it does not exist.
 func MayProvision(claim *corev1.PersistentVolumeClaim, class *Class) bool {
 	return class != nil && class.IsBerths && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+}
+
+// CheckSelector refuses a new volume to a claim that selects among the existing PVs by their labels.
+func (s Site) CheckSelector(claim *corev1.PersistentVolumeClaim) error {
+	switch {
+	case claim.Spec.Selector == nil:
+		return nil
+	case s == OneMachine: // This follows a sentence about the PVs that were tried.
+		return errors.New("a claim with a selector gets no new volume")
+	}
+	return volume.Errorf(volume.ErrInvalid, "a claim with a selector binds only to a PersistentVolume that exists")
 }
 
 // An Order describes a volume that is to be made.
@@ -112,12 +124,12 @@ func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 		}
 		return OneNode, nil
 	}
-	shareable := !storedOnNode && !o.Class.tiedToNode
+	shareable, selectorErr := !storedOnNode && !o.Class.tiedToNode, s.CheckSelector(o.Claim)
 	switch {
 	case s == Cluster && o.Class.tiedToNodeErr != nil:
 		return OneNode, o.Class.tiedToNodeErr
-	case s == Cluster && o.Claim.Spec.Selector != nil: // One machine's binder orders nothing for such a claim.
-		return refuse("a claim with a selector binds only to a PersistentVolume that exists")
+	case s == Cluster && selectorErr != nil: // One machine's binder has checked this before it orders anything.
+		return OneNode, selectorErr
 	case o.HasSource:
 		return refuse("a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource")
 	case s == OneMachine: // All pods are on the one node, so every access mode is satisfied.

@@ -192,3 +192,10 @@ func TestThePVOfAnOrderLeadsBackToItsVolume(t *testing.T) {
 	expect(t, "its origin", OriginByPV(pv), Provisioned)
 	expect(t, "its wipe method without the class", WipeMethod(pv, nil), volume.WipeShred)
 }
+
+func TestCheckSelector(t *testing.T) {
+	for _, site := range []Site{OneMachine, Cluster} {
+		expectError(t, "no selector on "+site.String(), site.CheckSelector(newClaim()), "")
+		expectError(t, "a selector on "+site.String(), site.CheckSelector(newClaim(withSelector)), "with a selector")
+	}
+}

@@ -116,6 +116,25 @@ func WipeMethod(pv *corev1.PersistentVolume, class *Class) volume.WipeMethod {
 	return method
 }
 
+// WipeBeforeDeletion returns the method with which a volume that Berth made is overwritten before it is deleted, or ""
+// if it is only deleted. Only data that is stored on the node can be overwritten.
+//
+// The controller learns where the data is from the node's report, which may be missing. So on a cluster a method that
+// the PV itself names always goes to the agent, which knows.
+func (s Site) WipeBeforeDeletion(pv *corev1.PersistentVolume, class *Class, storedOnNode bool) volume.WipeMethod {
+	var method volume.WipeMethod
+	switch {
+	case storedOnNode: // An adopted PV names no method, so its class's counts.
+		method = WipeMethod(pv, class)
+	case s == Cluster:
+		method = WipeMethod(pv, nil)
+	}
+	if !method.Overwrites() {
+		return ""
+	}
+	return method
+}
+
 // CheckSoleOwner fails if one of the others is a second PV for the same volume of Berth's. The volume must not be
 // erased while that PV exists, whatever its phase. One machine refuses to store such a PV in the first place.
 func CheckSoleOwner(pv *corev1.PersistentVolume, others []*corev1.PersistentVolume) error {

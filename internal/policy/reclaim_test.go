@@ -93,3 +93,23 @@ func TestCheckSoleOwner(t *testing.T) {
 		expectError(t, name, CheckSoleOwner(pv, []*corev1.PersistentVolume{c.other}), c.refusal)
 	}
 }
+
+func TestWipeBeforeDeletion(t *testing.T) {
+	shredded, zeroing := newPV(annotated(objects.WipeKey, "shred")), newClass("wipe", "zero")
+	for name, c := range map[string]struct {
+		pv                   *corev1.PersistentVolume
+		class                *Class
+		storedOnNode         bool
+		onMachine, onCluster volume.WipeMethod
+	}{
+		"no method":                        {newPV(), nil, true, "", ""},
+		"a method that only removes":       {newPV(), newClass("wipe", "remove"), true, "", ""},
+		"the class's method":               {newPV(), zeroing, true, "zero", "zero"},
+		"the PV's method":                  {shredded, zeroing, true, "shred", "shred"},
+		"the class's, for a remote volume": {newPV(), zeroing, false, "", ""},
+		"the PV's, for a remote volume":    {shredded, zeroing, false, "", "shred"},
+	} {
+		expect(t, name+" on one machine", OneMachine.WipeBeforeDeletion(c.pv, c.class, c.storedOnNode), c.onMachine)
+		expect(t, name+" on a cluster", Cluster.WipeBeforeDeletion(c.pv, c.class, c.storedOnNode), c.onCluster)
+	}
+}

@@ -20,7 +20,7 @@ type Space struct {
 
 // Space measures the pool. It gives up on a filesystem that does not answer.
 func (p Pool) Space() (Space, error) {
-	if err := mount.Answers(p.Path); err != nil {
+	if err := mount.CheckResponsive(p.Path); err != nil {
 		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
 	}
 	return p.space()

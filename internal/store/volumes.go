@@ -13,7 +13,7 @@ type Progress string
 
 // The states of Progress.
 const (
-	Undone    Progress = ""
+	NotDone   Progress = ""          // The step has never been taken, or has been undone.
 	Uncertain Progress = "uncertain" // The step, or its undoing, has begun and may have had any effect.
 	Done      Progress = "done"
 )
@@ -35,18 +35,18 @@ type Volume struct {
 	Plan        volume.Plan        `json:"plan"`
 	DriverState volume.DriverState `json:"facts"`
 
-	Provision Progress `json:"provision,omitempty"`
-	Attach    Progress `json:"attach,omitempty"`
-	Stage     Step     `json:"stage,omitzero"`
-	Link      Link     `json:"link,omitempty"`
-	Uses      []*Use   `json:"uses,omitempty"`
+	Provision  Progress   `json:"provision,omitempty"`
+	Attach     Progress   `json:"attach,omitempty"`
+	Stage      Step       `json:"stage,omitzero"`
+	Connection Connection `json:"link,omitempty"`
+	Uses       []*Use     `json:"uses,omitempty"`
 
 	Created time.Time `json:"created"`
 	// Served is set once a workload has had the volume. From then on it may hold data.
 	Served bool `json:"served,omitempty"`
-	// Inherited is set if the volume was found mounted without a record, as after the loss of the database. It may then
-	// have users that are not on record.
-	Inherited bool `json:"inherited,omitempty"`
+	// FoundMounted is set if the volume was found mounted without a record, as after the loss of the database. It may
+	// then have users that are not on record.
+	FoundMounted bool `json:"inherited,omitempty"`
 	// Copied is set on a record that came with a copy of the root. Its storage is the original's
 	// until that is taken over.
 	Copied bool `json:"copied,omitempty"`
@@ -75,8 +75,8 @@ type Use struct {
 	Released bool `json:"released,omitempty"`
 	// Served is set once its owner has been told that it is ready.
 	Served bool `json:"served,omitempty"`
-	// Shared is set if this use's fsGroup was applied.
-	Shared bool `json:"shared,omitempty"`
+	// FSGroupApplied is set if this use's fsGroup was applied.
+	FSGroupApplied bool `json:"shared,omitempty"`
 	// ReadOnlyBind is set while the manager's own read-only bind mount may be on top of the driver's directory.
 	ReadOnlyBind bool `json:"covered,omitempty"`
 	// Bare is set if a persistent volume's driver left only an empty directory.
@@ -96,14 +96,14 @@ func (u *Use) Unfinished() bool {
 	return u.Publish.Progress != Done
 }
 
-// A Link is what has become of the device from which a volume is mounted.
-type Link string
+// A Connection is what has become of the device from which a volume is mounted.
+type Connection string
 
-// The states of a Link.
+// The states of a Connection.
 const (
-	LinkSound Link = ""
-	LinkLost  Link = "lost"  // Its driver says that it is not attached.
-	LinkStale Link = "stale" // It has come back as another device.
+	ConnectionOK    Connection = ""
+	ConnectionLost  Connection = "lost"  // Its driver says that it is not attached.
+	ConnectionStale Connection = "stale" // It has come back as another device.
 )
 
 // Growth is a resize that is under way.
@@ -133,8 +133,8 @@ func (v *Volume) Use(target string) *Use {
 	return nil
 }
 
-// Needed reports whether any use needs the volume staged.
-func (v *Volume) Needed() bool {
+// NeedsStaging reports whether any use needs the volume staged.
+func (v *Volume) NeedsStaging() bool {
 	return slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Hold != volume.HoldAttached })
 }
 
@@ -149,9 +149,9 @@ func (v *Volume) Due() (time.Time, bool) {
 	case v.Deleting, slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
 		return time.Time{}, true
 	case len(v.Uses) > 0:
-		return time.Time{}, !v.Needed() && v.Stage.Progress != Undone
+		return time.Time{}, !v.NeedsStaging() && v.Stage.Progress != NotDone
 	case v.Spec.Pod != nil:
 		return v.Expires, true
 	}
-	return time.Time{}, v.Stage.Progress != Undone || v.Attach != Undone
+	return time.Time{}, v.Stage.Progress != NotDone || v.Attach != NotDone
 }

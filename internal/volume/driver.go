@@ -84,8 +84,8 @@ type Checker interface {
 	Available() error
 }
 
-// A Pacer is a driver that sets its own deadline for each step, in place of --driver-timeout.
-type Pacer interface {
+// A StepTimer is a driver that sets its own deadline for each step, in place of --driver-timeout.
+type StepTimer interface {
 	StepTimeout() time.Duration
 }
 

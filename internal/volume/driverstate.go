@@ -29,8 +29,8 @@ type DriverState struct {
 	Mirror string `json:"mirror,omitempty"`
 	// Home is the filesystem in which a local directory was first found.
 	Home Home `json:"home,omitzero"`
-	// Context is the SELinux label with which the whole volume is mounted.
-	Context string `json:"context,omitempty"`
+	// SELinuxLabel is the label with which the whole volume is mounted.
+	SELinuxLabel string `json:"context,omitempty"`
 	// StagedReadOnly is set if the volume was attached read-only for its first use, and so is read-only for all uses.
 	StagedReadOnly bool `json:"stagedReadOnly,omitempty"`
 	// Alias is the name under which a driver that attaches knows an inline volume, if another volume has its real name.

@@ -136,8 +136,12 @@ const (
 	ParamAffinity = "nodeAffinity"
 )
 
-// OwnParameters lists those keys.
-var OwnParameters = []string{ParamDriver, ParamFSType, ParamWipe, ParamAffinity}
+var (
+	// ClassOnlyParameters lists those that have no effect among a volume's attributes.
+	ClassOnlyParameters = []string{ParamWipe, ParamAffinity}
+	// OwnParameters lists them all.
+	OwnParameters = append([]string{ParamDriver, ParamFSType}, ClassOnlyParameters...)
+)
 
 // OptionPath is the option in which a volume that is a directory or a drive of the node has its path.
 const OptionPath = "path"

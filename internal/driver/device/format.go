@@ -52,7 +52,7 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 		return ExplainMountFailure(ctx, err, has, v.Device, v.Device)
 	}
 	if v.Content == volume.ContentNew && !v.ReadOnly && !v.StagedReadOnly {
-		err = filesystem.OpenUp(tree.Path())
+		err = filesystem.MakeRootWritable(tree.Path())
 	}
 	if err == nil {
 		v.Content = volume.ContentUsed

@@ -20,9 +20,9 @@ func Open(v *volume.Volume, fsType filesystem.Type, use volume.Use, options ...s
 	if v.ReadOnly || v.StagedReadOnly {
 		options = append(options, "ro")
 	}
-	v.Context = use.SELinuxLabel
-	if v.Context != "" {
-		options = append(options, "context="+v.Context)
+	v.SELinuxLabel = use.SELinuxLabel
+	if v.SELinuxLabel != "" {
+		options = append(options, "context="+v.SELinuxLabel)
 	}
 	return mount.New(string(fsType), v.Device, options)
 }

@@ -269,4 +269,4 @@ func movedDrive(v *volume.Volume) (path string, found bool) {
 
 // isRecordedDrive reports whether the recorded device path still leads to the volume's drive. After a reboot the kernel
 // may have given that path to another drive.
-func isRecordedDrive(v *volume.Volume) bool { return block.Leads(v.Device, block.ID(v.DriveID)) }
+func isRecordedDrive(v *volume.Volume) bool { return block.IsDrive(v.Device, block.ID(v.DriveID)) }

@@ -67,7 +67,7 @@ func (d *Driver) timeout() time.Duration {
 	return cmp.Or(time.Duration(d.settings.Timeout), d.dir.Timeout)
 }
 
-// StepTimeout implements volume.Pacer. A step is up to two calls and a fallback.
+// StepTimeout implements volume.StepTimer. A step is up to two calls and a fallback.
 func (d *Driver) StepTimeout() time.Duration { return 3 * d.timeout() }
 
 // invoke runs the executable once and interprets its output.

@@ -107,7 +107,7 @@ func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error 
 	}
 	tree, err := mount.New(string(r.FSType), dev.Path(), mountOptions(r.FSType))
 	if err == nil {
-		err = filesystem.OpenUp(tree.Path())
+		err = filesystem.MakeRootWritable(tree.Path())
 		tree.Close()
 	}
 	dev.Close()

@@ -45,7 +45,7 @@ func (Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) {
 // wholeFilesystem reports whether path is a device or a mount point. It returns false for a filesystem that does not
 // respond, and leaves it to the later steps, which have deadlines, to report that.
 func wholeFilesystem(path string) bool {
-	if mount.Answers(path) != nil {
+	if mount.CheckResponsive(path) != nil {
 		return false
 	}
 	mounted, _ := mount.Is(path)

@@ -43,9 +43,9 @@ func (Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error
 	if v.ReadOnly {
 		e.options = append(e.options, "ro")
 	}
-	v.Context = use.SELinuxLabel
-	if v.Context != "" {
-		e.options = append(e.options, "context="+v.Context, "nosharecache")
+	v.SELinuxLabel = use.SELinuxLabel
+	if v.SELinuxLabel != "" {
+		e.options = append(e.options, "context="+v.SELinuxLabel, "nosharecache")
 	}
 	share, err := e.open(ctx)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -119,7 +120,7 @@ func acceptExisting(h *host.Host, asked, old *corev1.PersistentVolumeClaim) erro
 	return nil
 }
 
-// bindNewClaim takes a wait for a failure, unless the claim's class binds only when a pod uses the claim.
+// bindNewClaim fails if the claim cannot be bound now, unless its class binds only when a pod uses the claim.
 func bindNewClaim(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeClaim) error {
 	if len(h.Config.Discovery) > 0 {
 		h.NoteStoreFailure(reconcile.Discover(ctx, h)) // The claim says so if it finds no disk.
@@ -146,6 +147,8 @@ func undoCreation(
 		if now.Status.Phase == corev1.ClaimBound {
 			return nil
 		}
+		slog.Info("deleting a claim", "claim", now.Namespace+"/"+now.Name,
+			"reason", "it was created just now, and could not be bound")
 		now.DeletionTimestamp = new(metav1.Now())
 		if pv != nil {
 			return store.PVs.Delete(tx, pv)

@@ -82,7 +82,9 @@ func storageIn(
 // share or a local path is.
 func (c call) canProvision(spec volume.Spec) (bool, error) {
 	plan, err := c.h.Node.Drivers.Plan(c.ctx, spec)
-	if err != nil || plan.Provision || spec.Options["share"] != "" {
+	// The NFS driver could make a directory in the share, but a Docker volume that names a share means all of it.
+	namesShare := spec.Options["share"] != ""
+	if err != nil || plan.Provision || namesShare {
 		return plan.Provision, err
 	}
 	spec.Dynamic = true

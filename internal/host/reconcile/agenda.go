@@ -139,7 +139,7 @@ func PlanVolume(h *host.Host, v *store.Volume) (a Agenda) {
 	}
 	if due && !slices.ContainsFunc(v.Uses, isLeftToItsPod) {
 		a.Tasks = task(func(ctx context.Context) error { return h.Node.Reconcile(ctx, id, node.ReconcileOptions{}) })
-	} else if v.Attach != store.Undone && !v.DriverState.NothingAttached {
+	} else if v.Attach != store.NotDone && !v.DriverState.NothingAttached {
 		a.Checks = task(func(ctx context.Context) error { return h.Node.Reattach(ctx, id) })
 	}
 	return a

@@ -57,7 +57,7 @@ func bindOrProvision(ctx context.Context, h *host.Host, claim *corev1.Persistent
 	switch {
 	case !errors.Is(err, host.ErrWaiting) || namesPV:
 		return err
-	case mayProvision && claim.Spec.Selector == nil:
+	case mayProvision && policy.OneMachine.CheckSelector(claim) == nil:
 		return provision(ctx, h, claim, class)
 	}
 	return host.Waitingf("%w; %w", err, whyNoNewVolume(h, claim, class))
@@ -67,7 +67,7 @@ func bindOrProvision(ctx context.Context, h *host.Host, claim *corev1.Persistent
 func whyNoNewVolume(h *host.Host, claim *corev1.PersistentVolumeClaim, class *policy.Class) error {
 	switch {
 	case policy.MayProvision(claim, class):
-		return errors.New("a claim with a selector gets no new volume")
+		return policy.OneMachine.CheckSelector(claim)
 	case class != nil && class.Object.Provisioner != noProvisioner:
 		return fmt.Errorf("its class's provisioner is %s, and Berth's is %s",
 			class.Object.Provisioner, volume.CSIDriver)

@@ -76,10 +76,8 @@ func Discover(ctx context.Context, h *host.Host) error {
 			delete(pvs, name)
 		}
 	}
-	for _, d := range found {
-		if d.Unfit == "" && pvs[d.Name] == nil {
-			errs = append(errs, host.About(d.Path, offerDisk(ctx, h, d)))
-		}
+	for _, d := range policy.DisksToOffer(found, func(name string) bool { return pvs[name] != nil }) {
+		errs = append(errs, host.About(d.Path, offerDisk(ctx, h, d)))
 	}
 	return host.Join(errs...)
 }

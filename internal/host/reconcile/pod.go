@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -135,8 +136,12 @@ func releasePod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
 		}
 		return store.Pods.Delete(tx, pod)
 	})
-	if err == nil {
-		err = host.Each(ephemeral, func(claim *corev1.PersistentVolumeClaim) error { return Claim(ctx, h, claim) })
+	if err != nil {
+		return host.Join(failure, err)
 	}
-	return host.Join(failure, err)
+	return host.Join(failure, host.Each(ephemeral, func(claim *corev1.PersistentVolumeClaim) error {
+		slog.Info("deleting a claim", "claim", claim.Namespace+"/"+claim.Name,
+			"reason", "it is ephemeral, and its pod "+pod.Name+" has ended")
+		return Claim(ctx, h, claim)
+	}))
 }

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -77,6 +78,8 @@ func createEphemeral(
 		if err := host.SetDefaultClass(tx, claim); err != nil {
 			return err
 		}
+		slog.Info("creating a claim", "claim", claim.Namespace+"/"+claim.Name,
+			"reason", "pod "+pod.Name+" has an ephemeral volume")
 		return store.Claims.Put(tx, claim)
 	})
 	return claim, err

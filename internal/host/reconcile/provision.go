@@ -26,7 +26,7 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	}
 	slog.Info("provisioning a volume", "volume", order.Spec.ID, "reason", "no PV fits the claim "+order.Spec.Claim)
 	record, err := h.Node.Provision(ctx, node.BySpec(order.Spec))
-	nothingWasMade := errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.Undone
+	nothingWasMade := errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.NotDone
 	if nothingWasMade {
 		return host.Join(err, h.Node.Forget(ctx, order.Spec.ID, node.IfNotProvisioned))
 	} else if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -67,9 +68,10 @@ func erase(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error
 		return err
 	}
 	if onlyPVIsLeft := record == nil && pv.Annotations[objects.DeletingKey] == string(pv.UID); onlyPVIsLeft {
-		return store.PVs.Delete(h.Store.Tx, pv)
+		return deleteErasedPV(h, pv)
 	}
-	if record == nil || !record.Deleting { // This puts the PV's source on record, in place of any earlier one.
+	if record == nil || !record.Deleting {
+		// A PV's spec is not dynamic, so this creates nothing. It only puts the PV's present source on record.
 		if record, err = h.Node.Provision(ctx, node.BySpec(source.Spec)); err != nil {
 			return err
 		}
@@ -78,15 +80,15 @@ func erase(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error
 	if err != nil {
 		return err
 	}
-	wipe := wiper(h, pv.Name, policy.WipeMethod(pv, class), policy.ReclaimReason)
 	switch erasure, refusal := policy.OneMachine.Erasure(pv, policy.OriginByPlan(pv, record.Plan), nil); erasure {
 	case policy.DeleteVolume:
-		if !record.Plan.OnNode || !policy.WipeMethod(pv, class).Overwrites() {
-			wipe = nil
+		var wipe node.Wipe
+		if method := policy.OneMachine.WipeBeforeDeletion(pv, class, record.Plan.OnNode); method != "" {
+			wipe = wiper(h, pv.Name, method, policy.ReclaimReason)
 		}
 		return deleteVolume(ctx, h, pv, record, wipe)
 	case policy.WipeDisk:
-		return wipeDiskOfPV(ctx, h, pv, source.ID, wipe)
+		return wipeDiskOfPV(ctx, h, pv, source.ID, wiper(h, pv.Name, policy.WipeMethod(pv, class), policy.ReclaimReason))
 	default:
 		return refusal
 	}
@@ -113,7 +115,7 @@ func deleteVolume(
 	if err := h.Node.Delete(ctx, node.ByID(v.Spec.ID), opts); err != nil {
 		return err
 	}
-	return store.PVs.Delete(h.Store.Tx, pv)
+	return deleteErasedPV(h, pv)
 }
 
 // wipeDiskOfPV wipes a local disk, and deletes its PV.
@@ -127,7 +129,12 @@ func wipeDiskOfPV(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume
 			return err
 		}
 		// The PV goes before the record of its drive does, or a second try could wipe another drive at that path.
-		return store.PVs.Delete(h.Store.Tx, pv)
+		return deleteErasedPV(h, pv)
 	}
 	return h.Node.Delete(ctx, node.ByID(id), opts)
+}
+
+func deleteErasedPV(h *host.Host, pv *corev1.PersistentVolume) error {
+	slog.Info("deleting a PV", "pv", pv.Name, "reason", "its data has been erased")
+	return store.PVs.Delete(h.Store.Tx, pv)
 }

@@ -34,8 +34,8 @@ func Sync(ctx context.Context, h *host.Host) error {
 	return host.Join(failure, brokenVolumes(h, failure))
 }
 
-// runFirstRound returns the tasks that deserve a second try. What one task waits for, another may bring, and a lock
-// that it finds taken may be another task's.
+// runFirstRound returns the tasks that deserve a second try. A waiting task may be unblocked by another one in this
+// round, and a lock that it finds taken may be held by one.
 func runFirstRound(ctx context.Context, h *host.Host, tasks []Task) (postponed []Task, err error) {
 	var mu sync.Mutex
 	err = host.Each(tasks, func(t Task) error {

@@ -2,6 +2,7 @@ package remove
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,6 +43,8 @@ func deletePod(ctx context.Context, h *host.Host, namespace, name string, force 
 	if err != nil {
 		return err
 	}
+	slog.Info("deleting a pod by force", "pod", namespace+"/"+name, "owner", host.OwnerOf(pod),
+		"reason", "--force was given")
 	failure := Pod(ctx, h, namespace, name, volume.OwnerApply, volume.OwnerDocker)
 	if failure == nil {
 		return nil

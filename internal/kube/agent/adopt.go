@@ -60,6 +60,9 @@ func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
 	return records, errors.Join(err, markClaimData(m))
 }
 
+// noClaimsUID matches no claim. Kubernetes marks a PV that is reserved for it as Released, and does not bind it.
+const noClaimsUID = "unknown"
+
 // Adopt adopts the persistent volumes in the node's pools. It returns a PV for each as YAML, with the policy Retain and
 // reserved for its claim's name. The user applies them, because an agent has no right to create PVs.
 func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
@@ -71,7 +74,7 @@ func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
 		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
 		pv.Annotations[objects.NodeKey] = m.Config.NodeName
 		if reserved[v.Spec.Claim] { // A newer volume was made for a claim of the same name, and takes precedence.
-			pv.Spec.ClaimRef.UID = "unknown"
+			pv.Spec.ClaimRef.UID = noClaimsUID
 		}
 		reserved[v.Spec.Claim] = true
 		text, _ := yaml.Marshal(pv) // Plain data always encodes.

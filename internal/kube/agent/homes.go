@@ -45,7 +45,7 @@ func recordedHome(report *berthv1.Assignment, uid types.UID) volume.Home {
 
 // homeOf returns the filesystem of a directory. Of a device it returns the drive's id, with no mount point.
 func homeOf(path string) (home volume.Home, err error) {
-	if err := mount.Answers(path); err != nil {
+	if err := mount.CheckResponsive(path); err != nil {
 		return home, err
 	}
 	if number, err := block.Number(path); err == nil {

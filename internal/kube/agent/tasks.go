@@ -15,7 +15,6 @@ import (
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
-	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/policy"
@@ -212,7 +211,7 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv
 		if err := a.checkAdoption(api.SpecFromV1(v.VolumeSpec)); err != nil {
 			return status, err
 		}
-		loop.Prepare() // The volume's pod is about to start, and will need a loop device.
+		a.m.Drivers.Prepare(api.SpecFromV1(v.VolumeSpec)) // The volume's pod is about to start.
 	}
 	a.mu.Lock()
 	a.notes[v.ID] = nil

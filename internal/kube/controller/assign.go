@@ -43,7 +43,7 @@ func (c *controller) unassign(ctx context.Context, assignments ...*berthv1.Assig
 	return errors.Join(errs...)
 }
 
-// canMoveOn reports whether an assignment is stuck on a node that is not Ready, while any other node could do it.
-func (c *controller) canMoveOn(a *berthv1.Assignment) bool {
+// shouldReassign reports whether an assignment is stuck on a node that is not Ready, while any other node could do it.
+func (c *controller) shouldReassign(a *berthv1.Assignment) bool {
 	return a.Spec.Volume.Shared && !c.ready(a.Spec.Node)
 }

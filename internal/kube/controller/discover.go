@@ -40,12 +40,13 @@ func (c *controller) publishDisks(
 	for _, pv := range pvs {
 		errs = append(errs, c.reviewDisk(ctx, pv, policy.DiskOf(pv, found)))
 	}
-	for _, d := range found {
+	taken := func(name string) bool {
 		// The agent does not look into a disk that is listed as bound, and an assignment may still be wiping one.
-		mayHoldData := slices.Contains(report.Spec.Bound, d.Name) || len(c.assignments.Find(d.Name)) > 0
-		if d.Unfit == "" && c.pvs.Get(d.Name) == nil && !mayHoldData {
-			errs = append(errs, c.offerDisk(ctx, report.Spec.Node, d))
-		}
+		mayHoldData := slices.Contains(report.Spec.Bound, name) || len(c.assignments.Find(name)) > 0
+		return mayHoldData || c.pvs.Get(name) != nil
+	}
+	for _, d := range policy.DisksToOffer(found, taken) {
+		errs = append(errs, c.offerDisk(ctx, report.Spec.Node, d))
 	}
 	return errors.Join(errs...)
 }

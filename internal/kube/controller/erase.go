@@ -16,7 +16,6 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
-	"github.com/berth-storage/berth/internal/volume"
 )
 
 // This file makes the assignment that deletes or wipes the volume of a released PV.
@@ -87,11 +86,7 @@ func (c *controller) newDeletion(pv *corev1.PersistentVolume, v *berthv1.Volume)
 	if err != nil {
 		return nil, err
 	}
-	// An adopted image has no method of its own, so its class's counts. Data outside the pools cannot be wiped.
-	v.Wipe = policy.WipeMethod(pv, nil)
-	if c.isPooled(node, v.Driver) {
-		v.Wipe = c.wipeMethod(pv)
-	}
+	v.Wipe = policy.Cluster.WipeBeforeDeletion(pv, c.classOf(pv), c.isPooled(node, v.Driver))
 	return api.NewAssignment(berthv1.Delete, v, node), nil
 }
 
@@ -114,7 +109,7 @@ func (c *controller) newWipeOfHandWritten(pv *corev1.PersistentVolume, v *berthv
 }
 
 func (c *controller) newWipe(pv *corev1.PersistentVolume, v *berthv1.Volume, node string) *berthv1.Assignment {
-	v.Shared, v.Neighbours, v.Wipe = false, c.neighbours(pv, node), c.wipeMethod(pv)
+	v.Shared, v.Neighbours, v.Wipe = false, c.neighbours(pv, node), policy.WipeMethod(pv, c.classOf(pv))
 	return api.NewAssignment(berthv1.Wipe, v, node)
 }
 
@@ -125,12 +120,13 @@ func (c *controller) updateWipe(ctx context.Context, wipe *berthv1.Assignment, p
 		neighbours := c.neighbours(pv, s.Node)
 		maps.Copy(neighbours, s.Volume.Neighbours)
 		s.Volume.Neighbours = neighbours
-		s.Volume.Wipe = cmp.Or(c.wipeMethod(pv), s.Volume.Wipe)
+		s.Volume.Wipe = cmp.Or(policy.WipeMethod(pv, c.classOf(pv)), s.Volume.Wipe)
 	})
 }
 
-func (c *controller) wipeMethod(pv *corev1.PersistentVolume) volume.WipeMethod {
-	return policy.WipeMethod(pv, c.classes.Get(helpers.GetPersistentVolumeClass(pv)))
+// classOf returns a PV's class, or nil.
+func (c *controller) classOf(pv *corev1.PersistentVolume) *policy.Class {
+	return c.classes.Get(helpers.GetPersistentVolumeClass(pv))
 }
 
 // neighbours returns the paths of the other PVs that may be on a node. A wipe must not touch them.

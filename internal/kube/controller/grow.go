@@ -29,7 +29,7 @@ func (c *controller) grow(
 	switch a, size := assignments[0], objects.Request(claim); {
 	case len(assignments) > 1:
 		return c.unassign(ctx, assignments[1:]...)
-	case c.canMoveOn(a):
+	case c.shouldReassign(a):
 		return c.unassign(ctx, a)
 	case a.Spec.Volume.GrowTo != size:
 		return c.reassign(ctx, a, func(s *berthv1.Spec) { s.Volume.GrowTo = size })

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -57,6 +58,12 @@ func ignoredInOrder(o *policy.Order) (sentences []string) {
 	return sentences
 }
 
+// equivalentInPV says how a PV gets the effect of a class's parameter, where it can.
+var equivalentInPV = map[string]string{
+	volume.ParamWipe:     "use the annotation " + objects.WipeKey,
+	volume.ParamAffinity: "use spec.nodeAffinity",
+}
+
 // ignoredInPV covers the PVs that Berth mounts. Kubelet mounts local ones by its own rules. The PV may be nil.
 func ignoredInPV(pv *corev1.PersistentVolume) []string {
 	if pv == nil || !objects.IsBerthCSI(pv) {
@@ -64,7 +71,10 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 	}
 	csi := pv.Spec.CSI
 	sentences := objects.ParameterWarnings(csi.VolumeAttributes)
-	attributeFSType := objects.FromAttributes(csi.VolumeAttributes).FSType
+	for _, key := range objects.ClassOnlyAttributes(csi.VolumeAttributes) {
+		advice := cmp.Or(equivalentInPV[key], "it is a parameter of a class")
+		sentences = append(sentences, "the attribute "+key+" has no effect: "+advice)
+	}
 	const onlyAtMount = " has no effect: a driver gets a Secret only when it mounts, from nodePublishSecretRef"
 	for _, setting := range []struct {
 		given    bool
@@ -73,12 +83,8 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 		{csi.ControllerPublishSecretRef != nil, "controllerPublishSecretRef" + onlyAtMount},
 		{csi.ControllerExpandSecretRef != nil, "controllerExpandSecretRef" + onlyAtMount},
 		{csi.NodeExpandSecretRef != nil, "nodeExpandSecretRef" + onlyAtMount},
-		{csi.FSType != "" && attributeFSType != "" && attributeFSType != csi.FSType,
+		{objects.OverriddenFSType(csi.VolumeAttributes, csi.FSType) != "",
 			"the filesystem in volumeAttributes has no effect: the field fsType takes precedence"},
-		{csi.VolumeAttributes[volume.ParamWipe] != "",
-			"the attribute wipe has no effect: use the annotation " + objects.WipeKey},
-		{csi.VolumeAttributes[volume.ParamAffinity] != "",
-			"the attribute nodeAffinity has no effect: use spec.nodeAffinity"},
 		{ptr.Deref(pv.Spec.VolumeAttributesClassName, "") != "", noAttributesClass},
 		{objects.IsBlock(pv.Spec.VolumeMode) && len(pv.Spec.MountOptions) > 0,
 			"mountOptions have no effect on a raw device"},

@@ -26,13 +26,13 @@ func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume)
 	}
 	nodeIsGone := node != "" && c.nodes.Get(node) == nil && mismatch == nil
 	mark := pv.Annotations[objects.NodeGoneKey]
-	since, unmarked := time.Parse(time.RFC3339, mark)
+	since, parseErr := time.Parse(time.RFC3339, mark)
 	switch {
 	case !nodeIsGone && mark != "":
 		return c.patchPV(ctx, pv, func(pv *corev1.PersistentVolume) { delete(pv.Annotations, objects.NodeGoneKey) })
 	case !nodeIsGone || !hasClaim:
 		return nil
-	case unmarked != nil:
+	case parseErr != nil: // The PV has no mark yet.
 		now := time.Now().UTC().Format(time.RFC3339)
 		return c.patchPV(ctx, pv, func(pv *corev1.PersistentVolume) { pv.Annotations[objects.NodeGoneKey] = now })
 	}

@@ -95,7 +95,8 @@ func (c *controller) retireProvisioning(ctx context.Context, a *berthv1.Assignme
 	// Another node that makes a network volume of the same name finds this one, and takes it.
 	mayBeReused := !v.Pooled && (pv != nil || o != nil)
 	belongsToPV := pv != nil && c.mayBeOn(pv, a.Spec.Node) || c.hasPV(v.ID, a.Spec.Node)
-	if !a.Status.MayHaveSideEffects || mayBeReused || belongsToPV {
+	mustKeepStorage, madeNothing := mayBeReused || belongsToPV, !a.Status.MayHaveSideEffects
+	if mustKeepStorage || madeNothing {
 		return c.unassign(ctx, a)
 	}
 	slog.Info("assigning the deletion of a volume", "volume", v.ID, "node", a.Spec.Node,
@@ -191,6 +192,7 @@ func (c *controller) createPV(ctx context.Context, a *berthv1.Assignment, o *pol
 		options, _ := json.Marshal(v.Options) // Strings always encode.
 		pv.Annotations[objects.OptionsKey] = string(options)
 	}
+	slog.Info("creating a PV", "pv", pv.Name, "node", node, "reason", "its volume was made for claim "+v.Claim)
 	_, err := c.client.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
 	if err == nil {
 		message := strings.TrimSuffix("made volume "+pv.Name+" on node "+node+"; "+a.Status.Message, "; ")

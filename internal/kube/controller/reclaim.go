@@ -50,7 +50,7 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	case givenUp:
 		slog.Info("letting a PV go with its data unerased", "pv", pv.Name, "reason", "its node no longer exists")
 		return api.Remove(ctx, c.client.Core.PersistentVolumes(), pv)
-	case c.canMoveOn(erasure):
+	case c.shouldReassign(erasure):
 		return c.unassign(ctx, erasure)
 	}
 	c.explain(erasure, pv, objects.ReasonFailedDelete)
@@ -74,10 +74,11 @@ func (c *controller) erasuresOf(
 		askedBy := a.Spec.Volume.PVUID
 		// Such a deletion removes a first try at provisioning, which is not this PV's data.
 		undoesTryElsewhere := askedBy == "" && a.Outcome() != berthv1.Done && !c.mayBeOn(pv, a.Spec.Node)
+		askedByThisPV := askedBy == pv.UID && (node == "" || node == a.Spec.Node)
 		switch {
-		case mayErase && askedBy == pv.UID && (node == "" || node == a.Spec.Node):
+		case mayErase && askedByThisPV:
 			wanted = a
-		case !undoesTryElsewhere: // Whatever was to be erased for an earlier PV is now this one's data.
+		case !undoesTryElsewhere: // This PV owns the data now, even if an earlier PV asked for it to be erased.
 			unwanted = append(unwanted, a)
 		}
 	}
@@ -125,7 +126,7 @@ func (c *controller) cleanUpAfterPV(ctx context.Context, name string) error {
 	for _, a := range c.assignmentsFor(name, berthv1.Delete, berthv1.Wipe) {
 		if a.Spec.Task == berthv1.Wipe || a.Outcome() == berthv1.Done {
 			errs = append(errs, c.unassign(ctx, a))
-		} else if c.canMoveOn(a) {
+		} else if c.shouldReassign(a) {
 			errs = append(errs, c.moveDeletion(ctx, a))
 		}
 	}

@@ -60,8 +60,8 @@ func identifyLoop(dir string) ID {
 	return ID(fmt.Sprintf("file:%d:%d+%d", info.Device, info.Inode, info.Offset))
 }
 
-// Leads reports whether path is a block device with the given id. An empty id matches any block device.
-func Leads(path string, id ID) bool {
+// IsDrive reports whether path is a block device with the given id. An empty id matches any block device.
+func IsDrive(path string, id ID) bool {
 	number, err := Number(path)
 	return err == nil && (id == "" || id == Identify(number))
 }

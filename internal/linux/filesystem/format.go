@@ -57,9 +57,9 @@ func formatFor(ctx context.Context, k kernel, t Type, path string, extra []strin
 	return err
 }
 
-// OpenUp makes the root of a new filesystem empty and writable by all, durably.
+// MakeRootWritable makes the root of a new filesystem empty and writable by all, durably.
 // It leaves alone a filesystem that holds anything.
-func OpenUp(root string) error {
+func MakeRootWritable(root string) error {
 	defer failpoint.Around()()
 	dir, err := os.Open(root)
 	if err != nil {

@@ -104,10 +104,10 @@ func GrowUnmounted(ctx context.Context, device string) error {
 		return err
 	}
 	// Status 1 means that the check corrected something.
-	if _, err := tool.Finish(ctx, "e2fsck", "-f", "-p", device); err != nil && tool.ExitCode(err) != 1 {
+	if _, err := tool.RunToCompletion(ctx, "e2fsck", "-f", "-p", device); err != nil && tool.ExitCode(err) != 1 {
 		return fmt.Errorf("%w; %s", err, RepairHint(Ext4, device))
 	}
-	_, err := tool.Finish(ctx, "resize2fs", device)
+	_, err := tool.RunToCompletion(ctx, "resize2fs", device)
 	return err
 }
 

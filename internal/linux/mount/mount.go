@@ -46,9 +46,9 @@ func Orphaned(path string) bool {
 	return errors.Is(err, unix.ENOTCONN)
 }
 
-// Answers fails if the filesystem at path does not respond within two seconds, as when its server is down. A caller
-// that has no deadline uses it to avoid blocking on such a filesystem.
-func Answers(path string) error {
+// CheckResponsive fails if the filesystem at path does not respond within two seconds, as when its server is down.
+// A caller that has no deadline uses it to avoid blocking on such a filesystem.
+func CheckResponsive(path string) error {
 	if _, err := Statfs(path, 2*time.Second); errors.Is(err, os.ErrDeadlineExceeded) {
 		return err
 	}

@@ -50,9 +50,9 @@ func Run(ctx context.Context, name string, args ...string) (string, error) {
 	return run(ctx, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, name, args)
 }
 
-// Finish runs a program that rewrites a filesystem in place. Neither a deadline,
+// RunToCompletion runs a program that rewrites a filesystem in place. Neither a deadline,
 // nor Ctrl-C, nor Berth's death interrupts it.
-func Finish(ctx context.Context, name string, args ...string) (string, error) {
+func RunToCompletion(ctx context.Context, name string, args ...string) (string, error) {
 	return run(context.WithoutCancel(ctx), &syscall.SysProcAttr{Setsid: true}, name, args)
 }
 
