@@ -1,9 +1,11 @@
 package host
 
 import (
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
@@ -86,4 +88,18 @@ func firstWithID(pvs []*corev1.PersistentVolume, id volume.ID) *corev1.Persisten
 		}
 	}
 	return nil
+}
+
+// UsersOf returns the pods that name a claim. A pod whose ephemeral volume merely has the name of a claim that was made
+// for no pod can never use it, and does not count.
+func UsersOf(tx store.Tx, claim *corev1.PersistentVolumeClaim) ([]*corev1.Pod, error) {
+	pods, err := tx.PodsUsing(claim.Namespace, claim.Name)
+	if metav1.GetControllerOf(claim) != nil {
+		return pods, err
+	}
+	namesClaim := func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
+	}
+	cannotUse := func(pod *corev1.Pod) bool { return !slices.ContainsFunc(pod.Spec.Volumes, namesClaim) }
+	return slices.DeleteFunc(pods, cannotUse), err
 }

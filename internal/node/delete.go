@@ -18,6 +18,9 @@ type DeleteOptions struct {
 	Reason string
 	// Wipe, if set, is run first, as a long operation.
 	Wipe Wipe
+	// Confirm, if set, is called when the wipe has its turn, which may be hours after it was asked for. If it fails,
+	// the volume is left as it is.
+	Confirm func() error
 	// Force may be ForceData, which also forgets a volume whose storage belongs to another root.
 	Force Force
 	// VolumeContext is what the driver's provision returned. It is needed for a cluster's volume of which this
@@ -85,6 +88,11 @@ func (m *Manager) wipeAndDelete(ctx context.Context, id volume.ID, opts DeleteOp
 		})
 	}
 	return m.Operations.Run(ctx, operation.Wipe, id, func(ctx context.Context, op *operation.Operation) error {
+		if opts.Confirm != nil {
+			if err := opts.Confirm(); err != nil {
+				return err
+			}
+		}
 		var path string
 		var wasPartlyErased bool
 		err := step(ctx, func(j *job) (err error) {

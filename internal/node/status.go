@@ -118,6 +118,8 @@ func (in *Inspector) Operation(id volume.ID) string {
 		return ""
 	case op.Phase == store.OperationQueued:
 		return fmt.Sprintf("its %s waits for its turn, since too many others are running", op.Kind)
+	case op.Total == 0 && op.Kind == store.OperationWipe:
+		return "it is being wiped or deleted"
 	case op.Total == 0:
 		return fmt.Sprintf("its %s is under way", op.Kind)
 	}

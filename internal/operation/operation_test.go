@@ -77,7 +77,7 @@ func TestAnotherProcessWatchesCancelsAndResumes(t *testing.T) {
 	a, b := twoRunners(t)
 	_, result := start(t, a, "db")
 	await(t, b, "db", store.OperationRunning, 10)
-	testenv.Must(t, b.Cancel("db"))
+	testenv.Must(t, b.Cancel(copying, "db"))
 	if err := <-result; !errors.Is(err, operation.ErrCancelled) {
 		t.Fatalf("the cancelled operation returned %v", err)
 	}
@@ -92,7 +92,7 @@ func TestAnotherProcessWatchesCancelsAndResumes(t *testing.T) {
 func TestACheckpointKeepsARequestToCancel(t *testing.T) {
 	a, b := twoRunners(t)
 	err := a.Run(t.Context(), copying, "db", func(ctx context.Context, op *operation.Operation) error {
-		testenv.Must(t, b.Cancel("db"))
+		testenv.Must(t, b.Cancel(copying, "db"))
 		testenv.Must(t, op.Checkpoint(1, 2))
 		<-ctx.Done()
 		return context.Cause(ctx)
@@ -155,7 +155,7 @@ func TestTheLimitCountsAllProcesses(t *testing.T) {
 	await(t, b, "third", store.OperationQueued, 0)
 	await(t, a, "fourth", store.OperationQueued, 0)
 	nextRun(t, a, operation.Wipe, "other") // another kind has slots of its own
-	testenv.Must(t, a.Cancel("fourth"))
+	testenv.Must(t, a.Cancel(copying, "fourth"))
 	if err := <-fourth; !errors.Is(err, operation.ErrCancelled) {
 		t.Errorf("the operation that was cancelled in the queue returned %v", err)
 	}
@@ -187,4 +187,16 @@ func TestOperationsOnTwoVolumesDoNotDeadlock(t *testing.T) {
 	go copyOften(a, "x", "y")
 	go copyOften(b, "y", "x")
 	testenv.Must(t, errors.Join(<-results, <-results))
+}
+
+func TestCancelLeavesAnotherKindAlone(t *testing.T) {
+	a, b := twoRunners(t)
+	finish, result := start(t, a, "db")
+	await(t, b, "db", store.OperationRunning, 10)
+	testenv.Must(t, b.Cancel(operation.Wipe, "db"))
+	if record, _, err := b.Active("db"); err != nil || record.CancelRequested {
+		t.Errorf("its record is %+v (%v)", record, err)
+	}
+	finish()
+	testenv.Must(t, <-result)
 }

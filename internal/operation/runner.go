@@ -46,7 +46,8 @@ type Work func(context.Context, *Operation) error
 // an interrupted operation of the same kind. Work that also reads or writes other volumes names those as others,
 // which keeps further operations off them too.
 //
-// The caller must not hold a volume's lock.
+// The wait for a turn can be long, so the work must check that it is still wanted. The caller must not hold a volume's
+// lock.
 func (r Runner) Run(ctx context.Context, kind Kind, id volume.ID, work Work, others ...volume.ID) error {
 	release, err := r.Store.LockVolumes(ctx, store.OperationLock, append([]volume.ID{id}, others...))
 	if err != nil {

@@ -36,11 +36,11 @@ func (r Runner) Await(ctx context.Context, id volume.ID) error {
 	return nil
 }
 
-// Cancel asks a volume's operation to stop, and does not wait for that. A later run can resume it.
-func (r Runner) Cancel(id volume.ID) error {
+// Cancel asks a volume's operation to stop if it is of that kind, and does not wait. A later run can resume it.
+func (r Runner) Cancel(kind Kind, id volume.ID) error {
 	return r.Store.Update(func(tx store.Tx) error {
 		record, found, err := read(tx, id)
-		if !found {
+		if !found || record.Kind != kind.Name {
 			return err
 		}
 		record.CancelRequested = true

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
@@ -22,6 +23,11 @@ func (s Site) Released(pv *corev1.PersistentVolume) bool {
 // MustReclaim reports whether a PV asks for its data to be erased.
 func (s Site) MustReclaim(pv *corev1.PersistentVolume) bool {
 	return s.Released(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+// SameErasure reports whether two versions of one PV ask for the same data to be erased, and in the same way.
+func SameErasure(before, now *corev1.PersistentVolume) bool {
+	return equality.Semantic.DeepEqual(before.Spec, now.Spec) && WipeMethod(before, nil) == WipeMethod(now, nil)
 }
 
 // ReclaimReason is logged when the data of such a PV is erased.

@@ -113,3 +113,19 @@ func TestWipeBeforeDeletion(t *testing.T) {
 		expect(t, name+" on a cluster", Cluster.WipeBeforeDeletion(c.pv, c.class, c.storedOnNode), c.onCluster)
 	}
 }
+
+func TestSameErasure(t *testing.T) {
+	for name, c := range map[string]struct {
+		change pvEdit
+		same   bool
+	}{
+		"a failure":           {inPhase(corev1.VolumeFailed, "u1"), true},
+		"another annotation":  {annotated(objects.DeletingKey, "p1"), true},
+		"the policy Retain":   {retained, false},
+		"another claim":       {inPhase(corev1.VolumeReleased, "u2"), false},
+		"another source":      {csi("a"), false},
+		"another wipe method": {annotated(objects.WipeKey, "shred"), false},
+	} {
+		expect(t, name, SameErasure(newPV(released), newPV(released, c.change)), c.same)
+	}
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -80,6 +81,9 @@ func applyAs(
 			return err
 		}
 		h.Store.NotifyChanged()
+		if err := cancelUnwantedWipes(h, set); err != nil {
+			return err
+		}
 		return reconcileSet(ctx, h, set)
 	})
 }
@@ -125,6 +129,21 @@ func clearLeftovers(ctx context.Context, h *host.Host, set *manifest.Set) error 
 
 func isRetained(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased && !policy.OneMachine.MustReclaim(pv)
+}
+
+// cancelUnwantedWipes stops the wipes, queued or running, of those PVs of a stored set that no longer ask for one.
+func cancelUnwantedWipes(h *host.Host, set *manifest.Set) error {
+	for _, pv := range set.PVs {
+		beingReclaimed := h.Store.Locked(store.PVLock, string(pv.UID))
+		if !beingReclaimed || policy.OneMachine.MustReclaim(pv) {
+			continue
+		}
+		source, _ := objects.FromPV(pv) // Reading the manifest has checked the source.
+		if err := h.Node.Operations.Cancel(operation.Wipe, source.ID); err != nil {
+			return host.About(store.PVs.Subject(pv), err)
+		}
+	}
+	return nil
 }
 
 // reconcileSet reconciles the objects of a set that has been stored.

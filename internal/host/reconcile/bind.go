@@ -29,7 +29,7 @@ func bindOrProvision(ctx context.Context, h *host.Host, claim *corev1.Persistent
 	}
 	namesPV, mayProvision := claim.Spec.VolumeName != "", policy.MayProvision(claim, class)
 	if class != nil && class.WaitsForPod && !namesPV {
-		if users, err := h.Store.PodsUsing(claim.Namespace, claim.Name); err != nil {
+		if users, err := host.UsersOf(h.Store.Tx, claim); err != nil {
 			return err
 		} else if len(users) == 0 {
 			return host.Waitingf("its class %s binds only when a pod uses the claim", class.Name)

@@ -103,7 +103,7 @@ func releasePV(tx store.Tx, claim *corev1.PersistentVolumeClaim) (*corev1.Persis
 
 // firstMounter returns a pod that names the claim and has a use of any volume on record, or nil.
 func firstMounter(h *host.Host, claim *corev1.PersistentVolumeClaim) (*corev1.Pod, error) {
-	users, err := h.Store.PodsUsing(claim.Namespace, claim.Name)
+	users, err := host.UsersOf(h.Store.Tx, claim)
 	for _, pod := range users {
 		if records, err := h.Store.VolumesOfPod(string(pod.UID)); err != nil || len(records) > 0 {
 			return pod, err

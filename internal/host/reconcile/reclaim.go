@@ -31,13 +31,41 @@ func PV(ctx context.Context, h *host.Host, known *corev1.PersistentVolume) (err 
 	if pv == nil || !policy.OneMachine.MustReclaim(pv) {
 		return err
 	}
-	if err := erase(ctx, h, pv); err != nil {
-		return recordFailedErasure(h, pv, err)
+	return reclaim(ctx, h, pv)
+}
+
+// reclaim erases a PV that asks for it. The user may apply the PV anew meanwhile, and then it is judged again.
+func reclaim(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error {
+	failure := erase(ctx, h, pv)
+	if failure == nil {
+		if policy.OneMachine.Discovered(pv) {
+			return Discover(ctx, h)
+		}
+		return nil
 	}
-	if policy.OneMachine.Discovered(pv) {
-		return Discover(ctx, h)
+	switch now, err := host.Reread(h.Store.Tx, store.PVs, pv); {
+	case now == nil || policy.SameErasure(pv, now):
+		return host.Join(recordFailedErasure(h, pv, failure), err)
+	case policy.OneMachine.MustReclaim(now):
+		return reclaim(ctx, h, now)
 	}
+	h.Report.Note(store.PVs.Subject(pv) + " no longer asks for its data to be erased, so that was stopped")
 	return nil
+}
+
+// confirmErasure fails unless a PV still asks for the erasure that was decided on.
+func confirmErasure(h *host.Host, pv *corev1.PersistentVolume) error {
+	now, err := host.Reread(h.Store.Tx, store.PVs, pv)
+	if err == nil && (now == nil || !policy.SameErasure(pv, now)) {
+		return errors.New("it was changed while its wipe waited for its turn")
+	}
+	return err
+}
+
+// deletionOptions returns the options with which a PV's volume is erased. Wipe may be nil.
+func deletionOptions(h *host.Host, pv *corev1.PersistentVolume, wipe node.Wipe) node.DeleteOptions {
+	confirm := func() error { return confirmErasure(h, pv) }
+	return node.DeleteOptions{Reason: policy.ReclaimReason, Wipe: wipe, Confirm: confirm}
 }
 
 // recordFailedErasure puts a failure into a PV's status, and returns it.
@@ -111,8 +139,7 @@ func deleteVolume(
 			return err
 		}
 	}
-	opts := node.DeleteOptions{Reason: policy.ReclaimReason, Wipe: wipe}
-	if err := h.Node.Delete(ctx, node.ByID(v.Spec.ID), opts); err != nil {
+	if err := h.Node.Delete(ctx, node.ByID(v.Spec.ID), deletionOptions(h, pv, wipe)); err != nil {
 		return err
 	}
 	return deleteErasedPV(h, pv)
@@ -120,8 +147,7 @@ func deleteVolume(
 
 // wipeDiskOfPV wipes a local disk, and deletes its PV.
 func wipeDiskOfPV(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume, id volume.ID, wipe node.Wipe) error {
-	opts := node.DeleteOptions{Reason: policy.ReclaimReason}
-	opts.Wipe = func(ctx context.Context, op *operation.Operation, path string) error {
+	wipeAndDeletePV := func(ctx context.Context, op *operation.Operation, path string) error {
 		if err := checkReadyToWipe(h, path, pv.Name); err != nil {
 			return volume.Untouched(err)
 		}
@@ -131,7 +157,7 @@ func wipeDiskOfPV(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume
 		// The PV goes before the record of its drive does, or a second try could wipe another drive at that path.
 		return deleteErasedPV(h, pv)
 	}
-	return h.Node.Delete(ctx, node.ByID(id), opts)
+	return h.Node.Delete(ctx, node.ByID(id), deletionOptions(h, pv, wipeAndDeletePV))
 }
 
 func deleteErasedPV(h *host.Host, pv *corev1.PersistentVolume) error {

@@ -71,7 +71,7 @@ func deleteClaim(ctx context.Context, h *host.Host, namespace, name string, forc
 		if err != nil {
 			return err
 		}
-		users, err := h.Store.PodsUsing(namespace, name)
+		users, err := host.UsersOf(h.Store.Tx, claim)
 		if err != nil {
 			return err
 		}

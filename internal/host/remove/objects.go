@@ -46,7 +46,7 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 		return err
 	}
 	subject := store.Claims.Subject(claim)
-	users, err := h.Store.PodsUsing(namespace, name)
+	users, err := host.UsersOf(h.Store.Tx, claim)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 }
 
 func markDeletedIfUnused(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
-	if users, err := tx.PodsUsing(claim.Namespace, claim.Name); err != nil {
+	if users, err := host.UsersOf(tx, claim); err != nil {
 		return err
 	} else if len(users) > 0 {
 		return volume.Errorf(volume.ErrInUse, "%s is in use by %s, and was not deleted; delete the pod first",

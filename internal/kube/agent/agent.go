@@ -26,6 +26,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/lock"
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -50,6 +51,8 @@ type agent struct {
 	// onHost runs a function in the node's namespaces, if the agent is in a container.
 	onHost func(func() error) error
 	health health
+	// runningWipes has one element for each wipe that has its turn.
+	runningWipes chan struct{}
 
 	// These are nil in a standalone agent.
 	client      *api.Client
@@ -71,13 +74,14 @@ type agent struct {
 
 func newAgent(m *node.Manager) *agent {
 	a := &agent{
-		m:       m,
-		disks:   disks.Keeper{Config: m.Config, Store: m.Store},
-		onHost:  func(f func() error) error { return f() },
-		health:  health{queue: work.New[volume.ID](), findings: map[volume.ID]finding{}},
-		changed: make(chan struct{}),
-		notes:   map[volume.ID][]store.Event{},
-		cancels: map[types.UID]context.CancelFunc{},
+		m:            m,
+		disks:        disks.Keeper{Config: m.Config, Store: m.Store},
+		onHost:       func(f func() error) error { return f() },
+		health:       health{queue: work.New[volume.ID](), findings: map[volume.ID]finding{}},
+		runningWipes: make(chan struct{}, operation.Wipe.Limit),
+		changed:      make(chan struct{}),
+		notes:        map[volume.ID][]store.Event{},
+		cancels:      map[types.UID]context.CancelFunc{},
 	}
 	m.Notify = a.notify
 	return a

@@ -82,7 +82,7 @@ func (a *agent) syncAssignment(ctx context.Context, name string) error {
 	if assignment.Spec.Task.IsAttachment() {
 		return ignoreSuperseded(a.syncAttachment(ctx, assignment))
 	}
-	return a.runTask(ctx, assignment)
+	return a.runTaskInTurn(ctx, assignment)
 }
 
 // runTask carries out a one-off task, and stores its result. It records the start in the assignment's status first, so
@@ -99,7 +99,8 @@ func (a *agent) runTask(ctx context.Context, assignment *berthv1.Assignment) err
 			return errSuperseded
 		}
 		hadSideEffects, now.Status.MayHaveSideEffects = now.Status.MayHaveSideEffects, true
-		if now.Outcome() == berthv1.Pending { // On a retry, the last failure stays visible.
+		waitedForTurn := now.Outcome() == berthv1.Waiting && wipes(&now.Spec)
+		if now.Outcome() == berthv1.Pending || waitedForTurn { // On a retry, the last failure stays visible.
 			now.Status.ObservedGeneration, now.Status.Result, now.Status.Message = now.Generation, berthv1.Working, ""
 		}
 		return nil

@@ -72,3 +72,13 @@ func TestAnAgentWithoutFeaturesIsAskedOnlyForWhatTheReleaseDid(t *testing.T) {
 		kubetest.Equal(t, "the confirmed volumes", f.reportOf("node1").Spec.Confirmed, []volume.ID{id})
 	})
 }
+
+func TestAReportKeepsItsWipeablePVsWhenTheFeaturesAreMissing(t *testing.T) {
+	withController(t, func(t *testing.T, f *fixture) {
+		f.addLocalPV("a", "drives")
+		f.addClaim("drives", "")
+		f.bind("a")
+		f.setFeatures(nil)
+		kubetest.Equal(t, "the path of the wipeable PV", f.reportOf("node1").Spec.Wipeable[f.pv("a").UID], "/mnt/a")
+	})
+}

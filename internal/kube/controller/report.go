@@ -36,12 +36,13 @@ func (c *controller) updateReport(
 	if answered {
 		unseen = nil
 	}
-	// A report cannot wait for an upgrade, so it leaves out what the agent would ignore.
+	// A report cannot wait for an upgrade, so it leaves out what the agent would ignore. It never withdraws a list that
+	// it has, since an agent may understand one without saying so, and would then forget which disk each PV is on.
 	want := berthv1.ReportSpec{Bound: namesWithData(discovered, unseen)}
-	if report.HasFeature(berthv1.FeatureConfirmedVolumes) {
+	if report.HasFeature(berthv1.FeatureConfirmedVolumes) || len(report.Spec.Confirmed) > 0 {
 		want.Confirmed = c.confirmed(report)
 	}
-	if report.HasFeature(berthv1.FeatureWipeablePVs) {
+	if report.HasFeature(berthv1.FeatureWipeablePVs) || len(report.Spec.Wipeable) > 0 {
 		want.Wipeable = c.wipeableOn(report.Spec.Node)
 	}
 	if !equality.Semantic.DeepEqual(want, report.Spec.ReportSpec) {

@@ -82,7 +82,8 @@ const (
 	Done    Result = "Done"
 	Failed  Result = "Failed"
 	NoSpace Result = "NoSpace"
-	// Waiting means that the device has grown, and that this node will grow the filesystem.
+	// Waiting means that the device has grown, and that this node will grow the filesystem. For a wipe, it
+	// means that too many others are running.
 	Waiting Result = "Waiting"
 	// Deferred means that the device has grown, and that the next node to mount it will grow the filesystem.
 	Deferred Result = "Deferred"
