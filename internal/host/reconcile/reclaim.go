@@ -116,7 +116,8 @@ func erase(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error
 		}
 		return deleteVolume(ctx, h, pv, record, wipe)
 	case policy.WipeDisk:
-		return wipeDiskOfPV(ctx, h, pv, source.ID, wiper(h, pv.Name, policy.WipeMethod(pv, class), policy.ReclaimReason))
+		wipe := wiper(h, pv.Name, policy.WipeMethod(pv, class), policy.ReclaimReason)
+		return wipeDiskOfPV(ctx, h, pv, source.ID, wipe)
 	default:
 		return refusal
 	}
