@@ -123,7 +123,7 @@ func (k Keeper) checkRecord(d Disk) (why string, used bool) {
 	record, err := k.Store.Disk(keyOf(d.Path))
 	switch {
 	case err == nil && record.Wiping != "":
-		return fmt.Sprintf("its wipe has not ended; `berth volume wipe %s` resumes it", d.Name), true
+		return fmt.Sprintf("its wipe has not ended; `berth volume wipe %s` finishes it", d.Name), true
 	case err == nil:
 		const format = "it was used as %s and has not been wiped; `berth volume wipe %s` erases it"
 		return fmt.Sprintf(format, record.PV, d.Name), true

@@ -63,21 +63,21 @@ func TestGuard(t *testing.T) {
 
 func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 	const size = checkpointSize + 2*chunkSize
+	nothing := func(Keeper, string) error { return nil }
 	for _, test := range []struct {
 		name string
 		// meanwhile happens between the interruption and the next wipe.
 		meanwhile func(k Keeper, device string) error
+		// requester asks for the next wipe. The interrupted one was asked for by "first".
+		requester string
 		want      int64
 	}{
-		{"at its checkpoint", func(Keeper, string) error { return nil }, checkpointSize},
-		{"at the start, if it was given up", Keeper.AbandonWipe, 0},
+		{"at its checkpoint", nothing, "first", checkpointSize},
+		{"at the start, if it was given up", Keeper.AbandonWipe, "first", 0},
 		{"at the start, if the first release has begun it again", func(k Keeper, device string) error {
 			return k.Store.PutDisk(&store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero"})
-		}, 0},
-		{"at the checkpoint of the first release", func(k Keeper, device string) error {
-			record := &store.Disk{Key: keyOf(device), PV: "pv", Wiping: "zero", Wiped: chunkSize, Total: size}
-			return k.Store.PutDisk(record)
-		}, chunkSize},
+		}, "first", 0},
+		{"at the start, if it has been asked for anew", nothing, "second", 0},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			k, dir := keeper(t)
@@ -92,7 +92,7 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 			}
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()
-			w := Wipe{Path: device, PV: "pv"}
+			w := Wipe{Path: device, PV: "pv", Requester: "first"}
 			stopAtCheckpoint := func(done, _ int64) {
 				if done == checkpointSize {
 					stop()
@@ -102,6 +102,7 @@ func TestWhereAnInterruptedWipeGoesOn(t *testing.T) {
 				t.Fatal("a half-wiped drive was handed out")
 			}
 			testenv.Must(t, test.meanwhile(k, device))
+			w.Requester = test.requester
 			var first int64
 			testenv.Must(t, wipe(t.Context(), k, w, func(done, _ int64) { first = cmp.Or(first, done) }))
 			if first != test.want+chunkSize {

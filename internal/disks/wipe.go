@@ -26,6 +26,9 @@ type Wipe struct {
 	Path   string
 	PV     string
 	Method volume.WipeMethod
+	// Requester is the UID of the PV or the assignment that asks for the wipe, if one does. A wipe for another
+	// requester begins at the start, since the disk may have been written to while nothing asked for a wipe.
+	Requester string
 	// Reason says why the disk is wiped, for the log.
 	Reason string
 }
@@ -50,8 +53,8 @@ func (k Keeper) Wipe(ctx context.Context, op *operation.Operation, w Wipe) error
 	if err := k.recordWipe(op, key, w); err != nil {
 		return volume.Untouched(err)
 	}
-	slog.Info("wiping a disk", "pv", w.PV, "path", w.Path, "method", w.Method, "from", op.LastCheckpoint(),
-		"reason", w.Reason)
+	slog.Info("wiping a volume", "pv", w.PV, "path", w.Path, "method", w.Method,
+		"bytesAlreadyWiped", op.LastCheckpoint(), "reason", w.Reason)
 	switch {
 	case !w.Method.BuiltIn():
 		err = k.runCommand(ctx, w, disk, info.IsDir())
@@ -73,18 +76,14 @@ func (k Keeper) recordWipe(op *operation.Operation, key string, w Wipe) error {
 	if err != nil {
 		return err
 	}
-	sameWipe := earlier != nil && earlier.Wiping == string(w.Method) && earlier.PV == w.PV
-	var done, total int64
-	switch {
-	case sameWipe && earlier.Operation == op.UID():
+	record := store.Disk{Key: key, PV: w.PV, Wiping: string(w.Method), Operation: op.UID(), Requester: w.Requester}
+	if sameWipe := earlier != nil && *earlier == record; sameWipe {
 		return op.Begin(string(w.Method), op.LastCheckpoint(), op.Total())
-	case sameWipe: // Releases without operations kept the checkpoint in the disk's record.
-		done, total = earlier.Wiped, earlier.Total
 	}
-	if err := op.Begin(string(w.Method), done, total); err != nil {
+	if err := op.Begin(string(w.Method), 0, 0); err != nil {
 		return err
 	}
-	return k.Store.PutDisk(&store.Disk{Key: key, PV: w.PV, Wiping: string(w.Method), Operation: op.UID()})
+	return k.Store.PutDisk(&record)
 }
 
 // openUnused opens a directory, a device or an image, once it has proved that nothing uses it.

@@ -85,7 +85,9 @@ func (j *job) reconcile(ctx context.Context) error {
 	}
 	switch {
 	case j.Deleting:
-		return j.destroy(ctx, "its deletion was asked for, and has not ended")
+		return j.destroy(ctx, "its deletion was asked for")
+	case j.Spec.Pod != nil && !j.Expires.IsZero():
+		return j.destroy(ctx, "its pod "+j.Spec.Pod.String()+" has gone, and the time for keeping it has passed")
 	case j.Spec.Pod != nil:
 		return j.destroy(ctx, "it belongs to pod "+j.Spec.Pod.String()+", which has gone")
 	}

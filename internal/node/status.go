@@ -118,10 +118,10 @@ func (in *Inspector) Operation(id volume.ID) string {
 		return ""
 	case op.Phase == store.OperationQueued:
 		return fmt.Sprintf("its %s waits for its turn, since too many others are running", op.Kind)
-	case op.Total == 0 && op.Kind == store.OperationWipe:
-		return "it is being wiped or deleted"
-	case op.Total == 0:
+	case op.Method == "":
 		return fmt.Sprintf("its %s is under way", op.Kind)
+	case op.Total == 0:
+		return fmt.Sprintf("its %s (%s) is under way", op.Kind, op.Method)
 	}
 	return fmt.Sprintf("its %s (%s) is %d%% done", op.Kind, op.Method, op.Done/(op.Total/100+1))
 }

@@ -30,8 +30,18 @@ func SameErasure(before, now *corev1.PersistentVolume) bool {
 	return equality.Semantic.DeepEqual(before.Spec, now.Spec) && WipeMethod(before, nil) == WipeMethod(now, nil)
 }
 
-// ReclaimReason is logged when the data of such a PV is erased.
-const ReclaimReason = "its PV is released, and has the reclaim policy Delete"
+// KeepsReleasedData reports whether a PV has lost its claim and its data stays all the same, because it is retained
+// or because erasing it has failed for good.
+func (s Site) KeepsReleasedData(pv *corev1.PersistentVolume) bool {
+	return s.Released(pv) && (!s.MustReclaim(pv) || pv.Status.Phase == corev1.VolumeFailed)
+}
+
+const (
+	// ReclaimReason is logged when the data of a PV that must be reclaimed is erased.
+	ReclaimReason = "its PV is released, and has the reclaim policy Delete"
+	// ReclaimedReason is logged when that PV is deleted afterwards.
+	ReclaimedReason = "its volume has been deleted or wiped"
+)
 
 // An Origin says where a PV's storage came from, which decides who may erase it.
 type Origin int

@@ -27,6 +27,20 @@ func TestMustReclaim(t *testing.T) {
 	}
 }
 
+func TestKeepsReleasedData(t *testing.T) {
+	for name, c := range map[string]struct {
+		pv   *corev1.PersistentVolume
+		want bool
+	}{
+		"bound":    {newPV(inPhase(corev1.VolumeBound, "u1"), retained), false},
+		"released": {newPV(released), false},
+		"failed":   {newPV(inPhase(corev1.VolumeFailed, "u1")), true},
+		"retained": {newPV(released, retained), true},
+	} {
+		expect(t, name, OneMachine.KeepsReleasedData(c.pv), c.want)
+	}
+}
+
 func TestErasureOnACluster(t *testing.T) {
 	hostPath := func(pv *corev1.PersistentVolume) {
 		pv.Spec.Local, pv.Spec.HostPath = nil, &corev1.HostPathVolumeSource{Path: "/srv"}

@@ -18,6 +18,8 @@ type PVEvidence struct {
 	Work string
 	// Misplaced says why the PV's volume cannot be used or erased where the PV says that it is.
 	Misplaced error
+	// PartlyErased is set if a wipe or a deletion of the PV's volume began, and did not end.
+	PartlyErased bool
 }
 
 // WhyPV says what a PV waits for. If that is nothing, its volume may still wait for something.
@@ -26,8 +28,13 @@ func (s Site) WhyPV(pv *corev1.PersistentVolume, e PVEvidence) string {
 	case e.Work != "":
 		return e.Work
 	// On a cluster, reclaiming is an assignment, and `kubectl get pv` shows what is released.
+	case s == OneMachine && s.MustReclaim(pv) && e.PartlyErased:
+		return cmp.Or(pv.Status.Message, "its wipe or deletion began and did not end; `berth sync` finishes that")
 	case s == OneMachine && s.MustReclaim(pv):
 		return cmp.Or(pv.Status.Message, "it is to be wiped or deleted; `berth sync` does that")
+	case s == OneMachine && s.Released(pv) && e.PartlyErased:
+		return "its wipe or deletion was stopped, so some of its last claim's data may be gone; " +
+			"it keeps the rest; " + HowToReuse(pv)
 	case s == OneMachine && s.Released(pv):
 		return "it keeps the data of its last claim; " + HowToReuse(pv)
 	case e.Misplaced != nil:

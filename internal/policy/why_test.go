@@ -27,6 +27,8 @@ func TestWhyPV(t *testing.T) {
 		"to be reclaimed":  {newPV(released), PVEvidence{}, "`berth sync` does that", ""},
 		"not reclaimed":    {newPV(released, failed), PVEvidence{}, "the disk is busy", ""},
 		"retained":         {newPV(released, retained), misplaced, "keeps the data", "another node"},
+		"interrupted":      {newPV(released), PVEvidence{PartlyErased: true}, "began and did not end", ""},
+		"retained late":    {newPV(released, retained), PVEvidence{PartlyErased: true}, "may be gone", ""},
 		"misplaced":        {newPV(unhealthy, nodeGone), misplaced, "another node", "another node"},
 		"without its node": {newPV(unhealthy, nodeGone), PVEvidence{}, "its drive has gone", "since noon"},
 		"unhealthy":        {newPV(unhealthy), PVEvidence{}, "its drive has gone", "its drive has gone"},

@@ -11,9 +11,8 @@ type Disk struct {
 	Wiping string `json:"wiping,omitempty"`
 	// Operation is the UID of the operation whose checkpoint belongs to that wipe.
 	Operation string `json:"operation,omitempty"`
-	// Wiped is how many of Total bytes the wipe has durably written, if a release without operations began it.
-	Wiped int64 `json:"wiped,omitempty"`
-	Total int64 `json:"total,omitempty"`
+	// Requester is the UID of the PV or the assignment that asked for that wipe, if one did.
+	Requester string `json:"requester,omitempty"`
 }
 
 // Disk reads the record of a disk.

@@ -41,11 +41,25 @@ func (w *writer) admitPV(pv, old *corev1.PersistentVolume) error {
 		return w.set.Errorf(pv, "spec.claimRef", "it is %s for the claim %s; "+
 			"delete it and apply it again to give it to another", old.Status.Phase, oldRef.Name)
 	}
+	w.noteFateOfRetainedData(pv, old)
 	pv.Spec.ClaimRef, pv.Status = oldRef, old.Status
 	if pv.Spec.Capacity.Storage().Cmp(*old.Spec.Capacity.Storage()) < 0 { // It has grown since the file was written.
 		pv.Spec.Capacity = old.Spec.Capacity
 	}
 	return nil
+}
+
+// noteFateOfRetainedData tells a user who applies a retained PV again what becomes of its data.
+func (w *writer) noteFateOfRetainedData(pv, old *corev1.PersistentVolume) {
+	if retained := old.Status.Phase == corev1.VolumeReleased && !policy.OneMachine.MustReclaim(old); !retained {
+		return
+	}
+	switch subject := store.PVs.Subject(pv); {
+	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
+		w.notes = append(w.notes, subject+" is Released, so the policy Delete applies to its last claim's data at once")
+	case pv.Spec.ClaimRef == nil:
+		w.notes = append(w.notes, subject+" stays Released, with the data of its last claim; "+policy.HowToReuse(pv))
+	}
 }
 
 // checkSourceChange refuses to point a PV at other storage, if that would lose track of data or erase the wrong data.

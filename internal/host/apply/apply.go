@@ -114,8 +114,12 @@ func clearLeftovers(ctx context.Context, h *host.Host, set *manifest.Set) error 
 			if err := h.Node.Forget(ctx, volume.IDFor(pv.Name), node.IfNotProvisioned); err != nil {
 				return host.About(subject, err)
 			}
-		case old != nil && isRetained(old) && pv.Spec.ClaimRef == nil:
-			h.Report.Note(subject + " stays Released, with the data of its last claim; " + policy.HowToReuse(pv))
+		case old != nil && policy.OneMachine.KeepsReleasedData(old):
+			// Anything may have been written to the volume while it was kept, so a wipe must begin at the start again.
+			source, _ := objects.FromPV(old) // It was checked when it was stored.
+			if err := h.Node.Operations.Discard(source.ID); err != nil {
+				return host.About(subject, err)
+			}
 		}
 	}
 	return host.Each(set.Pods, func(pod *corev1.Pod) error {
@@ -125,10 +129,6 @@ func clearLeftovers(ctx context.Context, h *host.Host, set *manifest.Set) error 
 		}
 		return reconcile.Pod(ctx, h, old)
 	})
-}
-
-func isRetained(pv *corev1.PersistentVolume) bool {
-	return pv.Status.Phase == corev1.VolumeReleased && !policy.OneMachine.MustReclaim(pv)
 }
 
 // cancelUnwantedWipes stops the wipes, queued or running, of those PVs of a stored set that no longer ask for one.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
@@ -49,7 +50,8 @@ func reclaim(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) err
 	case policy.OneMachine.MustReclaim(now):
 		return reclaim(ctx, h, now)
 	}
-	h.Report.Note(store.PVs.Subject(pv) + " no longer asks for its data to be erased, so that was stopped")
+	h.Report.Note(store.PVs.Subject(pv) + " no longer asks for its data to be erased, so that was stopped; " +
+		"`berth describe pv " + pv.Name + "` says whether any of it may be gone")
 	return nil
 }
 
@@ -108,16 +110,19 @@ func erase(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error
 	if err != nil {
 		return err
 	}
+	wipeWith := func(method volume.WipeMethod) node.Wipe {
+		request := disks.Wipe{PV: pv.Name, Method: method, Requester: string(pv.UID), Reason: policy.ReclaimReason}
+		return wiper(h, request)
+	}
 	switch erasure, refusal := policy.OneMachine.Erasure(pv, policy.OriginByPlan(pv, record.Plan), nil); erasure {
 	case policy.DeleteVolume:
 		var wipe node.Wipe
 		if method := policy.OneMachine.WipeBeforeDeletion(pv, class, record.Plan.OnNode); method != "" {
-			wipe = wiper(h, pv.Name, method, policy.ReclaimReason)
+			wipe = wipeWith(method)
 		}
 		return deleteVolume(ctx, h, pv, record, wipe)
 	case policy.WipeDisk:
-		wipe := wiper(h, pv.Name, policy.WipeMethod(pv, class), policy.ReclaimReason)
-		return wipeDiskOfPV(ctx, h, pv, source.ID, wipe)
+		return wipeDiskOfPV(ctx, h, pv, source.ID, wipeWith(policy.WipeMethod(pv, class)))
 	default:
 		return refusal
 	}
@@ -162,6 +167,6 @@ func wipeDiskOfPV(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume
 }
 
 func deleteErasedPV(h *host.Host, pv *corev1.PersistentVolume) error {
-	slog.Info("deleting a PV", "pv", pv.Name, "reason", "its data has been erased")
+	slog.Info("deleting a PV", "pv", pv.Name, "reason", policy.ReclaimedReason)
 	return store.PVs.Delete(h.Store.Tx, pv)
 }

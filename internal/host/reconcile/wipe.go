@@ -23,7 +23,8 @@ func WipeDisk(ctx context.Context, h *host.Host, name string) error {
 				if err != nil {
 					return err
 				}
-				return wiper(h, name, disk.From.Wipe, "`berth volume wipe` named it")(ctx, op, disk.Path)
+				request := disks.Wipe{PV: name, Method: disk.From.Wipe, Reason: "`berth volume wipe` named it"}
+				return wiper(h, request)(ctx, op, disk.Path)
 			})
 		if err != nil {
 			return err
@@ -55,12 +56,13 @@ func findDiskToWipe(ctx context.Context, h *host.Host, name string) (none disks.
 	return found[i], checkReadyToWipe(h, found[i].Path, name)
 }
 
-// wiper returns a wipe that reports its progress to the user.
-func wiper(h *host.Host, pvName string, method volume.WipeMethod, reason string) node.Wipe {
-	subject := store.Subject(store.PVs.Kind, "", pvName)
+// wiper returns a wipe that reports its progress to the user. It fills in the request's path.
+func wiper(h *host.Host, request disks.Wipe) node.Wipe {
+	subject := store.Subject(store.PVs.Kind, "", request.PV)
 	return func(ctx context.Context, op *operation.Operation, path string) error {
 		op.Observer = func(done, total int64) { h.Report.Progress(subject, done, total) }
-		return h.Disks.Wipe(ctx, op, disks.Wipe{Path: path, PV: pvName, Method: method, Reason: reason})
+		request.Path = path
+		return h.Disks.Wipe(ctx, op, request)
 	}
 }
 

@@ -142,7 +142,7 @@ func PV(ctx context.Context, h *host.Host, name string) error {
 	if err := h.Store.Update(func(tx store.Tx) error { return deleteUnlessBound(tx, name) }); err != nil {
 		return err
 	}
-	// The wipe of a discovered disk can still be resumed by `berth volume wipe`.
+	// The wipe of a discovered disk can still be finished by `berth volume wipe`.
 	if pv.Spec.Local != nil && !policy.OneMachine.Discovered(pv) {
 		if err := h.Disks.AbandonWipe(pv.Spec.Local.Path); err != nil {
 			return err

@@ -45,7 +45,7 @@ func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) e
 		return nil
 	case pv != nil:
 		return volume.Errorf(volume.ErrInUse,
-			"volume %s belongs to %s; delete its claim, or that, instead", id, store.PVs.Subject(pv))
+			"volume %s belongs to %s; delete that PV or its claim instead", id, store.PVs.Subject(pv))
 	case force:
 		opts := node.DeleteOptions{Reason: "`berth delete volume --force` named it", Force: node.ForceData}
 		return reportDeleted(h, node.Subject(id), h.Node.Delete(ctx, node.ByID(id), opts))

@@ -46,13 +46,17 @@ func PVsCalled(h *host.Host, name string) ([]PV, error) {
 
 func viewPV(h *host.Host, pv *corev1.PersistentVolume) PV {
 	source, _ := objects.FromPV(pv) // Reading the manifest has checked the source.
-	evidence := policy.PVEvidence{Misplaced: h.CheckAffinity(pv)}
+	record, err := store.OrNil(h.Store.Volume(source.ID))
+	if err != nil {
+		return PV{pv, source.Spec, err.Error()}
+	}
+	evidence := policy.PVEvidence{Misplaced: h.CheckAffinity(pv), PartlyErased: record != nil && record.PartlyErased}
 	if policy.OneMachine.MustReclaim(pv) && h.Store.Locked(store.PVLock, string(pv.UID)) {
 		evidence.Work = cmp.Or(h.Node.Inspect.Operation(source.ID), "it is being wiped or deleted")
 	}
 	waiting := policy.OneMachine.WhyPV(pv, evidence)
-	if waiting == "" {
-		waiting = whyVolume(h, source.ID)
+	if waiting == "" && record != nil {
+		_, waiting = h.Node.Inspect.Status(record, h.Node.Inspect.Faults(record))
 	}
 	return PV{pv, source.Spec, waiting}
 }

@@ -117,7 +117,8 @@ func (a *agent) scanDisks(ctx context.Context) (*berthv1.Assignment, []disks.Dis
 }
 
 // wipe empties a local volume, which kubelet mounted without Berth.
-func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Volume) error {
+func (a *agent) wipe(ctx context.Context, op *operation.Operation, assignment *berthv1.Assignment) error {
+	v := assignment.Spec.Volume
 	path := v.Options[volume.OptionPath]
 	if v.Discovered {
 		report, found, err := a.scanDisks(ctx)
@@ -148,7 +149,12 @@ func (a *agent) wipe(ctx context.Context, op *operation.Operation, v *berthv1.Vo
 		if err := disks.CheckUnmounted(path); err != nil {
 			return err
 		}
-		reason := "the controller assigned the wipe of the released PV"
-		return a.disks.Wipe(ctx, op, disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Reason: reason})
+		return a.disks.Wipe(ctx, op, wipeFor(assignment, path, "the controller assigned the wipe of the released PV"))
 	})
+}
+
+// wipeFor returns the wipe that an assignment asks for.
+func wipeFor(assignment *berthv1.Assignment, path, reason string) disks.Wipe {
+	v := assignment.Spec.Volume
+	return disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Requester: string(assignment.UID), Reason: reason}
 }

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/node"
@@ -189,9 +188,9 @@ func (a *agent) perform(ctx context.Context, assignment *berthv1.Assignment) (st
 	case berthv1.Grow:
 		return a.grow(ctx, v, assignment.Outcome() == berthv1.Waiting)
 	case berthv1.Delete:
-		return status, a.delete(ctx, v)
+		return status, a.delete(ctx, assignment)
 	case berthv1.Wipe:
-		wipe := func(ctx context.Context, op *operation.Operation) error { return a.wipe(ctx, op, v) }
+		wipe := func(ctx context.Context, op *operation.Operation) error { return a.wipe(ctx, op, assignment) }
 		return status, a.m.Operations.Run(ctx, operation.Wipe, v.ID, wipe)
 	case berthv1.Fence:
 		return status, a.m.Fence(ctx, api.SpecFromV1(v.VolumeSpec), spec.From)
@@ -250,7 +249,8 @@ func (a *agent) grow(ctx context.Context, v *berthv1.Volume, deviceDone bool) (s
 	return status, nil
 }
 
-func (a *agent) delete(ctx context.Context, v *berthv1.Volume) error {
+func (a *agent) delete(ctx context.Context, assignment *berthv1.Assignment) error {
+	v := assignment.Spec.Volume
 	if err := a.m.Reconcile(ctx, v.ID, node.ReconcileOptions{StaleOwner: volume.OwnerCSI}); err != nil {
 		return err
 	}
@@ -258,8 +258,7 @@ func (a *agent) delete(ctx context.Context, v *berthv1.Volume) error {
 	opts := node.DeleteOptions{Reason: reason, VolumeContext: v.VolumeContext}
 	if v.Wipe.Overwrites() {
 		opts.Wipe = func(ctx context.Context, op *operation.Operation, path string) error {
-			wipe := disks.Wipe{Path: path, PV: v.PV, Method: v.Wipe, Reason: reason}
-			return a.onHost(func() error { return a.disks.Wipe(ctx, op, wipe) })
+			return a.onHost(func() error { return a.disks.Wipe(ctx, op, wipeFor(assignment, path, reason)) })
 		}
 	}
 	return a.m.Delete(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), opts)

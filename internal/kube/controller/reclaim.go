@@ -45,7 +45,7 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	case erasure == nil:
 		return c.beginErasure(ctx, pv)
 	case erasure.Outcome() == berthv1.Done:
-		slog.Info("deleting a PV", "pv", pv.Name, "reason", "its data has been erased")
+		slog.Info("deleting a PV", "pv", pv.Name, "reason", policy.ReclaimedReason)
 		return api.Remove(ctx, c.client.Core.PersistentVolumes(), pv)
 	case givenUp:
 		slog.Info("letting a PV go with its data unerased", "pv", pv.Name, "reason", "its node no longer exists")
