@@ -7,14 +7,17 @@ package kubetest
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth-storage/berth/internal/kube/api"
@@ -28,8 +31,16 @@ type Cluster struct {
 	store *store
 }
 
+// logErrorsWithoutPause replaces client-go's error handlers. Those pause for a time that they count from the start of
+// the process, which lies decades ahead of the simulated clock, so a watch that failed once would never go on.
+var logErrorsWithoutPause = sync.OnceFunc(func() {
+	logError := func(_ context.Context, err error, message string, _ ...any) { slog.Error(message, "error", err) }
+	utilruntime.ErrorHandlers = []utilruntime.ErrorHandler{logError}
+})
+
 // New returns an empty cluster. Call it inside synctest.Test.
 func New(t *testing.T) *Cluster {
+	logErrorsWithoutPause()
 	s := newStore()
 	client, err := api.NewClient(&rest.Config{
 		Host:          "http://cluster.invalid",

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth-storage/berth/internal/kube/kubetest"
 	"github.com/berth-storage/berth/internal/testenv"
@@ -123,6 +124,23 @@ func TestEveryPageIsReadBeforeTheCacheIsReady(t *testing.T) {
 		}
 		f.start()
 		kubetest.Equal(t, "the number of values", len(f.placements.Keys()), pods)
+	})
+}
+
+func TestAListThatFailsIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, "")
+		f.add("a", "node1")
+		list, backAt := f.source.list, time.Now().Add(time.Second)
+		f.source.list = func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			if time.Now().Before(backAt) {
+				return nil, errors.New("the API server is down")
+			}
+			return list(ctx, opts)
+		}
+		f.source.Start(t.Context())
+		f.Pass(time.Minute)
+		kubetest.Equal(t, "the keys", f.placements.Keys(), []string{"app/a"})
 	})
 }
 
