@@ -10,6 +10,7 @@ ARCHES := amd64 arm64
 
 .PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
+.PHONY: guest-kernel guest-power-cuts
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -63,10 +64,16 @@ test-race:
 test-crash:
 	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 20m -exec '$(AS_ROOT)' ./test/crash
 
-# What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux and power cuts.
-test-guest: build
+# What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux and power cuts. A guest has one
+# processor, so two run side by side.
+test-guest:
+	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts
+
+guest-kernel:
 	$(GO) test -c -tags guest,failpoints -o bin/guest.test ./test/guest
 	test/guest/boot.sh bin/guest.test
+
+guest-power-cuts: build
 	test/guest/power.sh bin/berth
 
 # Real kubelets, in a cluster of namespaces on this machine. RUN picks tests.
