@@ -52,13 +52,6 @@ func (a *app) volume() *cobra.Command {
 	create.Flags().BoolVar(&n.Block, "block", false, "make a raw block device")
 	create.Flags().StringToStringVarP(&n.Parameters, "option", "o", nil,
 		"a class parameter for this volume alone, such as fsType=xfs")
-	grow := &cobra.Command{
-		Use: "grow NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Claims),
-		Short: "Enlarge a volume",
-		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return apply.GrowClaim(ctx, h, a.namespace, args[0], n.Size)
-		}),
-	}
 	rm := &cobra.Command{
 		Use: "rm NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Delete volumes and, unless their class retains it, their data",
@@ -92,6 +85,6 @@ func (a *app) volume() *cobra.Command {
 		},
 	}
 	return group("volume", "Create, grow and delete named volumes, without YAML", a.namespaced(ls),
-		a.namespaced(sizeFlag(create, &n.Size)), a.namespaced(sizeFlag(grow, &n.Size)), a.namespaced(rm), wipe,
+		a.namespaced(sizeFlag(create, &n.Size)), a.volumeGrow(), a.namespaced(rm), wipe,
 		formatOnce)
 }

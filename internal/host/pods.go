@@ -20,7 +20,7 @@ func (h *Host) PodTerminated(pod *corev1.Pod) bool {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return true
-	case owner == volume.OwnerApply, h.Store.Locked(store.RunLock, string(pod.UID)):
+	case owner.Lasts(), h.Store.Locked(store.RunLock, string(pod.UID)):
 		return false
 	case owner == volume.OwnerRun: // A `berth run` holds that lock for as long as it lives.
 		return true

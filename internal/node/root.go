@@ -154,8 +154,7 @@ func (m *Manager) pathInJournal() (string, error) {
 	records, err := m.Store.Volumes()
 	for _, v := range records {
 		for _, u := range v.Uses {
-			inRoot := u.Owner == volume.OwnerApply || u.Owner == volume.OwnerRun || u.Owner == volume.OwnerDocker
-			if root, _, ok := strings.Cut(u.Target, "/pods/"+u.Pod.UID+"/volumes/"); ok && inRoot {
+			if root, _, ok := strings.Cut(u.Target, "/pods/"+u.Pod.UID+"/volumes/"); ok && u.Owner.HasPods() {
 				return root, nil
 			}
 		}

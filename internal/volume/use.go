@@ -24,12 +24,23 @@ const (
 	OwnerApply  Owner = "apply"
 	OwnerRun    Owner = "run"
 	OwnerDocker Owner = "docker"
+	OwnerMount  Owner = "mount" // This is `berth volume mount`.
+	OwnerFstab  Owner = "fstab" // This is mount(8), through the helper mount.berth.
 	OwnerCSI    Owner = "csi"
 	OwnerShim   Owner = "flex-shim"
 	OwnerGrow   Owner = "grow" // The manager mounts an unused volume to grow it.
 	// OwnerController is the attach/detach controller, through the node's agent.
 	OwnerController Owner = "controller"
 )
+
+// Lasts reports whether the owner's pods stay until they are deleted, so that Berth mounts their volumes again after
+// a reboot. The pods of other owners end with a process or with a mount.
+func (o Owner) Lasts() bool { return o == OwnerApply || o == OwnerMount }
+
+// HasPods reports whether each of the owner's uses belongs to a pod in this machine's own database.
+func (o Owner) HasPods() bool {
+	return o.Lasts() || o == OwnerRun || o == OwnerDocker || o == OwnerFstab
+}
 
 // IsKubelet reports whether kubelet asked for the use, through CSI or through the Flex shim.
 func (o Owner) IsKubelet() bool { return o == OwnerCSI || o == OwnerShim }

@@ -196,7 +196,7 @@ func (p *planner) keepVolume(v *store.Volume) {
 // planPod returns what a pod needs. Unlike `berth sync`, the daemon leaves a pod alone that has its volumes.
 func planPod(h *host.Host, pod *corev1.Pod) (a reconcile.Agenda) {
 	owner := host.OwnerOf(pod)
-	lacksVolumes := owner == volume.OwnerApply && (pod.Status.Message != "" || !h.PodReady(pod))
+	lacksVolumes := owner.Lasts() && (pod.Status.Message != "" || !h.PodReady(pod))
 	if lacksVolumes || h.PodTerminated(pod) {
 		a.Tasks = []reconcile.Task{reconcile.PodTask(h, pod)}
 	} else if owner == volume.OwnerRun {

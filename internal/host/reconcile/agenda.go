@@ -12,7 +12,6 @@ import (
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
-	"github.com/berth-storage/berth/internal/volume"
 )
 
 // This file works out what each object needs, from the store and the kernel. It changes nothing.
@@ -85,7 +84,7 @@ func planSync(h *host.Host) (Agenda, error) {
 		return a, err
 	}
 	for _, pod := range all.Pods {
-		if host.OwnerOf(pod) == volume.OwnerApply || h.PodTerminated(pod) {
+		if host.OwnerOf(pod).Lasts() || h.PodTerminated(pod) {
 			a.Tasks = append(a.Tasks, PodTask(h, pod))
 		}
 	}
@@ -146,6 +145,4 @@ func PlanVolume(h *host.Host, v *store.Volume) (a Agenda) {
 }
 
 // isLeftToItsPod reports whether a use was released by one of this machine's pods, whose task then takes it down.
-func isLeftToItsPod(u *store.Use) bool {
-	return u.Released && (u.Owner == volume.OwnerApply || u.Owner == volume.OwnerRun || u.Owner == volume.OwnerDocker)
-}
+func isLeftToItsPod(u *store.Use) bool { return u.Released && u.Owner.HasPods() }

@@ -44,7 +44,7 @@ func remountDeadFUSE(ctx context.Context, h *host.Host) error {
 	}
 	return host.Each(pods, func(pod *corev1.Pod) error {
 		records, err := h.Store.VolumesOfPod(string(pod.UID))
-		if err != nil || host.OwnerOf(pod) != volume.OwnerApply || h.Store.Locked(store.PodLock, string(pod.UID)) {
+		if err != nil || !host.OwnerOf(pod).Lasts() || h.Store.Locked(store.PodLock, string(pod.UID)) {
 			return err
 		}
 		for _, u := range host.UsesOf(pod, records) {

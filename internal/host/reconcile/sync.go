@@ -15,7 +15,6 @@ import (
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/store"
-	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Sync does, once, whatever any object needs. It leaves alone what another process is working on, and every use that
@@ -95,7 +94,7 @@ func RetryWaiting(ctx context.Context, h *host.Host) {
 		h.Report.Note("claims and pods that wait were not tried again: " + err.Error())
 	}
 	h.NoteStoreFailure(host.Each(pods, func(pod *corev1.Pod) error {
-		if host.OwnerOf(pod) != volume.OwnerApply || h.Store.Locked(store.PodLock, string(pod.UID)) {
+		if !host.OwnerOf(pod).Lasts() || h.Store.Locked(store.PodLock, string(pod.UID)) {
 			return nil
 		}
 		return Pod(ctx, h, pod)
