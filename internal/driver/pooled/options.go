@@ -68,9 +68,8 @@ func Parse(spec volume.Spec) (o Options, err error) {
 	if o.Mirror, err = volume.BoolOption(spec.Options, "logCollectCopy", false); err != nil {
 		return o, err
 	}
-	if spec.Pod == nil && (o.Mirror || o.Linger > 0) {
-		return o, volume.Errorf(volume.ErrInvalid,
-			"options cleanupDelay and logCollectCopy are for a pod's own volume, not a persistent one")
+	if spec.Pod == nil && o.Linger > 0 {
+		return o, volume.BadOption("cleanupDelay", "it is for a pod's own volume, not a persistent one")
 	}
 	return o, nil
 }
