@@ -92,6 +92,7 @@ func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, u
 	if v.Block {
 		return device.StageRaw(v)
 	}
+	pooled.AddMountOptions(v, r)
 	options := mountOptions(r.FSType)
 	if r.FSType == filesystem.XFS {
 		// A copied image has the UUID of its original. XFS refuses duplicate UUIDs so that one disk is not mounted

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -50,7 +51,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		Thin:     o.Thin,
 		Spec:     v.Spec,
 	}
-	if err := d.create(ctx, e, r); err != nil {
+	if err := d.create(ctx, e, r, o); err != nil {
 		if !pool.Exists(e.Image()) {
 			_ = discardDraft(e) // Delete does this too, but the space should be freed now.
 			_ = pool.Remove(e.RecordPath())
@@ -68,7 +69,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 }
 
 // create builds the image under a draft name and renames it last, so that an image that exists is always complete.
-func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record) error {
+func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record, o pooled.Options) error {
 	if err := discardDraft(e); err != nil {
 		return err
 	}
@@ -77,6 +78,9 @@ func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record) error 
 	}
 	if r.FSType != raw {
 		if err := d.format(ctx, e, r); err != nil {
+			return err
+		}
+		if err := customize(e, r, o); err != nil {
 			return err
 		}
 	}
@@ -101,18 +105,7 @@ func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error 
 	if err := filesystem.Format(ctx, r.FSType, path, mkfsArgs(r.FSType, r.Capacity)...); err != nil {
 		return err
 	}
-	dev, err := loop.Open(path, "", loop.Options{Autoclear: true, SectorSize: sectorSize})
-	if err != nil {
-		return err
-	}
-	tree, err := mount.New(string(r.FSType), dev.Path(), mountOptions(r.FSType))
-	if err == nil {
-		err = filesystem.MakeRootWritable(tree.Path())
-		tree.Close()
-	}
-	dev.Close()
-	errRelease := loop.Release(path, dev.Path())
-	if err := cmp.Or(err, errRelease); err != nil {
+	if err := withDraftMounted(e, r, nil, filesystem.MakeRootWritable); err != nil {
 		return err
 	}
 	if r.FSType == filesystem.Ext4 {
@@ -122,6 +115,42 @@ func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error 
 		return nil
 	}
 	return pool.FillHoles(path)
+}
+
+// customize gives the draft its ownership, which no template has. It also tries the mount options, so that a wrong
+// one is refused now and not at the first use.
+func customize(e pool.Entry, r pool.Record, o pooled.Options) error {
+	if o.Ownership == pooled.Everybody && len(o.MountOptions) == 0 {
+		return nil
+	}
+	if err := withDraftMounted(e, r, nil, o.Ownership.Apply); err != nil {
+		return err
+	}
+	if len(o.MountOptions) > 0 {
+		if err := withDraftMounted(e, r, o.MountOptions, func(string) error { return nil }); err != nil {
+			return volume.BadOption(volume.OptionMountOptions, "%w", err)
+		}
+	}
+	if r.Thin {
+		return nil
+	}
+	return pool.FillHoles(e.Draft()) // The filesystem may have discarded blocks while it was mounted.
+}
+
+// withDraftMounted calls f with the top directory of the draft's filesystem, which is mounted where nobody sees it.
+func withDraftMounted(e pool.Entry, r pool.Record, options []string, f func(top string) error) error {
+	dev, err := loop.Open(e.Draft(), "", loop.Options{Autoclear: true, SectorSize: sectorSize})
+	if err != nil {
+		return err
+	}
+	tree, err := mount.New(string(r.FSType), dev.Path(), slices.Concat(mountOptions(r.FSType), options))
+	if err == nil {
+		err = f(tree.Path())
+		tree.Close()
+	}
+	dev.Close()
+	errRelease := loop.Release(e.Draft(), dev.Path())
+	return cmp.Or(err, errRelease)
 }
 
 func discardDraft(e pool.Entry) error {

@@ -26,7 +26,10 @@ type Options struct {
 	// Linger is how long a pod's own volume is kept after the pod has gone.
 	Linger time.Duration
 	// Mirror is set if log collectors are to see the volume.
-	Mirror bool
+	Mirror    bool
+	Ownership Ownership
+	// MountOptions come after those of the volume's class or PV, and so take precedence.
+	MountOptions []string
 }
 
 // Parse checks a spec and reads its options.
@@ -71,14 +74,38 @@ func Parse(spec volume.Spec) (o Options, err error) {
 	if spec.Pod == nil && o.Linger > 0 {
 		return o, volume.BadOption("cleanupDelay", "it is for a pod's own volume, not a persistent one")
 	}
-	return o, nil
+	if err := checkFilesystemOptions(spec); err != nil {
+		return o, err
+	}
+	o.MountOptions = volume.SplitMountOptions(spec.Options[volume.OptionMountOptions])
+	o.Ownership, err = parseOwnership(spec.Options)
+	return o, err
 }
+
+// filesystemOptions are the options that need a filesystem.
+var filesystemOptions = []string{volume.OptionUID, volume.OptionGID, volume.OptionMode, volume.OptionMountOptions}
+
+func checkFilesystemOptions(spec volume.Spec) error {
+	for _, key := range filesystemOptions {
+		if _, given := spec.Options[key]; given && spec.Block {
+			return volume.BadOption(key, "a raw block volume has no filesystem to apply it to")
+		}
+	}
+	// Whoever may create a pod on a cluster must not be able to undo nosuid and nodev.
+	if _, given := spec.Options[volume.OptionMountOptions]; given && spec.Pod != nil {
+		return volume.BadOption(volume.OptionMountOptions, "a pod's own volume takes none; use a claim")
+	}
+	return nil
+}
+
+// Keys lists the options of every kind of bounded volume.
+var Keys = slices.Concat([]string{"pool", "thin", "layout", "logCollectCopy"}, filesystemOptions)
 
 // checkKeys refuses an unknown option. For a claim's volume it suggests only the keys that a class may have.
 func checkKeys(spec volume.Spec) error {
-	err := volume.CheckOptions(spec.Options, "size", "cleanupDelay", "logCollectCopy", "thin", "pool", "layout")
+	err := volume.CheckOptions(spec.Options, slices.Concat([]string{"size", "cleanupDelay"}, Keys)...)
 	if err != nil && spec.Dynamic {
-		ofClass := []string{volume.ParamDriver, volume.ParamFSType, "pool", "thin", "layout", volume.ParamWipe, "size"}
+		ofClass := slices.Concat(volume.OwnParameters, Keys, []string{"size"})
 		return cmp.Or(volume.CheckOptions(spec.Options, ofClass...), err)
 	}
 	return err

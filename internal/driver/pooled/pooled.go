@@ -5,6 +5,7 @@ package pooled
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/device"
@@ -55,4 +56,11 @@ func Unstage(ctx context.Context, v *volume.Volume) error {
 		return err
 	}
 	return device.Unstage(ctx, v)
+}
+
+// AddMountOptions gives a volume that is about to be staged the mount options that it was made with. They are read
+// from its record, since a PV that refers to the volume need not repeat them.
+func AddMountOptions(v *volume.Volume, r pool.Record) {
+	own := volume.SplitMountOptions(r.Spec.Options[volume.OptionMountOptions])
+	v.MountOptions = slices.Concat(v.MountOptions, own)
 }

@@ -6,7 +6,6 @@ package quota
 import (
 	"context"
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -40,6 +39,12 @@ func (d *Driver) Plan(_ context.Context, spec volume.Spec) (volume.Plan, error) 
 	} else if spec.Block || spec.FSType != "" {
 		return volume.Plan{}, volume.BadOption("layout",
 			"a quota volume is a directory of the pool's filesystem, so it takes no fsType or volumeMode Block")
+	}
+	for _, option := range o.MountOptions {
+		if !mount.AppliesToDirectory(option) {
+			return volume.Plan{}, volume.BadOption(volume.OptionMountOptions,
+				"%q is for a filesystem, and a quota volume is only a directory of its pool", option)
+		}
 	}
 	p, err := pool.Find(d.Config, o.Pool)
 	// On btrfs, statfs gives the figures of the whole filesystem, not those of the volume.
@@ -105,7 +110,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Chmod(e.Directory(), 0o777); err != nil {
+	if err := o.Ownership.Apply(e.Directory()); err != nil {
 		return err
 	}
 	v.Capacity = o.Size
@@ -160,6 +165,7 @@ func (d *Driver) Stage(_ context.Context, v *volume.Volume, _ volume.Use) error 
 	if err := mount.Ensure(e.Directory(), v.StagePath, v.ReadOnly); err != nil {
 		return err
 	}
+	pooled.AddMountOptions(v, r)
 	if err := mount.SetFlags(v.StagePath, append([]string{"nosuid", "nodev"}, v.MountOptions...)); err != nil {
 		return err
 	}

@@ -33,9 +33,13 @@ const mountedVolume = "data"
 func mountPod(name, id string) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: host.DockerNamespace, Name: "docker-" + volume.Digest(16, name, id)},
-		Spec: corev1.PodSpec{Volumes: []corev1.Volume{{Name: mountedVolume, VolumeSource: corev1.VolumeSource{
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: host.ClaimNameFor(name)},
-		}}}},
+		Spec: corev1.PodSpec{
+			// A level without categories is the one that every container may use, as after `docker run -v ...:z`.
+			SecurityContext: &corev1.PodSecurityContext{SELinuxOptions: &corev1.SELinuxOptions{Level: "s0"}},
+			Volumes: []corev1.Volume{{Name: mountedVolume, VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: host.ClaimNameFor(name)},
+			}}},
+		},
 	}
 }
 

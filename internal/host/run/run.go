@@ -9,6 +9,7 @@ import (
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/apply"
 	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/linux/account"
 	"github.com/berth-storage/berth/internal/linux/sandbox"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/volume"
@@ -24,6 +25,8 @@ type Options struct {
 	Volumes []string
 	// Command, if empty, is the command of the pod's first container, or else a shell.
 	Command []string
+	// User, if set, is whom the command runs as, in place of the pod's user.
+	User *account.Account
 }
 
 // Command applies the set, runs the command and releases the pod. If the command ran, it returns its exit status, and
@@ -41,6 +44,9 @@ func Command(ctx context.Context, h *host.Host, opts Options) (status int, ran b
 		spec, err := sandboxFor(h, pod, opts.Command)
 		if err != nil {
 			return false, err
+		}
+		if opts.User != nil {
+			runAs(&spec, *opts.User, pod)
 		}
 		if err := context.Cause(ctx); err != nil {
 			return false, err

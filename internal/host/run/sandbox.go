@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/linux/account"
 	"github.com/berth-storage/berth/internal/linux/sandbox"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
@@ -56,29 +56,33 @@ func credential(pod *corev1.Pod, c *corev1.Container) *syscall.Credential {
 	ofPod := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
 	ofContainer := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 	uid, gid := cmp.Or(ofContainer.RunAsUser, ofPod.RunAsUser), cmp.Or(ofContainer.RunAsGroup, ofPod.RunAsGroup)
-	groups := ofPod.SupplementalGroups
-	if ofPod.FSGroup != nil {
-		groups = append(slices.Clone(groups), *ofPod.FSGroup)
-	}
+	groups := groupsOf(pod)
 	if uid == nil && gid == nil && len(groups) == 0 {
 		return nil
 	}
-	who := &syscall.Credential{Uid: uint32(ptr.Deref(uid, 0)), Gid: uint32(ptr.Deref(gid, 0))}
+	who := &syscall.Credential{Uid: uint32(ptr.Deref(uid, 0)), Gid: uint32(ptr.Deref(gid, 0)), Groups: groups}
 	if gid == nil { // A container would get group 0, but outside a container that group can open real files.
-		who.Gid = primaryGroup(who.Uid)
-	}
-	for _, group := range groups {
-		who.Groups = append(who.Groups, uint32(group))
+		who.Gid = account.ByID(who.Uid).GID
 	}
 	return who
 }
 
-// primaryGroup returns a user's own group. For a user without an account, it is the group with the same number.
-func primaryGroup(uid uint32) uint32 {
-	if account, err := user.LookupId(strconv.Itoa(int(uid))); err == nil {
-		if gid, err := strconv.ParseUint(account.Gid, 10, 32); err == nil {
-			return uint32(gid)
-		}
+// groupsOf returns the supplementary groups that a pod gives its processes.
+func groupsOf(pod *corev1.Pod) (groups []uint32) {
+	context := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+	for _, group := range context.SupplementalGroups {
+		groups = append(groups, uint32(group))
 	}
-	return uid
+	if context.FSGroup != nil {
+		groups = append(groups, uint32(*context.FSGroup))
+	}
+	return groups
+}
+
+// runAs makes the command run as one of this machine's users. That user keeps the pod's groups, since the files of
+// the pod's volumes may have been given to one of them.
+func runAs(spec *sandbox.Spec, who account.Account, pod *corev1.Pod) {
+	spec.User = &syscall.Credential{Uid: who.UID, Gid: who.GID, Groups: slices.Concat(who.Groups, groupsOf(pod))}
+	name := cmp.Or(who.Name, strconv.FormatUint(uint64(who.UID), 10))
+	spec.Env = []string{"HOME=" + cmp.Or(who.Home, "/"), "USER=" + name, "LOGNAME=" + name}
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,8 @@ type Spec struct {
 	// Hide lists directories whose mounts are removed from the command's namespace, so that it cannot keep them busy.
 	Hide []string
 	User *syscall.Credential
+	// Env has variables, as NAME=VALUE, that replace the caller's or add to them.
+	Env []string
 }
 
 // A Mount shows Source, or SubPath within it, at Path.
@@ -57,7 +60,7 @@ func Run(spec Spec) (int, error) {
 	// The command goes as arguments, which unlike JSON may hold any bytes.
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: append([]string{os.Args[0]}, spec.Command...),
-		Env:   append(os.Environ(), specVariable+"="+string(encoded)),
+		Env:   slices.Concat(os.Environ(), spec.Env, []string{specVariable + "=" + string(encoded)}),
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		SysProcAttr: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL},
 	}
