@@ -18,7 +18,7 @@ for arch; do
 	name=berth_${VERSION}_linux_$arch
 	cp -r "$work/pages" "$work/$name"
 	GOARCH=$arch make --no-print-directory build OUTPUT="$work/$name/berth"
-	cp -r LICENSE README.md docs examples deploy/systemd/berth.service "$work/$name"
+	cp -r LICENSE README.md docs examples deploy/systemd/*.service "$work/$name"
 	chmod -R u=rwX,go=rX "$work/$name"
 	tar -C "$work" --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
 	for format in deb rpm; do

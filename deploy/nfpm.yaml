@@ -13,6 +13,12 @@ contents:
 - {src: berth, dst: /usr/bin/berth}
 - {src: berth, dst: /usr/bin/kubectl-berth, type: symlink}
 - {src: berth.service, dst: /usr/lib/systemd/system/berth.service}
+- {src: berth-mounts.service, dst: /usr/lib/systemd/system/berth-mounts.service}
+# It does nothing until Berth has been used, so it needs no enabling.
+- {src: ../berth-mounts.service, dst: /usr/lib/systemd/system/sysinit.target.wants/berth-mounts.service, type: symlink}
+# mount(8) looks for its helpers in /sbin, which is /usr/sbin on the systems that take these packages.
+- {src: ../bin/berth, dst: /usr/sbin/mount.berth, type: symlink}
+- {src: ../bin/berth, dst: /usr/sbin/umount.berth, type: symlink}
 - {src: man/*, dst: /usr/share/man/man8/}
 - {src: completions/berth, dst: /usr/share/bash-completion/completions/berth}
 - {src: completions/_berth, dst: /usr/share/zsh/vendor-completions/_berth, packager: deb}

@@ -32,16 +32,20 @@ func Version() string {
 func version() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the version", Args: takes(0, 0),
-		Run: func(*cobra.Command, []string) {
-			fmt.Println("berth", Version(), runtime.Version(), runtime.GOOS+"/"+runtime.GOARCH)
-		},
+		Example: "  berth version",
+		Run:     func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	}
+}
+
+func versionLine() string {
+	return fmt.Sprintf("berth %s %s %s/%s", Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func (a *app) doctor() *cobra.Command {
 	return &cobra.Command{
 		Use: "doctor", Args: takes(0, 0),
-		Short: "Check this machine and its volumes, and say how to fix each problem",
+		Short:   "Check this machine and its volumes, and say how to fix each problem",
+		Example: "  berth doctor",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 {
 				return err

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/host/remove"
 	"github.com/berth-storage/berth/internal/host/run"
 	"github.com/berth-storage/berth/internal/kube/agent"
+	"github.com/berth-storage/berth/internal/linux/account"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/store"
 )
@@ -48,15 +49,19 @@ func interruptible[T any](ctx context.Context, f func() (T, error)) (none T, err
 
 func (a *app) run() *cobra.Command {
 	var files, named []string
+	var user string
 	cmd := &cobra.Command{
 		Use:   "run (-f FILE... | -v NAME:PATH...) [-- CMD...]",
-		Short: "Run a command with a pod's volumes, then release them",
-		Long: `Applies the files, and runs CMD on this machine with the pod's volumes mounted at its
-first container's mount paths. Only CMD sees those mounts. When CMD ends, Berth releases
-the pod and exits with CMD's status. Claims and PersistentVolumes are kept.
+		Short: "Run a command with volumes that only it sees",
+		Long: `Runs CMD on this machine with volumes mounted where only CMD sees them, and exits with its
+status. Without CMD it runs the container's command, or else a shell.
 
-Without CMD it runs the container's command, or else a shell.`,
-		Example: "  berth run -f examples/limit.yaml -- df -h /logs\n  berth run -v data:/data -- ls /data",
+With -v, those are named volumes. With -f, the files are applied, and the volumes are those of
+the first container of their one Pod, Deployment, StatefulSet, DaemonSet or Job. When CMD ends,
+the pod is released. Named volumes, claims and PersistentVolumes are kept.`,
+		Example: `  berth run -v data:/data -- ls /data
+  berth run -v pg:/srv/pg --user postgres -- initdb /srv/pg/data
+  berth run -f examples/limit.yaml -- df -h /logs`,
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 		// A shell pattern after -f may have expanded to more files, which come before the --.
@@ -68,6 +73,13 @@ Without CMD it runs the container's command, or else a shell.`,
 			return err
 		}
 		opts := run.Options{Set: set, Namespace: a.namespace, Volumes: named, Command: args}
+		if cmd.Flags().Changed("user") {
+			who, err := account.Parse(user)
+			if err != nil {
+				return fmt.Errorf("--user: %w", err)
+			}
+			opts.User = &who
+		}
 		status, ran, err := run.Command(ctx, h, opts)
 		if !ran {
 			return err
@@ -81,6 +93,8 @@ Without CMD it runs the container's command, or else a shell.`,
 	})
 	cmd.Flags().StringArrayVarP(&named, "volume", "v", nil,
 		"a named volume and where to mount it, as NAME:PATH[:ro]; may be repeated")
+	cmd.Flags().StringVarP(&user, "user", "u", "", "run as USER or USER:GROUP, with that user's HOME")
+	completeFlag(cmd, "volume", a.completeVolumeFlag)
 	return a.namespaced(filesFlag(cmd, &files))
 }
 
@@ -92,6 +106,7 @@ func (a *app) apply() *cobra.Command {
 		Long: `Stores all of the objects, or none if one is invalid. Then it provisions, binds and
 mounts their volumes. Exit status 0 means that the volumes of all pods in the files
 are mounted, and that each resize is done or says what it is waiting for.`,
+		Example: "  berth apply -f examples/logs.yaml",
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 		if len(files) == 0 {
@@ -112,6 +127,7 @@ func (a *app) delete() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "delete (KIND NAME... | -f FILE)",
 		Short:             "Remove objects, and release or reclaim their volumes",
+		Example:           "  berth delete pod web\n  berth delete -f examples/logs.yaml",
 		ValidArgsFunction: a.completeObjects,
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
@@ -139,7 +155,8 @@ func (a *app) sync() *cobra.Command {
 	var adopt, takeOver bool
 	cmd := &cobra.Command{
 		Use: "sync", Args: takes(0, 0),
-		Short: "Remount volumes after a reboot, finish interrupted work and remove expired volumes",
+		Short:   "Remount volumes after a reboot, finish interrupted work and remove expired volumes",
+		Example: "  berth sync\n  berth sync --adopt      # after the database was lost",
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !adopt || os.Geteuid() != 0 {
 				return nil

@@ -19,15 +19,22 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/linux/sandbox"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Main runs the process's command, and returns its exit status.
 func Main() int {
 	sandbox.Main()
 	hideLog()
+	cobra.EnableCommandSorting = false // Commands are listed in the order in which people need them.
 	command := Command
-	if filepath.Base(os.Args[0]) == "kubectl-berth" {
+	switch filepath.Base(os.Args[0]) {
+	case "kubectl-berth":
 		command = kubectlPlugin
+	case "mount.berth":
+		command = mountHelper
+	case "umount.berth":
+		command = unmountHelper
 	}
 	root := command()
 	stopOn := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
@@ -68,15 +75,42 @@ func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "berth",
 		Short: "Size-limited disks, local drives, NFS shares and FlexVolume drivers for workloads",
-		Long: `Berth gives workloads volumes, and manages their life cycle: provision, attach,
-mount, grow, detach, wipe. It reads Kubernetes manifests, and needs no daemon.
+		Long: `Berth gives programs volumes: disks that hold a size and no more, local drives and
+shares. It needs no daemon, and it reads Kubernetes manifests too.
 
 Each global flag can also be set in the environment: --root is BERTH_ROOT, and so on.`,
+		Example: `  berth volume create data --size 1Gi --owner postgres
+  berth volume mount data /srv/data
+  berth df`,
+		Version:           versionLine(),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: a.readGlobalFlags,
 	}
-	flags := root.PersistentFlags()
+	a.addGlobalFlags(root.PersistentFlags())
+	root.Flags().Bool("version", false, "print the version") // Cobra's own would take -v, which run has for volumes.
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
+	addGroup(root, "Store data:", a.volume(), a.pool(), a.df(), a.run())
+	addGroup(root, "Keep it working:", a.serve(), a.sync(), a.doctor(), a.boot())
+	addGroup(root, "Work with Kubernetes manifests on this machine:", a.apply(), a.get(), a.describe(), a.path(),
+		a.delete())
+	addGroup(root, "Run on a Kubernetes cluster, or with FlexVolume drivers:", a.node(), controllerCommand(), migrate(),
+		a.flex())
+	root.AddCommand(version())
+	return root
+}
+
+// addGroup adds commands that the help lists together, under a title.
+func addGroup(parent *cobra.Command, title string, commands ...*cobra.Command) {
+	parent.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		parent.AddCommand(cmd)
+	}
+}
+
+func (a *app) addGlobalFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&a.cfg.Root, "root", config.DefaultRoot,
 		"directory for all state, mount points and the default pool")
 	flags.StringVar(&a.cfg.Path, "config", "", "configuration file (default ROOT/config.yaml)")
@@ -89,25 +123,6 @@ Each global flag can also be set in the environment: --root is BERTH_ROOT, and s
 	flags.DurationVar(&a.cfg.DriverTimeout, "driver-timeout", config.DefaultDriverTimeout,
 		"time limit for each driver call")
 	flags.BoolVar(&a.verbose, "verbose", false, "log each decision to create, delete, wipe or force, with its reason")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
-	root.AddCommand(
-		a.run(),
-		a.apply(),
-		a.delete(),
-		a.get(),
-		a.describe(),
-		a.path(),
-		a.volume(),
-		a.sync(),
-		a.serve(),
-		a.doctor(),
-		a.flex(),
-		migrate(),
-		a.node(),
-		controllerCommand(),
-		version(),
-	)
-	return root
 }
 
 func (a *app) readGlobalFlags(cmd *cobra.Command, _ []string) error {
@@ -152,11 +167,25 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   use,
 		Short: short,
-		Args:  cobra.NoArgs,
+		Args:  noSuchCommand,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+// noSuchCommand refuses any argument of a command that only has subcommands, and suggests one of them.
+func noSuchCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	return fmt.Errorf("unknown command %q for %q; %s", args[0], cmd.CommandPath(), volume.Suggest(args[0], names))
 }
 
 type runner = func(*cobra.Command, []string) error
@@ -198,6 +227,6 @@ func (a *app) changingHost(f func(ctx context.Context, h *host.Host, args []stri
 // namespaced adds the flag --namespace to a command.
 func (a *app) namespaced(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVarP(&a.namespace, "namespace", "n", "default",
-		"namespace of pods, claims and secrets that are named on the command line")
+		"Kubernetes namespace of what is named on the command line")
 	return cmd
 }

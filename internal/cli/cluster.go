@@ -31,7 +31,8 @@ func (a *app) node() *cobra.Command {
 	var shims bool
 	cmd := &cobra.Command{
 		Use: "node", Args: takes(0, 0),
-		Short: "Run the node agent, which serves CSI to the kubelet and does the controller's tasks",
+		Short:   "Run the node agent, which serves CSI to the kubelet and does the controller's tasks",
+		Example: "  berth node --node-name worker1 --kubelet-dir /var/lib/kubelet",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := a.cfg.Load(); err != nil && os.Geteuid() == 0 {
 				return err
@@ -61,8 +62,9 @@ func controllerCommand() *cobra.Command {
 	var opts controller.Options
 	cmd := &cobra.Command{
 		Use: "controller", Args: takes(0, 0),
-		Short: "Run the controller, which provisions, attaches, grows and reclaims a cluster's volumes",
-		RunE:  func(cmd *cobra.Command, _ []string) error { return controller.Run(cmd.Context(), opts) },
+		Short:   "Run the controller, which provisions, attaches, grows and reclaims a cluster's volumes",
+		Example: "  berth controller --namespace berth-system",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return controller.Run(cmd.Context(), opts) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
@@ -87,6 +89,7 @@ func migrate() *cobra.Command {
 		Short: "Convert manifests from FlexVolume to Berth's CSI driver, and print them",
 		Long: `Rewrites flexVolume sources to CSI, and alpha node affinity to spec.nodeAffinity. The
 rest of each file is unchanged, including comments. Warnings go to stderr.`,
+		Example: "  berth migrate -f old.yaml >new.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(files) == 0 {
 				return usageError(cmd, "name a file with -f")

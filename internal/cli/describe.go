@@ -19,21 +19,27 @@ import (
 func (a *app) describe() *cobra.Command {
 	return a.namespaced(&cobra.Command{
 		Use: "describe KIND [NAME...]", ValidArgsFunction: a.completeObjects,
-		Short: "Show an object's state, its driver calls and what it is waiting for",
-		RunE: a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
-			k, names, err := parseKind(args)
-			if err != nil {
-				return err
-			}
-			items, err := a.pick(ctx, h, k, names, false)
-			for i := 0; err == nil && i < len(items); i++ {
-				if i > 0 {
-					fmt.Println()
-				}
-				err = describe(h.Store, k, items[i])
-			}
+		Short:   "Show an object's state, its driver calls and what it is waiting for",
+		Example: "  berth describe volume data\n  berth describe pod web",
+		RunE:    a.describeObjects(),
+	})
+}
+
+// describeObjects returns a runner that describes the items that its arguments name.
+func (a *app) describeObjects() runner {
+	return a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
+		k, names, err := parseKind(args)
+		if err != nil {
 			return err
-		}),
+		}
+		items, err := a.pick(ctx, h, k, names, false)
+		for i := 0; err == nil && i < len(items); i++ {
+			if i > 0 {
+				fmt.Println()
+			}
+			err = describe(h.Store, k, items[i])
+		}
+		return err
 	})
 }
 

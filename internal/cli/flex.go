@@ -14,14 +14,17 @@ import (
 )
 
 func (a *app) flex() *cobra.Command {
-	return group("flex", "Write and check FlexVolume drivers, and install Berth's own for a kubelet", a.flexNew(),
+	cmd := group("flex", "Write and check FlexVolume drivers, and install Berth's own for a kubelet", a.flexNew(),
 		a.flexCheck(), a.flexInstall(), a.flexShim())
+	cmd.Example = "  berth flex new acme/share drivers\n  berth flex check drivers/acme~share/share"
+	return cmd
 }
 
 func (a *app) flexNew() *cobra.Command {
 	return &cobra.Command{
 		Use: "new VENDOR/NAME [DIR]", Args: takes(1, 2),
-		Short: "Write a working shell driver into DIR (default the plugin directory)",
+		Short:   "Write a working shell driver into DIR (default the plugin directory)",
+		Example: "  berth flex new acme/share",
 		RunE: func(_ *cobra.Command, args []string) error {
 			path, err := flextool.New(cmp.Or(strings.Join(args[1:], ""), a.cfg.PluginDir), args[0])
 			if err == nil {
@@ -43,6 +46,7 @@ func (a *app) flexCheck() *cobra.Command {
 		Long: `Runs the driver for real, in a private mount namespace, making each call twice. Give
 it options for storage that holds nothing of value. The exit status is 1 if the
 driver has a fault that Berth cannot work around.`,
+		Example: "  berth flex check examples/drivers/example~dir/dir -o name=trial",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if os.Geteuid() != 0 {
 				return errors.New("flex check must run as root, since drivers mount things; try it with sudo")
@@ -98,7 +102,8 @@ func parseKeyValues(texts []string) (map[string]string, error) {
 func (a *app) flexInstall() *cobra.Command {
 	return &cobra.Command{
 		Use: "install [DIR]", Args: takes(0, 1),
-		Short: "Install the bounded and NFS drivers for a stock kubelet (default DIR: the plugin directory)",
+		Short:   "Install the bounded and NFS drivers for a stock kubelet (default DIR: the plugin directory)",
+		Example: "  berth flex install",
 		RunE: func(_ *cobra.Command, args []string) error {
 			a.cfg.PluginDir = cmp.Or(strings.Join(args, ""), a.cfg.PluginDir)
 			if err := a.cfg.Load(); err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,7 +32,10 @@ func parseKind(args []string) (kind, []string, error) {
 	}
 	word, names := args[0], args[1:]
 	if before, name, ok := strings.Cut(word, "/"); ok {
-		word, names = before, append([]string{name}, names...)
+		word, names = before, []string{name}
+		for _, arg := range args[1:] { // They may all be KIND/NAME, as `get -o name` prints them.
+			names = append(names, strings.TrimPrefix(arg, word+"/"))
+		}
 	}
 	for _, k := range kinds {
 		if lower := strings.ToLower(word); lower == string(k.kind) || slices.Contains(k.aliases, lower) {
@@ -57,14 +61,19 @@ func (a *app) pick(ctx context.Context, h *host.Host, k kind, names []string, ev
 	if len(names) == 0 {
 		return items, nil
 	}
-	return pickByName(k, names, func(name string) (found []item, _ error) {
+	return pickByName(k, names, amongItems(items))
+}
+
+// amongItems returns a function that finds the items of a name.
+func amongItems(items []item) func(name string) ([]item, error) {
+	return func(name string) (found []item, _ error) {
 		for _, it := range items {
 			if it.name == name || slices.Contains(it.otherNames, name) {
 				found = append(found, it)
 			}
 		}
 		return found, nil
-	})
+	}
 }
 
 // pickByName gathers what find returns for each name. It fails if nothing has one of the names.
@@ -82,46 +91,84 @@ func pickByName(k kind, names []string, find func(name string) ([]item, error)) 
 	return picked, nil
 }
 
-// list returns a runner that prints the items that its arguments name. It takes pointers to the flags, which are parsed
-// later.
-func (a *app) list(output *string, everywhere *bool) runner {
+// listFlags are the flags of the commands that list things.
+type listFlags struct {
+	output     string
+	everywhere bool
+	// asKubectl shows objects under their own names, not those that they were given, and -o name as KIND/NAME.
+	asKubectl bool
+}
+
+var outputFormats = []string{"wide", "name", "json", "yaml"}
+
+func (f *listFlags) addOutput(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVarP(&f.output, "output", "o", "", "wide, name, json or yaml")
+	completeFlag(cmd, "output", cobra.FixedCompletions(outputFormats, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func (f *listFlags) addEverywhere(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.everywhere, "all-namespaces", "A", false, "list all namespaces")
+}
+
+// print prints items in the format that was asked for. ByOneName says that the user asked for one of them by name.
+func (f *listFlags) print(k kind, items []item, byOneName bool) error {
+	switch {
+	case f.output != "" && !slices.Contains(outputFormats, f.output):
+		return fmt.Errorf("unknown output format %q; the choices are %s", f.output, strings.Join(outputFormats, ", "))
+	case f.output == "json" || f.output == "yaml":
+		return printObjects(items, f.output, byOneName && len(items) == 1)
+	case f.output == "name":
+		for _, it := range items {
+			fmt.Println(escapeControls(f.nameOf(k, it)))
+		}
+	case len(items) == 0:
+		fmt.Fprintf(os.Stderr, "No %s found.\n", k.kind)
+	default:
+		for _, it := range items {
+			if it.givenName != "" && !f.asKubectl {
+				it.cells[0] = it.givenName
+			}
+		}
+		printItems(k, items, f.output == "wide", f.everywhere && items[0].namespace != "")
+	}
+	return nil
+}
+
+// nameOf returns an item's name in the form that the sister commands take.
+func (f *listFlags) nameOf(k kind, it item) string {
+	if f.asKubectl {
+		return k.aliases[0] + "/" + it.name
+	}
+	return cmp.Or(it.givenName, it.name)
+}
+
+// list returns a runner that prints the items that its arguments name. It takes a pointer to the flags, which are
+// parsed later.
+func (a *app) list(flags *listFlags) runner {
 	return a.onHost(func(ctx context.Context, h *host.Host, args []string) error {
 		k, names, err := parseKind(args)
 		if err != nil {
 			return err
 		}
-		items, err := a.pick(ctx, h, k, names, *everywhere)
-		switch {
-		case err != nil:
+		items, err := a.pick(ctx, h, k, names, flags.everywhere)
+		if err != nil {
 			return err
-		case *output == "json" || *output == "yaml":
-			return printObjects(items, *output, len(names) == 1 && len(items) == 1)
-		case *output != "" && *output != "wide":
-			return fmt.Errorf("unknown output format %q; the choices are wide, json, yaml", *output)
-		case len(items) == 0:
-			fmt.Fprintf(os.Stderr, "No %s found.\n", k.kind)
-		default:
-			printItems(k, items, *output == "wide", *everywhere && items[0].namespace != "")
 		}
-		return nil
+		return flags.print(k, items, len(names) == 1)
 	})
 }
 
 func (a *app) get() *cobra.Command {
-	var output string
-	var everywhere bool
+	flags := listFlags{asKubectl: true}
 	cmd := &cobra.Command{
 		Use: "get KIND [NAME...]", Short: "List objects", ValidArgsFunction: a.completeObjects,
-		Long: "Lists pods, pvc, pv, sc, secrets, volumes, pools, disks, drivers or events.",
-		RunE: a.list(&output, &everywhere),
+		Long:    "Lists pods, pvc, pv, sc, configmaps, secrets, volumes, pools, disks, drivers or events.",
+		Example: "  berth get pods\n  berth get pvc data -o yaml\n  berth describe $(berth get pods -o name)",
+		RunE:    a.list(&flags),
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "", "wide, json or yaml")
-	cmd.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "list all namespaces")
-	_ = cmd.RegisterFlagCompletionFunc(
-		"output",
-		cobra.FixedCompletions([]string{"wide", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp),
-	)
-	return a.namespaced(cmd)
+	flags.addEverywhere(cmd)
+	return a.namespaced(flags.addOutput(cmd))
 }
 
 func printItems(k kind, items []item, wide, withNamespace bool) {
@@ -139,7 +186,11 @@ func printItems(k kind, items []item, wide, withNamespace bool) {
 		}
 		return cells
 	}
-	rows := [][]string{row("NAMESPACE", strings.Fields(strings.ToUpper(k.columns)), "MESSAGE")}
+	headings := strings.Fields(strings.ToUpper(k.columns))
+	for i := range headings {
+		headings[i] = strings.ReplaceAll(headings[i], "_", " ")
+	}
+	rows := [][]string{row("NAMESPACE", headings, "MESSAGE")}
 	for _, it := range items {
 		rows = append(rows, row(it.namespace, it.cells, it.waiting))
 	}
@@ -176,7 +227,8 @@ func printObjects(items []item, format string, single bool) error {
 func (a *app) path() *cobra.Command {
 	return a.namespaced(&cobra.Command{
 		Use: "path POD VOLUME", Args: takes(2, 2), ValidArgsFunction: a.completeNames(host.Pods),
-		Short: "Print the host path of a pod's mounted volume",
+		Short:   "Print the host path of a pod's mounted volume",
+		Example: "  ls $(berth path web logs)",
 		RunE: a.onHost(func(_ context.Context, h *host.Host, args []string) error {
 			path, err := view.Path(h, a.namespace, args[0], args[1])
 			if err == nil {
@@ -185,26 +237,4 @@ func (a *app) path() *cobra.Command {
 			return err
 		}),
 	})
-}
-
-func (a *app) completeObjects(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	if k, _, err := parseKind(args); err == nil {
-		return a.completeNames(k.kind)(cmd, nil, prefix)
-	}
-	return append(kindNames(), "pvc", "pv", "sc"), cobra.ShellCompDirectiveNoFileComp
-}
-
-func (a *app) completeNames(of host.Kind) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		k, _, _ := parseKind([]string{string(of)})
-		// After a failure there are no completions.
-		_ = a.onHost(func(ctx context.Context, h *host.Host, _ []string) error {
-			items, err := a.pick(ctx, h, k, nil, false)
-			for _, it := range items {
-				names = append(names, it.name)
-			}
-			return err
-		})(cmd, nil)
-		return names, cobra.ShellCompDirectiveNoFileComp
-	}
 }

@@ -73,6 +73,7 @@ func claimItem(c view.Claim) item {
 	it := item{
 		namespace:  c.Namespace,
 		name:       c.Name,
+		givenName:  c.Alias,
 		otherNames: []string{c.Alias},
 		waiting:    c.Waiting,
 		volumes:    []volume.ID{c.ID},
@@ -89,6 +90,18 @@ func claimItem(c view.Claim) item {
 			strings.Join(c.Users, ","),
 		},
 	}
+	if c.Alias != c.Name {
+		it.details = append(it.details, []string{"Given name", c.Alias})
+	}
+	space := c.Space()
+	if space.Used != nil {
+		it.details = append(it.details, []string{"Used", usedSize(space.Used) + " (" + percentUsed(space) + ")"})
+	}
+	it.details = slices.Concat(it.details, storageDetails(c.Volume, c.Protected), [][]string{
+		{"Pool", c.Volume.Pool},
+		{"Mounted at", strings.Join(c.MountedAt, ", ")},
+		{"Options", c.Annotations[objects.ClaimParametersKey]},
+	})
 	for _, condition := range c.Status.Conditions {
 		it.details = append(it.details, []string{"Condition", string(condition.Type)})
 		if c.Status.Phase == corev1.ClaimBound {
@@ -151,24 +164,30 @@ func secretItem(s *corev1.Secret) item {
 	}}
 }
 
-func volumeItem(v node.VolumeView) item {
-	used := ""
-	if v.Usage != nil {
-		used = volume.FormatSize(v.Usage.UsedBytes)
+// storageDetails says how and where a volume is stored.
+func storageDetails(v node.VolumeView, protected bool) [][]string {
+	label := "Path"
+	if strings.HasSuffix(v.Storage, ".img") {
+		label = "Image"
 	}
+	return [][]string{{"Filesystem", v.Filesystem}, {label, v.Storage}, {"Protected", strconv.FormatBool(protected)}}
+}
+
+func volumeItem(v node.VolumeView) item {
 	_, claim, _ := strings.Cut(v.Claim, "/")
 	return item{
 		name:       string(v.ID),
 		otherNames: []string{v.Name, claim},
 		waiting:    v.Status.Waiting,
 		volumes:    []volume.ID{v.ID},
+		details:    storageDetails(v, v.Protected),
 		cells: []string{
 			string(v.ID),
 			v.Claim,
 			v.Driver,
 			string(v.Status.State),
 			size(v.Capacity),
-			used,
+			usedSize(v.UsedBytes),
 			strings.Join(v.Users, ","),
 			age(v.Created),
 			v.Pool,
@@ -189,6 +208,9 @@ func poolItem(p node.PoolView) item {
 		size(p.KeepFree),
 		strconv.FormatBool(p.Reserves),
 	}}
+	if p.UUID != "" {
+		it.details = append(it.details, []string{"UUID", p.UUID})
+	}
 	for _, id := range p.Volumes {
 		it.details = append(it.details, []string{"Volume", string(id)})
 	}

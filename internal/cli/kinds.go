@@ -30,10 +30,12 @@ type finder func(h *host.Host, namespace, name string) ([]item, error)
 // An item is one object, formatted for display.
 type item struct {
 	namespace, name string
-	otherNames      []string
-	cells           []string
-	waiting         string
-	encode          func() ([]byte, error)
+	// givenName is set where people know the item by another name than its own.
+	givenName  string
+	otherNames []string
+	cells      []string
+	waiting    string
+	encode     func() ([]byte, error)
 
 	// Only describe shows these.
 	volumes []volume.ID
@@ -131,7 +133,11 @@ var kinds = []kind{
 }
 
 func volumesCalled(h *host.Host, name string) ([]node.VolumeView, error) {
-	return h.Node.Inspect.VolumesCalled(name)
+	views, err := h.Node.Inspect.VolumesCalled(name)
+	if len(views) == 0 && err == nil && host.ClaimNameFor(name) != name {
+		return h.Node.Inspect.VolumesCalled(host.ClaimNameFor(name))
+	}
+	return views, err
 }
 
 func stored[T any](list func(*host.Host) ([]T, error)) func(context.Context, *host.Host) ([]T, error) {

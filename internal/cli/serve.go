@@ -24,10 +24,11 @@ func (a *app) serve() *cobra.Command {
 	var opts daemon.Options
 	cmd := &cobra.Command{
 		Use: "serve", Args: takes(0, 0),
-		Short: "Run as a daemon that keeps volumes in sync, and serves Docker, Podman and Prometheus",
+		Short: "Run as a daemon that remounts and grows volumes, and serves Docker, Podman and Prometheus",
 		Long: `Does the work of berth sync whenever it is needed, and serves the volume plugin for
 Docker and Podman, and metrics for Prometheus. It reloads the configuration file when
 that changes, and on SIGHUP.`,
+		Example:     "  systemctl enable --now berth\n  berth serve --metrics-address 127.0.0.1:9809",
 		Annotations: map[string]string{hangupReloads: "true"},
 	}
 	serve := a.changingHost(func(ctx context.Context, h *host.Host, _ []string) error {

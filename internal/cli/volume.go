@@ -9,82 +9,163 @@ import (
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/host/fixed"
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/host/remove"
-	"github.com/berth-storage/berth/internal/volume"
 )
 
-// sizeValue is a flag that holds a size.
-type sizeValue int64
-
-func (s *sizeValue) String() string { return size(int64(*s)) }
-func (s *sizeValue) Type() string   { return "size" }
-
-func (s *sizeValue) Set(text string) error {
-	bytes, err := volume.ParseVolumeSize(text)
-	*s = sizeValue(bytes)
-	return err
-}
-
-func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
-	cmd.Flags().Var((*sizeValue)(bytes), "size", "the volume's capacity, such as 512Mi or 4Gi")
-	_ = cmd.MarkFlagRequired("size") // The flag was just defined, so this cannot fail.
+func (a *app) volume() *cobra.Command {
+	cmd := group("volume", "Create, mount, grow, protect and delete volumes")
+	cmd.Aliases = []string{"volumes"}
+	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
+  berth volume mount pg /srv/pg
+  berth volume grow pg --size +5Gi`
+	addGroup(cmd, "Use a volume:", a.volumeCreate(), a.volumeMount(), a.volumeUnmount(), a.volumeGrow())
+	addGroup(cmd, "Look at volumes:", a.volumeLs(), a.volumeInspect())
+	addGroup(cmd, "Keep or erase data:", a.volumeProtect(), a.volumeUnprotect(), a.volumeRm(), a.volumeWipe(),
+		a.volumeFormatOnce())
 	return cmd
 }
 
-func (a *app) volume() *cobra.Command {
-	var n apply.NamedVolume
-	var class string
-	create := &cobra.Command{
-		Use: "create NAME --size SIZE", Args: takes(1, 1),
-		Short: "Create a persistent volume",
-		PreRun: func(cmd *cobra.Command, _ []string) {
-			if cmd.Flags().Changed("class") {
-				n.Class = &class
+func (a *app) volumeMount() *cobra.Command {
+	var readOnly bool
+	cmd := &cobra.Command{
+		Use: "mount NAME PATH", Args: takes(2, 2),
+		Short: "Keep a volume mounted at a path, also after a reboot",
+		Long: `Mounts the volume at PATH, which must be empty or missing, until berth volume unmount.
+While the volume is away, nobody can write into the bare directory, not even root.
+
+At boot, berth-mounts.service mounts it again; without systemd, run berth sync. To have
+fstab do this instead, write there: NAME PATH berth defaults 0 0`,
+		Example: "  berth volume mount pg /srv/pg\n  berth volume mount pg /mnt/look --read-only",
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveFilterDirs
 			}
+			return a.completeNames(host.Claims)(cmd, args, prefix)
 		},
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			n.Namespace, n.Name = a.namespace, args[0]
-			return apply.CreateClaim(ctx, h, n.Claim(), nil)
+			request := fixed.Request{Namespace: a.namespace, Name: args[0], Path: args[1], ReadOnly: readOnly}
+			return fixed.Mount(ctx, h, request)
 		}),
 	}
-	create.Flags().StringVar(&class, "class", "", "its StorageClass (default the default class)")
-	create.Flags().BoolVar(&n.Block, "block", false, "make a raw block device")
-	create.Flags().StringToStringVarP(&n.Parameters, "option", "o", nil,
-		"a class parameter for this volume alone, such as fsType=xfs")
-	rm := &cobra.Command{
-		Use: "rm NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
-		Short: "Delete volumes and, unless their class retains it, their data",
+	cmd.Flags().BoolVarP(&readOnly, "read-only", "r", false, "let nobody write through this path")
+	return a.namespaced(cmd)
+}
+
+func (a *app) volumeUnmount() *cobra.Command {
+	return a.namespaced(&cobra.Command{
+		Use: "unmount NAME|PATH...", Aliases: []string{"umount"}, Args: takes(1, -1),
+		Short: "Stop keeping a volume mounted at a path",
+		Long: `Unmounts the volume from PATH, or from all of its paths if it is named. Its data stays.
+An argument with a slash in it is a path. A mount that a process uses is left as it is.`,
+		Example:           "  berth volume unmount pg\n  berth volume unmount /srv/pg",
+		ValidArgsFunction: a.completeMounts,
+		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) (failure error) {
+			for _, arg := range args { // One mount may be inside the next, so they go in the order given.
+				failure = host.Join(failure, fixed.Unmount(ctx, h, a.namespace, arg))
+			}
+			return failure
+		}),
+	})
+}
+
+func (a *app) volumeLs() *cobra.Command {
+	var flags listFlags
+	list := a.list(&flags)
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Args: takes(0, 0),
+		Short:   "List the volumes; `berth df` shows how full they are",
+		Example: "  berth volume ls\n  berth volume ls -o json",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return list(cmd, []string{string(host.Claims)}) },
+	}
+	flags.addEverywhere(cmd)
+	return a.namespaced(flags.addOutput(cmd))
+}
+
+func (a *app) volumeInspect() *cobra.Command {
+	var flags listFlags
+	cmd := &cobra.Command{
+		Use: "inspect NAME...", Aliases: []string{"describe"}, Args: takes(1, -1),
+		Short:             "Show all about a volume: where it is stored and mounted, and what it waits for",
+		Example:           "  berth volume inspect pg\n  berth volume inspect pg -o json",
+		ValidArgsFunction: a.completeNames(host.Claims),
+		RunE: func(cmd *cobra.Command, names []string) error {
+			show := a.describeObjects()
+			if flags.output != "" {
+				show = a.list(&flags)
+			}
+			return show(cmd, append([]string{string(host.Claims)}, names...))
+		},
+	}
+	return a.namespaced(flags.addOutput(cmd))
+}
+
+func (a *app) volumeProtect() *cobra.Command {
+	cmd := a.setProtected("protect", true)
+	cmd.Short = "Keep a volume from being deleted"
+	cmd.Long = `No command, manifest or Docker call erases a protected volume, with or without --force.
+Programs that have it mounted can still change and delete its files.`
+	return cmd
+}
+
+func (a *app) volumeUnprotect() *cobra.Command {
+	cmd := a.setProtected("unprotect", false)
+	cmd.Short = "Allow a protected volume to be deleted again"
+	return cmd
+}
+
+func (a *app) setProtected(verb string, protected bool) *cobra.Command {
+	return a.namespaced(&cobra.Command{
+		Use: verb + " NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
+		Example: "  berth volume " + verb + " pg",
+		RunE: a.changingHost(func(ctx context.Context, h *host.Host, names []string) error {
+			return reconcile.Change(ctx, h, func() error {
+				return host.Each(names, func(name string) error {
+					return apply.Protect(ctx, h, a.namespace, name, protected)
+				})
+			})
+		}),
+	})
+}
+
+func (a *app) volumeRm() *cobra.Command {
+	return a.namespaced(&cobra.Command{
+		Use: "rm NAME...", Aliases: []string{"delete", "remove"}, Args: takes(1, -1),
+		Short: "Delete volumes and erase their data, at once",
+		Long: `Deletes the volumes, and erases their data unless their class retains it. It refuses a
+volume that is mounted or protected. There is no way back.`,
+		Example:           "  berth volume rm scratch",
+		ValidArgsFunction: a.completeNames(host.Claims),
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 			return remove.ByName(ctx, h, host.Claims, a.namespace, args, false)
 		}),
-	}
-	wipe := &cobra.Command{
+	})
+}
+
+func (a *app) volumeWipe() *cobra.Command {
+	return &cobra.Command{
 		Use: "wipe DISK", Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Disks),
-		Short: "Erase a discovered disk that is not offered because it has been used",
+		Short:   "Erase a discovered disk that is not offered because it has been used",
+		Example: "  berth get disks\n  berth volume wipe local-pv-3f2a9c1e",
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 			return reconcile.WipeDisk(ctx, h, args[0])
 		}),
 	}
-	formatOnce := &cobra.Command{
+}
+
+func (a *app) volumeFormatOnce() *cobra.Command {
+	return &cobra.Command{
 		Use: "format-once TOKEN", Args: takes(1, 1),
-		Short: "Allow a device that may hold data to be formatted once; TOKEN is in the error that refused",
+		Short:   "Allow a device that may hold data to be formatted once; TOKEN is in the error that refused",
+		Example: "  berth volume format-once 5d41402abc4b",
 		RunE: a.changingHost(func(_ context.Context, _ *host.Host, args []string) error {
 			err := driver.AllowFormat(&a.cfg, args[0])
 			if err == nil {
-				fmt.Println("that device will be erased when it is next mounted, if its contents are still the same")
+				fmt.Println("that device will be erased when it is next mounted or made a pool, " +
+					"if its contents are still the same")
 			}
 			return err
 		}),
 	}
-	ls := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Args: takes(0, 0),
-		Short: "The same as `berth get pvc`",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.list(new(string), new(bool))(cmd, []string{string(host.Claims)})
-		},
-	}
-	return group("volume", "Create, grow and delete named volumes, without YAML", a.namespaced(ls),
-		a.namespaced(sizeFlag(create, &n.Size)), a.volumeGrow(), a.namespaced(rm), wipe,
-		formatOnce)
 }

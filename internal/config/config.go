@@ -47,6 +47,8 @@ type Config struct {
 	DriverTimeout time.Duration
 	Path          string // Path names the configuration file. If it is empty, the file is config.yaml in Root.
 	File
+
+	listedPools []Pool // These are the pools as the file lists them, without the registered ones and the default.
 }
 
 // File is the content of the configuration file.
@@ -72,6 +74,10 @@ type Pool struct {
 	Name     string `json:"name"`
 	Path     string `json:"path,omitempty"`
 	KeepFree Size   `json:"keepFree,omitempty"`
+
+	// Registered is set if `berth pool create` made the pool. Only such a pool may have a Drive.
+	Registered bool  `json:"-"`
+	Drive      Drive `json:"-"`
 }
 
 // A Discovery is a directory whose entries are offered as local volumes.
@@ -154,6 +160,14 @@ func (c *Config) readFile() error {
 	if err := yaml.UnmarshalStrict(data, &c.File); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), explainDecodeError(data, err))
 	}
+	c.listedPools = slices.Clone(c.Pools)
+	registered, err := c.Registrations()
+	if err != nil {
+		return err
+	}
+	if err := c.addRegistered(registered); err != nil {
+		return fmt.Errorf("%s: %w", c.FilePath(), err)
+	}
 	if err := c.checkPools(); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), err)
 	}
@@ -211,7 +225,7 @@ func (c *Config) checkPools() error {
 	for i := range c.Pools {
 		p := &c.Pools[i]
 		if p.Name == DefaultPool && p.Path == "" {
-			p.Path = filepath.Join(c.Root, "pools", DefaultPool)
+			p.Path = c.PoolDir(DefaultPool)
 		}
 		p.Path = filepath.Clean(p.Path)
 		switch {

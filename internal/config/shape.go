@@ -60,8 +60,9 @@ func checkEntry(key, value *yaml.Node, in reflect.Type) error {
 	}
 	fields := map[string]reflect.Type{}
 	for field := range in.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		fields[name] = field.Type
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "-" {
+			fields[name] = field.Type
+		}
 	}
 	if t := fields[key.Value]; t != nil {
 		return checkShape(value, t, key.Value)

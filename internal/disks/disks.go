@@ -60,6 +60,12 @@ func (k Keeper) MarkUsed(path, pv string) error {
 	return err
 }
 
+// Used reports whether the drive at path has been handed to a workload, and has not been wiped since.
+func (k Keeper) Used(path string) (bool, error) {
+	record, err := store.OrNil(k.Store.Disk(keyOf(path)))
+	return record != nil, err
+}
+
 // AbandonWipe records that an interrupted wipe of the disk at path will not be resumed. A device stays on record as
 // used.
 func (k Keeper) AbandonWipe(path string) error {

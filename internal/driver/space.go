@@ -4,6 +4,8 @@ import (
 	"context"
 	"sort"
 
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/driver/image"
 	"github.com/berth-storage/berth/internal/driver/pooled"
 	"github.com/berth-storage/berth/internal/driver/quota"
@@ -47,3 +49,11 @@ func (r *Registry) PlanFound(ctx context.Context, found pool.Found) (volume.Plan
 
 // UsesPool reports whether a spec's driver keeps its volumes in the node's pools.
 func (r *Registry) UsesPool(spec volume.Spec) bool { return r.Resolve(spec.Driver) == volume.Bounded }
+
+// FormatPool makes a pool's filesystem on a drive, if that is provably blank or [AllowFormat] has allowed it.
+func FormatPool(ctx context.Context, cfg *config.Config, path string, usedBefore bool) error {
+	return device.NewFormatter(cfg.Root).FormatPool(ctx, path, usedBefore)
+}
+
+// OptionKeys lists the options that a persistent volume in a pool may have.
+func OptionKeys() []string { return pooled.Keys }

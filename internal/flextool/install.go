@@ -63,7 +63,7 @@ func Install(cfg *config.Config) (installed, skipped []string, err error) {
 func InstallFromPod(cfg *config.Config) error {
 	onNode := *cfg
 	onNode.Path = filepath.Join(cfg.Root, "shims.yaml")
-	settings, err := yaml.Marshal(cfg.File)
+	settings, err := yaml.Marshal(cfg.AsWritten())
 	if err != nil {
 		return err
 	}

@@ -25,12 +25,16 @@ func (h *Host) PodTerminated(pod *corev1.Pod) bool {
 	case owner == volume.OwnerRun: // A `berth run` holds that lock for as long as it lives.
 		return true
 	}
-	// Docker never unmounts for the containers that a reboot has ended, so mounts that have gone are the only sign.
+	// Nobody tells Berth of the containers or the mounts from fstab that a reboot has ended, so mounts that have gone
+	// are the only sign.
 	return !h.PodReady(pod)
 }
 
 // PodReady reports whether all of a pod's volumes are mounted. If the store cannot be read, they count as mounted.
 func (h *Host) PodReady(pod *corev1.Pod) bool {
+	if m, ok := AsFixedMount(pod); ok && !m.Present() {
+		return false
+	}
 	records, err := h.Store.VolumesOfPod(string(pod.UID))
 	if err != nil {
 		h.NoteStoreFailure(err)

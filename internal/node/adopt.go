@@ -81,6 +81,7 @@ func (j *job) adopt(ctx context.Context, stray pool.Found) error {
 	j.Created, j.Provision, j.Served = stray.Written, store.Done, true
 	j.DriverState.Capacity, j.DriverState.Pool = stray.Capacity, stray.Pool.Name
 	j.DriverState.Content = volume.ContentUsed
+	j.DriverState.Protected = pool.Exists(pool.Entry{Pool: stray.Pool, ID: stray.Spec.ID}.ProtectionMark())
 	// A growth may have been cut short between the image and its filesystem.
 	if made := driver.LeastCapacity(stray.Record); made < stray.Capacity {
 		j.DriverState.Capacity, j.Growth = made, &store.Growth{Size: stray.Capacity, DeviceDone: true}

@@ -123,6 +123,9 @@ func (m *Manager) wipeAndDelete(ctx context.Context, id volume.ID, opts DeleteOp
 // prepareWipe takes the volume down and marks it as partly erased. It returns the path to wipe, or "" if no
 // storage is left.
 func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string, error) {
+	if err := j.checkUnprotected(ctx); err != nil {
+		return "", err
+	}
 	if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
 		return "", err
 	}
@@ -146,6 +149,9 @@ func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string,
 
 // destroyOnRequest takes an unused volume down and destroys it, for a deletion that the user may still take back.
 func (j *job) destroyOnRequest(ctx context.Context, reason string) error {
+	if err := j.checkUnprotected(ctx); err != nil { // This comes first, since force may give data up on the way down.
+		return err
+	}
 	if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
 		return err
 	}

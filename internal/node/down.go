@@ -125,7 +125,7 @@ func (j *job) checkBeforeUnstage() error {
 	if reason == "" {
 		return nil
 	}
-	if j.force == ForceData {
+	if j.force == ForceData && !j.DriverState.Protected {
 		j.logDecision("unmounting the last copy of a volume by force", reason+", and --force was given")
 		return nil
 	}

@@ -28,6 +28,7 @@ const (
 	stepGrowUnmounted step = "grow the unmounted filesystem"
 	stepLocate        step = "locate"
 	stepVerify        step = "verify"
+	stepProtect       step = "change its protection"
 	stepRepair        step = "mend"
 )
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
@@ -15,18 +16,24 @@ import (
 
 // A VolumeView describes a volume's present state, for listings and metrics.
 type VolumeView struct {
-	ID       volume.ID `json:"id"`
-	Name     string    `json:"name"`
-	Driver   string    `json:"driver"`
-	Claim    string    `json:"claim,omitempty"`
-	Pool     string    `json:"pool,omitempty"`
-	Device   string    `json:"device,omitempty"`
-	Capacity int64     `json:"capacity"`
-	Usage    *Usage    `json:"usage,omitempty"`
-	Users    []string  `json:"users"`
-	Mirror   string    `json:"mirror,omitempty"`
-	Created  time.Time `json:"created"`
-	Status   struct {
+	ID         volume.ID `json:"id"`
+	Name       string    `json:"name"`
+	Driver     string    `json:"driver"`
+	Claim      string    `json:"claim,omitempty"`
+	Pool       string    `json:"pool,omitempty"`
+	Device     string    `json:"device,omitempty"`
+	Capacity   int64     `json:"capacity"`
+	Usage      *Usage    `json:"usage,omitempty"`
+	Users      []string  `json:"users"`
+	Mirror     string    `json:"mirror,omitempty"`
+	Created    time.Time `json:"created"`
+	Filesystem string    `json:"filesystem,omitempty"`
+	// Storage is the image, the directory or the drive that holds the volume, if that is on this machine.
+	Storage   string `json:"storage,omitempty"`
+	Protected bool   `json:"protected,omitempty"`
+	// UsedBytes is known for more volumes than Usage is, since an image can be read without mounting it.
+	UsedBytes *int64 `json:"-"`
+	Status    struct {
 		State   State   `json:"state"`
 		Waiting string  `json:"waiting,omitempty"`
 		Faults  []Fault `json:"faults,omitempty"`
@@ -49,35 +56,61 @@ func (in *Inspector) viewVolumes(records []*store.Volume) []VolumeView {
 	views := make([]VolumeView, len(records))
 	var wg sync.WaitGroup // The checks run in parallel, so that several dead servers cost only one timeout.
 	for i, v := range records {
-		view := &views[i]
-		*view = VolumeView{
-			ID:       v.Spec.ID,
-			Name:     v.Spec.Name,
-			Driver:   v.Plan.Driver,
-			Claim:    v.Spec.Claim,
-			Pool:     v.DriverState.Pool,
-			Device:   v.DriverState.Device,
-			Capacity: v.DriverState.Capacity,
-			Users:    []string{},
-			Mirror:   v.DriverState.Mirror,
-			Created:  v.Created,
-		}
-		for _, u := range v.Uses {
-			if u.Hold == "" {
-				view.Users = append(view.Users, u.Pod.String())
-			}
-		}
-		slices.Sort(view.Users)
-		view.Users = slices.Compact(view.Users)
-		wg.Go(func() {
-			health := in.examine(v, v.Uses)
-			view.Status.State, view.Status.Waiting = in.Status(v, health.Faults)
-			view.Usage, view.Status.Faults = health.Usage, health.Faults
-			view.Capacity = cmp.Or(health.ActualCapacity, view.Capacity)
-		})
+		wg.Go(func() { views[i] = in.Volume(v) })
 	}
 	wg.Wait()
 	return views
+}
+
+// Volume describes and measures one volume.
+func (in *Inspector) Volume(v *store.Volume) VolumeView {
+	health := in.examine(v, v.Uses)
+	view := VolumeView{
+		ID:         v.Spec.ID,
+		Name:       v.Spec.Name,
+		Driver:     v.Plan.Driver,
+		Claim:      v.Spec.Claim,
+		Pool:       v.DriverState.Pool,
+		Device:     v.DriverState.Device,
+		Capacity:   cmp.Or(health.ActualCapacity, v.DriverState.Capacity),
+		Usage:      health.Usage,
+		Users:      []string{},
+		Mirror:     v.DriverState.Mirror,
+		Created:    v.Created,
+		Filesystem: in.filesystemOf(v, health),
+		Storage:    cmp.Or(health.Storage, localPath(v)),
+		Protected:  v.DriverState.Protected,
+		UsedBytes:  health.IdleBytes,
+	}
+	if health.Usage != nil {
+		view.UsedBytes = &health.Usage.UsedBytes
+	}
+	for _, u := range v.Uses {
+		if u.Hold == "" {
+			view.Users = append(view.Users, u.Pod.String())
+		}
+	}
+	slices.Sort(view.Users)
+	view.Users = slices.Compact(view.Users)
+	view.Status.State, view.Status.Waiting = in.Status(v, health.Faults)
+	view.Status.Faults = health.Faults
+	return view
+}
+
+// filesystemOf names a volume's filesystem. Unless its driver knows, it asks the kernel or goes by the spec.
+func (in *Inspector) filesystemOf(v *store.Volume, health volume.Health) string {
+	switch {
+	case health.Filesystem != "":
+		return health.Filesystem
+	case v.Spec.Block:
+		return "raw"
+	}
+	if i := slices.IndexFunc(v.Uses, IsPublished); i >= 0 && !health.Has(volume.FaultNoAnswer) {
+		if st, err := mount.Statfs(v.Uses[i].Dir(), statsTimeout); err == nil {
+			return cmp.Or(string(filesystem.TypeOf(&st)), v.Spec.FSType)
+		}
+	}
+	return v.Spec.FSType
 }
 
 // A PoolView describes a pool's present state, for listings and metrics.
@@ -85,6 +118,8 @@ type PoolView struct {
 	Name     string `json:"name"`
 	Path     string `json:"path"`
 	KeepFree int64  `json:"keepFree"`
+	// UUID is that of the pool's filesystem, if the pool has a drive of its own.
+	UUID string `json:"uuid,omitempty"`
 	pool.Space
 	// Given is the sum of its volumes' capacities.
 	Given   int64       `json:"given"`
@@ -98,6 +133,7 @@ func (in *Inspector) Pools() ([]PoolView, error) {
 	var views []PoolView
 	for _, p := range pool.All(in.config) {
 		view := PoolView{Name: p.Name, Path: p.Path, KeepFree: int64(p.KeepFree), Volumes: []volume.ID{}}
+		view.UUID = p.Drive.UUID
 		var problem error
 		if view.Space, problem = p.Space(); problem != nil {
 			view.Problem = problem.Error()

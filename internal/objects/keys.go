@@ -37,6 +37,17 @@ const (
 	GrownFromKey = KeyPrefix + "grown-from"
 	// DockerNameKey marks a claim or a PV that came through the Docker plugin, with the name that it has there.
 	DockerNameKey = KeyPrefix + "docker-name"
+	// GivenNameKey holds the name that `berth volume create` was given, if a claim cannot have that name. A
+	// released PV has it from its last claim.
+	GivenNameKey = KeyPrefix + "name"
+	// ProtectedKey, if true, keeps a claim from being deleted. Only `berth volume unprotect` lifts the protection.
+	ProtectedKey = KeyPrefix + "protected"
+	// MountPathKey holds the path of the fixed mount that a pod stands for.
+	MountPathKey = KeyPrefix + "mount-path"
+	// MountFlagsKey holds the flags of that mount, separated by commas.
+	MountFlagsKey = KeyPrefix + "mount-flags"
+	// MountRootKey holds the root that made that mount. A copy of that root leaves the path alone.
+	MountRootKey = KeyPrefix + "mount-root"
 	// OwnerKey holds a pod's volume.Owner.
 	OwnerKey = KeyPrefix + "owner"
 	// MountCountKey counts the open Mount calls of a pod that stands for a mount by Docker.

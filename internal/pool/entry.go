@@ -50,6 +50,9 @@ func (e Entry) Directory() string { return e.path(".dir") }
 // RecordPath is the path of the volume's record.
 func (e Entry) RecordPath() string { return e.path(".json") }
 
+// ProtectionMark is the path of an empty file that exists while the volume must not be erased.
+func (e Entry) ProtectionMark() string { return e.path(".protected") }
+
 // Data is the path of the volume's data in the given layout.
 func (e Entry) Data(layout Layout) string {
 	if layout == LayoutQuota {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -45,7 +46,12 @@ func FindMoved(cfg *config.Config, from string, spec volume.Spec) (to string, er
 	if !stillConfigured {
 		return moved.Pool.Name, nil
 	}
-	return moved.Pool.Name, Remove(old.RecordPath())
+	if Exists(old.ProtectionMark()) {
+		if err := durable.WriteFile(moved.ProtectionMark(), nil, 0o600); err != nil {
+			return "", err
+		}
+	}
+	return moved.Pool.Name, Remove(old.ProtectionMark(), old.RecordPath())
 }
 
 // available reports whether the pool answers, and is in its directory.

@@ -48,7 +48,7 @@ func Find(cfg *config.Config, name string) (Pool, error) {
 		names = append(names, p.Name)
 	}
 	hint := volume.Suggest(name, names)
-	return Pool{}, volume.Errorf(volume.ErrInvalid, "%s has no pool %q; %s", cfg.FilePath(), name, hint)
+	return Pool{}, volume.Errorf(volume.ErrInvalid, "this machine has no pool %q; %s", name, hint)
 }
 
 // markPath names the file in the pool that holds its mark.
@@ -57,17 +57,22 @@ func (p Pool) markPath() string { return filepath.Join(p.Path, ".berth-pool") }
 // markCopyPath names the file in the root that holds a copy of the mark.
 func (p Pool) markCopyPath() string { return filepath.Join(p.root, "pools", p.Name+".mark") }
 
-// builtIn reports whether the pool is the one directory that Berth makes itself.
-func (p Pool) builtIn() bool { return p.Path == filepath.Join(p.root, "pools", config.DefaultPool) }
+// BuiltIn reports whether the pool is the one directory that Berth makes unasked.
+func (p Pool) BuiltIn() bool {
+	return !p.Registered && p.Path == filepath.Join(p.root, "pools", config.DefaultPool)
+}
 
 // Check fails unless the pool's directory has the pool's mark now. A pool that has never been used only has to exist.
 func (p Pool) Check() error {
 	if err := p.checkOwner(); err != nil {
 		return err
 	}
+	if p.AwaitsDrive() {
+		return p.driveMissing()
+	}
 	want, err := os.ReadFile(p.markCopyPath())
 	if errors.Is(err, fs.ErrNotExist) { // The pool has never been used.
-		if _, err := os.Stat(p.Path); err != nil && !p.builtIn() {
+		if _, err := os.Stat(p.Path); err != nil && !p.BuiltIn() {
 			return fmt.Errorf("pool %s: %w; mount its disk, or create the directory", p.Name, err)
 		}
 		return nil

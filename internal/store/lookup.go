@@ -45,6 +45,12 @@ func (t Tx) PodsUsing(namespace, claim string) ([]*corev1.Pod, error) {
 	return Pods.referringTo(t, namespace, claim)
 }
 
+// PodsWithPrefix reads the pods of all namespaces whose names start with a prefix. It goes through the names of all
+// pods, but reads no other pod's document.
+func (t Tx) PodsWithPrefix(prefix string) ([]*corev1.Pod, error) {
+	return Pods.indexed(t, "sqlite_autoindex_objects_1", "substr(name, 1, ?) = ?", len(prefix), prefix)
+}
+
 // ClaimsControlledBy reads the claims that were made for the ephemeral volumes of a pod.
 func (t Tx) ClaimsControlledBy(namespace string, pod types.UID) ([]*corev1.PersistentVolumeClaim, error) {
 	return Claims.referringTo(t, namespace, string(pod))

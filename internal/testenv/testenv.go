@@ -19,6 +19,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/linux/mountpoint"
 	"github.com/berth-storage/berth/internal/linux/tool"
 )
 
@@ -91,9 +92,20 @@ func Dir(t testing.TB, tools ...string) string {
 			t.Errorf("left behind: %q", left)
 		}
 		Reboot(dir)
+		Unguard(dir)
 		Must(t, os.RemoveAll(dir))
 	})
 	return dir
+}
+
+// Unguard makes the mount points of fixed mounts below dir removable.
+func Unguard(dir string) {
+	_ = filepath.WalkDir(dir, func(path string, entry os.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() && mountpoint.Guarded(path) {
+			_ = mountpoint.Unguard(path) // Removing the directory reports a failure.
+		}
+		return nil
+	})
 }
 
 // Leftovers lists the mounts at or below dir, and the loop devices of files there.

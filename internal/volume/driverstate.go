@@ -36,6 +36,8 @@ type DriverState struct {
 	// Alias is the name under which a driver that attaches knows an inline volume, if another volume has its real name.
 	// The manager sets it.
 	Alias string `json:"alias,omitempty"`
+	// Protected is set while nothing may erase the volume. The manager sets it.
+	Protected bool `json:"protected,omitempty"`
 	// VolumeContext holds the options that the driver's provision returned, which every later call is given.
 	VolumeContext map[string]string `json:"kept,omitempty"`
 	// Convention is how a Flex driver was found to want its arguments.

@@ -60,6 +60,11 @@ type Health struct {
 	Usage  *Usage // Usage is nil if it is not known.
 	// ActualCapacity is what the volume can store, if it was found to be less than its capacity.
 	ActualCapacity int64
+	// Filesystem and Storage say what kind of filesystem the volume has, and which file or directory holds it, if its
+	// driver knows.
+	Filesystem, Storage string
+	// IdleBytes is how much an unmounted volume has in use, if its driver can tell.
+	IdleBytes *int64
 	// Repairable is set if the driver's Repair may end one of the faults.
 	Repairable bool
 }

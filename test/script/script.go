@@ -8,7 +8,7 @@
 //	driver NAME FILE      install FILE as a FlexVolume driver, after a small prelude
 //	disk VARIABLE SIZE    make a blank drive, kept in $WORK/disks/VARIABLE
 //	mountfs DIR SIZE      mount the ext4 filesystem kept for DIR, making it if new
-//	reboot                drop the mounts and loop devices under $BERTH_ROOT
+//	reboot [DIR...]       drop the mounts and loop devices under $BERTH_ROOT, and the mounts under each DIR
 //	clean                 fail if any mount, device, file or record of a volume is left
 //
 // A script that leaves a mount or a loop device of Berth's behind fails.
@@ -74,6 +74,7 @@ func Params(t *testing.T, dir, repo string) testscript.Params {
 				left := append(testenv.Leftovers(root+"/volumes"), testenv.Leftovers(root+"/pods")...)
 				testenv.Reboot(root)
 				testenv.Reboot(env.WorkDir)
+				testenv.Unguard(env.WorkDir)
 				if len(left) > 0 {
 					t.Errorf("%s left behind: %q", filepath.Base(env.WorkDir), left)
 				}
@@ -172,7 +173,10 @@ func mountfs(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(unix.Mount(d.Path(), ts.MkAbs(args[0]), "ext4", 0, ""))
 }
 
-func reboot(ts *testscript.TestScript, _ bool, _ []string) {
+func reboot(ts *testscript.TestScript, _ bool, dirs []string) {
+	for _, dir := range dirs {
+		ts.Check(mount.DropBelow(ts.MkAbs(dir)))
+	}
 	ts.Check(mount.DropBelow(ts.Getenv("BERTH_COLLECT_DIR")))
 	testenv.Reboot(ts.Getenv("BERTH_ROOT"))
 }

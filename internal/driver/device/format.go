@@ -91,16 +91,16 @@ func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesyst
 	}
 	reason := "the device is blank"
 	if doubt := doubtAbout(v, fsType, found, edges); doubt != "" {
-		// The token is valid only for this volume with these contents. Removing its file uses the grant up.
-		token := volume.Digest(tokenLength, v.Driver, v.Name, v.DriveID, fmt.Sprint(v.Options), string(edges))
-		if granted := os.Remove(filepath.Join(f.grants, token)) == nil; !granted {
-			return fmt.Errorf("%s %s. It was not formatted, and nothing was changed. "+
-				"To erase it, run `berth volume format-once %s` and try again", v.Device, doubt, token)
+		if v.Protected {
+			return fmt.Errorf("%s %s. It was not formatted, and is not while its volume is protected; "+
+				"`berth volume unprotect` lifts that", v.Device, doubt)
 		}
-		if err := durable.Sync(f.grants); err != nil {
+		// The token is valid only for this volume with these contents.
+		token := volume.Digest(tokenLength, v.Driver, v.Name, v.DriveID, fmt.Sprint(v.Options), string(edges))
+		if err := f.useGrant(token, v.Device, doubt); err != nil {
 			return err
 		}
-		reason = "the operator allowed it with format-once"
+		reason = grantedReason
 	} else if v.Content == volume.ContentNew {
 		reason = "the device is on record as new"
 	}
@@ -126,6 +126,17 @@ func doubtAbout(v *volume.Volume, fsType filesystem.Type, found block.Signature,
 		return "shows no filesystem, but is not blank; " + filesystem.RepairHint(fsType, v.Device)
 	}
 	return ""
+}
+
+const grantedReason = "the operator allowed it with format-once"
+
+// useGrant uses up the operator's grant for a token. Without one, it fails and tells the operator how to give it.
+func (f Formatter) useGrant(token, device, doubt string) error {
+	if granted := os.Remove(filepath.Join(f.grants, token)) == nil; !granted {
+		return fmt.Errorf("%s %s. It was not formatted, and nothing was changed. "+
+			"To erase it, run `berth volume format-once %s` and try again", device, doubt, token)
+	}
+	return durable.Sync(f.grants)
 }
 
 const tokenLength = 12

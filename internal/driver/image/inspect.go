@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,9 @@ import (
 func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 	staged, _ := mount.Is(v.StagePath)
 	e, r, err := d.find(v)
+	if err == nil {
+		health.Filesystem, health.Storage = cmp.Or(string(r.FSType), "raw"), e.Image()
+	}
 	if staged && inspectDevice(e, v, health) {
 		return
 	}
@@ -76,6 +80,11 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 	if err != nil {
 		health.Add(volume.FaultMissing, "%v", err)
 		return
+	}
+	if !staged && !v.Block {
+		if used, known := filesystem.UsedWhileIdle(image, r.FSType); known {
+			health.IdleBytes = &used
+		}
 	}
 	size := info.Size()
 	if staged && !v.Block && v.Device != "" {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/driver/pooled"
 	fsquota "github.com/berth-storage/berth/internal/linux/quota"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -19,6 +20,7 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 		pooled.ReportMissing(e, v, e.Directory(), err, health)
 		return
 	}
+	health.Filesystem, health.Storage = string(pool.LayoutQuota), e.Directory()
 	pooled.ReportFullPool(e.Pool, health)
 	switch tally, err := fsquota.Measure(e.Directory()); {
 	case errors.Is(err, fsquota.ErrNoGroup) && e.Pool.OnBtrfs():

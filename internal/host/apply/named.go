@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -21,12 +23,15 @@ import (
 // noOwner stands in for the owner of a set that has no pod.
 const noOwner volume.Owner = ""
 
+// dockerName matches the names that Docker allows for a volume.
+var dockerName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,252}$`)
+
 // A NamedVolume is a claim that was asked for without a manifest.
 type NamedVolume struct {
 	Namespace, Name string
 	Size            int64
 	Class           *string // Nil means the default class.
-	Block           bool
+	Block, Protect  bool
 	// Parameters add to those of the class.
 	Parameters map[string]string
 }
@@ -40,6 +45,13 @@ func (n NamedVolume) Claim() *corev1.PersistentVolumeClaim {
 			Resources:        corev1.VolumeResourceRequirements{Requests: objects.Storage(n.Size)},
 			StorageClassName: n.Class,
 		},
+	}
+	if dockerName.MatchString(n.Name) && host.ClaimNameFor(n.Name) != n.Name {
+		claim.Name = host.ClaimNameFor(n.Name)
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.GivenNameKey, n.Name)
+	}
+	if n.Protect {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.ProtectedKey, "true")
 	}
 	if n.Block {
 		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
@@ -80,7 +92,10 @@ func CreateClaim(
 	if old, err := store.OrNil(store.Claims.Get(h.Store.Tx, claim.Namespace, claim.Name)); err != nil {
 		return err
 	} else if old != nil && old.Status.Phase == corev1.ClaimBound && old.DeletionTimestamp == nil {
-		return acceptExisting(h, claim, old)
+		if err := acceptExisting(h, claim, old); err != nil || !host.AsksForProtection(claim) {
+			return err
+		}
+		return reconcile.SetProtected(ctx, h, old, true)
 	}
 	return reconcile.Change(ctx, h, func() error {
 		if err := clearLeftovers(ctx, h, set); err != nil {
@@ -93,7 +108,7 @@ func CreateClaim(
 			return host.Join(err, undoCreation(context.WithoutCancel(ctx), h, claim, pv))
 		}
 		h.Report.Changed(subject, "created")
-		return nil
+		return noteUnusedParameters(h, claim)
 	})
 }
 
@@ -158,4 +173,17 @@ func undoCreation(
 		return err
 	}
 	return reconcile.Claim(ctx, h, claim)
+}
+
+// noteUnusedParameters tells the user if a claim has got storage that existed, to which its parameters do not apply.
+func noteUnusedParameters(h *host.Host, asked *corev1.PersistentVolumeClaim) error {
+	if asked.Annotations[objects.ClaimParametersKey] == "" || asked.Spec.VolumeName != "" {
+		return nil
+	}
+	claim, err := host.Reread(h.Store.Tx, store.Claims, asked)
+	if claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != policy.NewPVName(claim) {
+		h.Report.Note(fmt.Sprintf("%s has got the existing %s, so its owner, mode and options have no effect",
+			store.Claims.Subject(claim), store.Subject(store.PVs.Kind, "", claim.Spec.VolumeName)))
+	}
+	return err
 }

@@ -35,6 +35,10 @@ func (s *server) followConfig(ctx context.Context, hangups <-chan os.Signal) err
 			return err
 		}
 	}
+	registrations, err := watch.Replacements(ctx, h.Config.RegistryPath())
+	if err != nil {
+		return err
+	}
 	go func() {
 		for {
 			var err error
@@ -45,6 +49,8 @@ func (s *server) followConfig(ctx context.Context, hangups <-chan os.Signal) err
 				err = r.onHangup(ctx)
 			case <-edits:
 				err = r.onEdit(ctx)
+			case <-registrations:
+				err = r.onRegistration(ctx)
 			}
 			if err != nil {
 				h.Report.Note("the configuration stays as it was: " + err.Error())
@@ -69,7 +75,7 @@ func (r *reloader) onHangup(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.switchTo(ctx, next)
+	return r.switchTo(ctx, next, cfg.FilePath())
 }
 
 // onEdit does not take a file that has gone for an empty one, since it may only
@@ -85,10 +91,26 @@ func (r *reloader) onEdit(ctx context.Context) error {
 	case reflect.DeepEqual(next.File, cfg.File):
 		return nil
 	}
-	return r.switchTo(ctx, next)
+	return r.switchTo(ctx, next, cfg.FilePath())
 }
 
-func (r *reloader) switchTo(ctx context.Context, cfg *config.Config) error {
+// onRegistration takes up what `berth pool create` or `berth pool rm` has done. It does not read the configuration
+// file, which somebody may be editing.
+func (r *reloader) onRegistration(ctx context.Context) error {
+	cfg := r.host().Config
+	registered, err := cfg.Registrations()
+	if err != nil {
+		return err
+	}
+	next, err := cfg.WithRegistrations(registered)
+	if err != nil || reflect.DeepEqual(next.File, cfg.File) {
+		return err
+	}
+	return r.switchTo(ctx, next, cfg.RegistryPath())
+}
+
+// switchTo gives the server a configuration, after a change to the named file.
+func (r *reloader) switchTo(ctx context.Context, cfg *config.Config, changed string) error {
 	h := r.host().WithConfig(cfg)
 	stop, err := r.watchStorage(ctx, h)
 	if err != nil {
@@ -99,9 +121,12 @@ func (r *reloader) switchTo(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	r.stopWatching()
-	r.stopWatching, r.fileExisted = stop, hasFile(cfg)
+	r.stopWatching = stop
+	if changed == cfg.FilePath() {
+		r.fileExisted = hasFile(cfg)
+	}
 	r.current.Store(h)
-	h.Report.Note("reloaded " + cfg.FilePath())
+	h.Report.Note("reloaded " + changed)
 	r.setDisksChanged(true)
 	r.retryNow()
 	return nil

@@ -108,6 +108,10 @@ func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 		h.Report.Note(err.Error())
 		return time.Now().Add(5 * time.Second), false
 	}
+	if reconcile.PoolsAwaitDrives(h) {
+		mountPools := func(ctx context.Context) error { return reconcile.MountPools(ctx, h) }
+		a.Tasks = append(a.Tasks, machineTask("drives", mountPools))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.disksChanged {

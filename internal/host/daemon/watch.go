@@ -6,13 +6,15 @@ import (
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/linux/watch"
 )
 
 // watch connects the server to all that can give it work.
 func (s *server) watch(ctx context.Context, hangups <-chan os.Signal) error {
 	h := s.host()
-	h.Store.NotifyChanged() // This creates the file that is watched next.
+	_ = reconcile.MountPools(ctx, h) // Their volumes need them in the first pass, which also reports a failure.
+	h.Store.NotifyChanged()          // This creates the file that is watched next.
 	if err := watch.File(ctx, h.Store.ChangedPath(), s.wakeUp); err != nil {
 		return err
 	}

@@ -37,6 +37,12 @@ func (c call) create(r *plugin.CreateRequest) (err error) {
 			return volume.BadOption("size", "%w", err)
 		}
 	}
+	if objects.FromAttributes(r.Options).Driver == volume.Bounded { // Another driver may have an option of this name.
+		if n.Protect, err = volume.BoolOption(r.Options, "protect", false); err != nil {
+			return err
+		}
+		delete(n.Parameters, "protect")
+	}
 	delete(n.Parameters, "size")
 	delete(n.Parameters, "class")
 	claim := n.Claim()

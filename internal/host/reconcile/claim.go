@@ -28,12 +28,18 @@ func Claim(ctx context.Context, h *host.Host, known *corev1.PersistentVolumeClai
 	case claim.DeletionTimestamp != nil:
 		return finishDeletion(ctx, h, claim)
 	case claim.Status.Phase == corev1.ClaimBound:
+		if lacksProtection(h, claim) {
+			if err := protectIfAsked(ctx, h, claim); err != nil {
+				return err
+			}
+		}
 		return grow(ctx, h, claim)
 	}
 	if err = bindOrProvision(ctx, h, claim); err != nil {
 		h.NoteStoreFailure(setCondition(h, claim, objects.ClaimUnbound, err))
+		return err
 	}
-	return err
+	return protectIfAsked(ctx, h, claim)
 }
 
 // setCondition records what a claim waits for, unless that is on record already.
@@ -98,6 +104,9 @@ func releasePV(tx store.Tx, claim *corev1.PersistentVolumeClaim) (*corev1.Persis
 		return nil, err
 	}
 	pv.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased}
+	if name := host.GivenName(claim); name != claim.Name {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, objects.GivenNameKey, name)
+	}
 	return pv, store.PVs.Put(tx, pv)
 }
 

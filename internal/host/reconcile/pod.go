@@ -17,7 +17,7 @@ import (
 
 // Pod mounts a pod's volumes, or releases them if the pod has terminated.
 func Pod(ctx context.Context, h *host.Host, known *corev1.Pod) (err error) {
-	defer func() { err = host.About(store.Pods.Subject(known), err) }()
+	defer func() { err = host.About(host.PodSubject(known), err) }()
 	held, err := h.Store.Lock(ctx, store.PodLock, string(known.UID))
 	if err != nil {
 		return err
@@ -29,6 +29,8 @@ func Pod(ctx context.Context, h *host.Host, known *corev1.Pod) (err error) {
 	}
 	if h.PodTerminated(pod) {
 		err = releasePod(ctx, h, pod)
+	} else if m, isFixed := host.AsFixedMount(pod); isFixed {
+		err = mountFixed(ctx, h, m)
 	} else {
 		err = mountPod(ctx, h, pod)
 	}
@@ -116,6 +118,11 @@ func unpublish(ctx context.Context, h *host.Host, pod *corev1.Pod, picked func(*
 // if a volume still waits for something. That volume's record then says why.
 func releasePod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
 	pod.DeletionTimestamp = cmp.Or(pod.DeletionTimestamp, new(metav1.Now()))
+	if m, isFixed := host.AsFixedMount(pod); isFixed {
+		if err := releaseFixed(h, m); err != nil {
+			return err
+		}
+	}
 	failure := unpublish(ctx, h, pod, func(*store.Use) bool { return true })
 	if left, err := h.Store.VolumesOfPod(string(pod.UID)); err != nil || len(left) > 0 {
 		return host.Join(failure, err)
@@ -125,14 +132,8 @@ func releasePod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
 	}
 	var ephemeral []*corev1.PersistentVolumeClaim
 	err := h.Store.Update(func(tx store.Tx) (err error) {
-		if ephemeral, err = tx.ClaimsControlledBy(pod.Namespace, pod.UID); err != nil {
+		if ephemeral, err = markEphemeralDeleted(h, tx, pod); err != nil {
 			return err
-		}
-		for _, claim := range ephemeral {
-			claim.DeletionTimestamp = pod.DeletionTimestamp
-			if err := store.Claims.Put(tx, claim); err != nil {
-				return err
-			}
 		}
 		return store.Pods.Delete(tx, pod)
 	})
@@ -144,4 +145,26 @@ func releasePod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
 			"reason", "it is ephemeral, and its pod "+pod.Name+" has ended")
 		return Claim(ctx, h, claim)
 	}))
+}
+
+// markEphemeralDeleted marks the claims that were made for a pod as deleted, and returns them. One that is protected
+// becomes an ordinary claim instead.
+func markEphemeralDeleted(
+	h *host.Host, tx store.Tx, pod *corev1.Pod,
+) (deleted []*corev1.PersistentVolumeClaim, err error) {
+	claims, err := tx.ClaimsControlledBy(pod.Namespace, pod.UID)
+	for _, claim := range claims {
+		if protected, err := host.IsProtected(tx, claim); err != nil {
+			return nil, err
+		} else if protected {
+			claim.OwnerReferences = nil
+			h.Report.Note(store.Claims.Subject(claim) + " outlives its pod, since it is protected")
+		} else {
+			claim.DeletionTimestamp, deleted = pod.DeletionTimestamp, append(deleted, claim)
+		}
+		if err := store.Claims.Put(tx, claim); err != nil {
+			return nil, err
+		}
+	}
+	return deleted, err
 }

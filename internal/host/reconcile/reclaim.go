@@ -114,18 +114,23 @@ func erase(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error
 		request := disks.Wipe{PV: pv.Name, Method: method, Requester: string(pv.UID), Reason: policy.ReclaimReason}
 		return wiper(h, request)
 	}
+	report := MeasureErasure(h, lastName(pv), record)
 	switch erasure, refusal := policy.OneMachine.Erasure(pv, policy.OriginByPlan(pv, record.Plan), nil); erasure {
 	case policy.DeleteVolume:
 		var wipe node.Wipe
 		if method := policy.OneMachine.WipeBeforeDeletion(pv, class, record.Plan.OnNode); method != "" {
 			wipe = wipeWith(method)
 		}
-		return deleteVolume(ctx, h, pv, record, wipe)
+		err = deleteVolume(ctx, h, pv, record, wipe)
 	case policy.WipeDisk:
-		return wipeDiskOfPV(ctx, h, pv, source.ID, wipeWith(policy.WipeMethod(pv, class)))
+		err = wipeDiskOfPV(ctx, h, pv, source.ID, wipeWith(policy.WipeMethod(pv, class)))
 	default:
 		return refusal
 	}
+	if err == nil {
+		report()
+	}
+	return err
 }
 
 // deleteVolume deletes a volume that Berth made, and then its PV. Wipe is nil if the data need not be overwritten.

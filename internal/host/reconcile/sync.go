@@ -21,6 +21,7 @@ import (
 // is not this machine's own.
 func Sync(ctx context.Context, h *host.Host) error {
 	defer h.Store.NotifyChanged()
+	errPools := MountPools(ctx, h)
 	errDiscovery := Discover(ctx, h)
 	agenda, err := planSync(h)
 	if err != nil {
@@ -29,7 +30,7 @@ func Sync(ctx context.Context, h *host.Host) error {
 	postponed, errFirstRound := runFirstRound(ctx, h, agenda.Tasks)
 	errSecondRound := runUnlocked(ctx, h, postponed)
 	errChecks := runUnlocked(ctx, h, agenda.Checks)
-	failure := host.Join(errDiscovery, errFirstRound, errSecondRound, errChecks, repairVolumes(ctx, h))
+	failure := host.Join(errPools, errDiscovery, errFirstRound, errSecondRound, errChecks, repairVolumes(ctx, h))
 	return host.Join(failure, brokenVolumes(h, failure))
 }
 
@@ -68,10 +69,14 @@ func runUnlocked(ctx context.Context, h *host.Host, tasks []Task) error {
 	})
 }
 
-// Change runs a command that changes something, with the upkeep that a machine without a daemon needs. Before it,
-// volumes whose time is up are deleted. After it, the objects that wait are tried again, and a daemon is woken.
+// Change runs a command that changes something, with the upkeep that a machine without a daemon needs. Before it, pools
+// are mounted and volumes whose time is up are deleted. After it, the objects that wait are tried again, and a daemon
+// is woken.
 func Change(ctx context.Context, h *host.Host, command func() error) error {
 	defer h.Store.NotifyChanged()
+	if PoolsAwaitDrives(h) {
+		_ = MountPools(ctx, h) // A command that needs a missing pool says so itself.
+	}
 	if err := h.Node.Expire(ctx); err != nil { // That failure is not the command's.
 		h.Report.Note(err.Error())
 	}

@@ -33,7 +33,7 @@ func degreeOfForce(mayBeRefused bool) node.Force {
 
 func deletePod(ctx context.Context, h *host.Host, namespace, name string, force bool) error {
 	if !force {
-		return Pod(ctx, h, namespace, name, volume.OwnerApply)
+		return Pod(ctx, h, namespace, name, volume.OwnerApply, volume.OwnerMount, volume.OwnerFstab)
 	}
 	pod, err := find(h, store.Pods, namespace, name)
 	if err != nil {
@@ -45,7 +45,7 @@ func deletePod(ctx context.Context, h *host.Host, namespace, name string, force 
 	}
 	slog.Info("deleting a pod by force", "pod", namespace+"/"+name, "owner", host.OwnerOf(pod),
 		"reason", "--force was given")
-	failure := Pod(ctx, h, namespace, name, volume.OwnerApply, volume.OwnerDocker)
+	failure := Pod(ctx, h, namespace, name, volume.OwnerApply, volume.OwnerMount, volume.OwnerFstab, volume.OwnerDocker)
 	if failure == nil {
 		return nil
 	}
@@ -65,6 +65,9 @@ func deleteClaim(ctx context.Context, h *host.Host, namespace, name string, forc
 	if force {
 		claim, err := find(h, store.Claims, namespace, name)
 		if err != nil {
+			return err
+		}
+		if err := host.CheckUnprotected(h.Store.Tx, claim); err != nil { // Force may give its data up.
 			return err
 		}
 		id, _, err := host.ClaimVolume(h.Store.Tx, claim)

@@ -45,6 +45,9 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 	if err != nil {
 		return err
 	}
+	if err := host.CheckUnprotected(h.Store.Tx, claim); err != nil {
+		return err
+	}
 	subject := store.Claims.Subject(claim)
 	users, err := host.UsersOf(h.Store.Tx, claim)
 	if err != nil {
@@ -66,12 +69,30 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 		return host.Join(failure, fmt.Errorf("%s is deleted, and the next `berth sync` goes on to erase its data; "+
 			"to keep what is left, apply the PV with persistentVolumeReclaimPolicy: Retain", subject))
 	}
+	if failure == nil {
+		noteRetained(h, claim)
+	}
 	return reportDeleted(h, subject, failure)
 }
 
+// noteRetained tells the user that a deleted claim's data has not been erased.
+func noteRetained(h *host.Host, claim *corev1.PersistentVolumeClaim) {
+	_, pv, err := host.ClaimVolume(h.Store.Tx, claim)
+	h.NoteStoreFailure(err)
+	if pv != nil && policy.OneMachine.KeepsReleasedData(pv) {
+		h.Report.Changed(store.PVs.Subject(pv), "keeps the data of "+host.QualifiedName(claim)+"; nothing was erased")
+	}
+}
+
 func markDeletedIfUnused(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
+	if err := host.CheckUnprotected(tx, claim); err != nil {
+		return err
+	}
 	if users, err := host.UsersOf(tx, claim); err != nil {
 		return err
+	} else if paths := host.FixedPaths(users); len(paths) > 0 {
+		return volume.Errorf(volume.ErrInUse, "volume %s is mounted at %s, and was not deleted; "+
+			"run `berth volume unmount %[2]s` first", host.QualifiedName(claim), paths[0])
 	} else if len(users) > 0 {
 		return volume.Errorf(volume.ErrInUse, "%s is in use by %s, and was not deleted; delete the pod first",
 			store.Claims.Subject(claim), store.Pods.Subject(users[0]))
@@ -134,6 +155,12 @@ func PV(ctx context.Context, h *host.Host, name string) error {
 		}
 		return reportDeleted(h, subject, nil)
 	}
+	source, _ := objects.FromPV(pv) // Reading the manifest has checked the source.
+	if record, err := store.OrNil(h.Store.Volume(source.ID)); err != nil {
+		return err
+	} else if record != nil && record.DriverState.Protected && record.Provision != store.Done {
+		return volume.ProtectedError(string(source.ID)) // Its record would go with the PV, and the protection with that.
+	}
 	held, err := h.Store.Lock(ctx, store.PVLock, string(pv.UID))
 	if err != nil {
 		return err
@@ -148,7 +175,6 @@ func PV(ctx context.Context, h *host.Host, name string) error {
 			return err
 		}
 	}
-	source, _ := objects.FromPV(pv) // Reading the manifest has checked the source.
 	if record, err := store.OrNil(h.Store.Volume(source.ID)); err != nil {
 		return err
 	} else if record != nil && record.Provision == store.Done {

@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/pools"
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/store"
@@ -33,7 +34,7 @@ func ByName(ctx context.Context, h *host.Host, kind host.Kind, namespace string,
 		host.Classes: func(name string) error { return deletePlainObject(h, store.Classes, "", name) },
 		host.Secrets: func(name string) error { return deletePlainObject(h, store.Secrets, namespace, name) },
 		host.Volumes: func(name string) error { return deleteVolume(ctx, h, volume.ID(name), force) },
-		host.Pools:   func(name string) error { return forgetPool(h, name) },
+		host.Pools:   func(name string) error { return pools.Forget(ctx, h, name) },
 	}[kind]
 	if remove == nil {
 		return volume.Errorf(volume.ErrInvalid, "%s cannot be deleted", kind)

@@ -6,13 +6,13 @@ import (
 	"fmt"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/node"
-	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file deletes what no object stands for: volumes, and the memory of pools.
+// This file deletes volumes that no object stands for.
 
 // deleteVolume erases a volume that has outlived its pod or its PV.
 func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) error {
@@ -46,32 +46,17 @@ func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) e
 	case pv != nil:
 		return volume.Errorf(volume.ErrInUse,
 			"volume %s belongs to %s; delete that PV or its claim instead", id, store.PVs.Subject(pv))
-	case force:
-		opts := node.DeleteOptions{Reason: "`berth delete volume --force` named it", Force: node.ForceData}
-		return reportDeleted(h, node.Subject(id), h.Node.Delete(ctx, node.ByID(id), opts))
 	}
-	err = h.Node.Delete(ctx, node.ByID(id), node.DeleteOptions{Reason: "`berth delete volume` named it"})
-	if errors.Is(err, volume.ErrForeign) {
+	opts := node.DeleteOptions{Reason: "`berth delete volume` named it"}
+	if force {
+		opts = node.DeleteOptions{Reason: "`berth delete volume --force` named it", Force: node.ForceData}
+	}
+	report := reconcile.MeasureErasure(h, host.NameOfUnclaimed(record), record)
+	err = h.Node.Delete(ctx, node.ByID(id), opts)
+	if errors.Is(err, volume.ErrForeign) && !force {
 		err = fmt.Errorf("%w; --force forgets the volume here, and leaves its data", err)
+	} else if onlyForgotten := record.Copied && force; err == nil && record.Provision == store.Done && !onlyForgotten {
+		report()
 	}
 	return reportDeleted(h, node.Subject(id), err)
-}
-
-// forgetPool forgets which filesystem a missing pool was on, so that whatever is at its path can become the pool.
-func forgetPool(h *host.Host, name string) error {
-	p, err := pool.Find(h.Config, name)
-	if err != nil {
-		return err
-	}
-	if err := p.Check(); errors.Is(err, volume.ErrForeign) {
-		return err
-	} else if err == nil {
-		return volume.Errorf(volume.ErrInUse,
-			"pool %s is there and working; to stop using it, take it out of %s", name, h.Config.FilePath())
-	}
-	if err := p.Forget(); err != nil {
-		return err
-	}
-	h.Report.Changed("pool/"+name, "forgotten; what is at "+p.Path+" becomes the pool")
-	return nil
 }

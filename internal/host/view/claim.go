@@ -1,12 +1,14 @@
 package view
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/pace"
 	"github.com/berth-storage/berth/internal/policy"
@@ -18,9 +20,14 @@ import (
 type Claim struct {
 	*corev1.PersistentVolumeClaim
 	ID      volume.ID `json:"-"`
-	Alias   string    `json:"-"` // It is the claim's name in Docker or Podman.
+	Alias   string    `json:"-"` // It is the name that the volume was given.
 	Users   []string  `json:"-"`
 	Waiting string    `json:"-"`
+	// Volume is empty while the claim has no volume on record.
+	Volume node.VolumeView `json:"-"`
+	// MountedAt has the volume's fixed paths, and then its other users.
+	MountedAt []string `json:"-"`
+	Protected bool     `json:"-"`
 }
 
 // Claims lists all claims.
@@ -33,11 +40,11 @@ func Claims(h *host.Host) ([]Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	users := map[string][]string{}
+	users := map[string][]*corev1.Pod{}
 	for _, pod := range pods {
 		for _, v := range pod.Spec.Volumes {
 			key := pod.Namespace + "/" + objects.ClaimName(pod, &v)
-			users[key] = slices.Compact(append(users[key], pod.Name))
+			users[key] = slices.Compact(append(users[key], pod))
 		}
 	}
 	views := make([]Claim, len(claims))
@@ -49,9 +56,9 @@ func Claims(h *host.Host) ([]Claim, error) {
 	return views, nil
 }
 
-// ClaimsCalled lists the claims of a namespace that have that name, either as their own or in Docker or Podman.
+// ClaimsCalled lists the claims of a namespace that have that name, either as their own or as the one they were given.
 func ClaimsCalled(h *host.Host, namespace, name string) ([]Claim, error) {
-	claims, err := store.Claims.Named(h.Store.Tx, namespace, name)
+	claims, err := store.Claims.Named(h.Store.Tx, namespace, host.ClaimNameFor(name))
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +67,7 @@ func ClaimsCalled(h *host.Host, namespace, name string) ([]Claim, error) {
 		return nil, err
 	}
 	for _, claim := range aliased {
-		if claim.Namespace == namespace && claim.Name != name {
+		if claim.Namespace == namespace && claim.Name != host.ClaimNameFor(name) {
 			claims = append(claims, claim)
 		}
 	}
@@ -70,25 +77,46 @@ func ClaimsCalled(h *host.Host, namespace, name string) ([]Claim, error) {
 		if err != nil {
 			return nil, err
 		}
-		var users []string
-		for _, pod := range pods {
-			users = append(users, pod.Name)
-		}
-		views = append(views, viewClaim(h, claim, users))
+		views = append(views, viewClaim(h, claim, pods))
 	}
 	slices.SortFunc(views, func(a, b Claim) int { return strings.Compare(a.Name, b.Name) })
 	return views, nil
 }
 
-func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []string) Claim {
+func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev1.Pod) Claim {
 	id, pv, err := host.ClaimVolume(h.Store.Tx, claim)
-	view := Claim{PersistentVolumeClaim: claim, ID: id, Alias: claim.Annotations[objects.DockerNameKey], Users: users}
-	switch view.Waiting = policy.OneMachine.WhyClaim(claim, policy.ClaimEvidence{PV: pv}); {
-	case view.Waiting != "":
-	case err != nil:
-		view.Waiting = err.Error()
-	case pv != nil:
-		view.Waiting = whyVolume(h, id)
+	view := Claim{PersistentVolumeClaim: claim, ID: id, Alias: host.GivenName(claim)}
+	for _, pod := range users {
+		view.Users = append(view.Users, pod.Name)
 	}
+	var record *store.Volume
+	if pv != nil && err == nil {
+		record, err = store.OrNil(h.Store.Volume(id))
+	}
+	shown, whyNotShown := viewFixedMounts(h, users)
+	if view.MountedAt = shown; record != nil {
+		view.Volume, view.MountedAt = h.Node.Inspect.Volume(record), append(shown, podsOf(record)...)
+	}
+	view.Protected = host.AsksForProtection(claim) || view.Volume.Protected
+	if view.Waiting = policy.OneMachine.WhyClaim(claim, policy.ClaimEvidence{PV: pv}); view.Waiting == "" && err != nil {
+		view.Waiting = err.Error()
+	}
+	view.Waiting = cmp.Or(view.Waiting, view.Volume.Status.Waiting, whyNotShown)
 	return view
+}
+
+// viewFixedMounts returns the paths of those pods that are fixed mounts and are mounted. It also says why the first
+// that should be mounted is not.
+func viewFixedMounts(h *host.Host, pods []*corev1.Pod) (paths []string, whyNot string) {
+	for _, pod := range pods {
+		switch m, isFixed := host.AsFixedMount(pod); {
+		case !isFixed:
+		case h.PodReady(pod) && pod.Status.Message == "":
+			paths = append(paths, m.Path)
+		case !h.PodTerminated(pod) || pod.Status.Message != "":
+			whyNot = cmp.Or(whyNot, m.Path+": "+cmp.Or(pod.Status.Message, "it is not mounted; `berth sync` mounts it"))
+		}
+	}
+	slices.Sort(paths)
+	return paths, whyNot
 }

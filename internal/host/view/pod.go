@@ -78,6 +78,11 @@ func viewPod(h *host.Host, pod *corev1.Pod) (Pod, error) {
 	for _, v := range host.SupportedVolumes(pod) {
 		view.Volumes = append(view.Volumes, viewPodVolume(h, v.Name, uses[v.Name], records))
 	}
+	if m, isFixed := host.AsFixedMount(pod); isFixed && view.Volumes[0].Path != "" {
+		if view.Volumes[0].Path = m.Path; !m.Present() || pod.Status.Message != "" {
+			view.Volumes[0].Path = ""
+		}
+	}
 	pod.Status = podStatus(h, view)
 	return view, nil
 }

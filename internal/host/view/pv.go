@@ -60,15 +60,3 @@ func viewPV(h *host.Host, pv *corev1.PersistentVolume) PV {
 	}
 	return PV{pv, source.Spec, waiting}
 }
-
-// whyVolume says what a volume waits for, or returns "".
-func whyVolume(h *host.Host, id volume.ID) string {
-	record, err := store.OrNil(h.Store.Volume(id))
-	if err != nil {
-		return err.Error()
-	} else if record == nil {
-		return ""
-	}
-	_, waiting := h.Node.Inspect.Status(record, h.Node.Inspect.Faults(record))
-	return waiting
-}

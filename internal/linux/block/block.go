@@ -89,16 +89,19 @@ type Signature struct {
 	Type       string // Examples are ext4, LVM2_member and gpt.
 	Filesystem bool
 	UUID       string
+	Label      string
 }
+
+// These are exit codes of blkid.
+const blkidFoundNothing, blkidAmbiguous = 2, 8
 
 // Probe looks for a filesystem, a partition table or any other known format.
 func Probe(ctx context.Context, path string) (Signature, error) {
 	out, err := tool.Run(ctx, "blkid", "-p", "-o", "export", "--", path)
-	const nothingFound, ambiguous = 2, 8 // These are exit codes of blkid.
 	switch code := tool.ExitCode(err); {
-	case code == nothingFound && out == "":
+	case code == blkidFoundNothing && out == "":
 		return Signature{}, nil
-	case code == ambiguous:
+	case code == blkidAmbiguous:
 		return Signature{Type: "more than one format"}, nil
 	case err != nil:
 		return Signature{}, err
@@ -111,7 +114,7 @@ func Probe(ctx context.Context, path string) (Signature, error) {
 	if tags["TYPE"] == "" && tags["PTTYPE"] != "" {
 		return Signature{Type: tags["PTTYPE"] + " partitions"}, nil
 	}
-	return Signature{Type: tags["TYPE"], Filesystem: tags["USAGE"] == "filesystem", UUID: tags["UUID"]}, nil
+	return Signature{tags["TYPE"], tags["USAGE"] == "filesystem", tags["UUID"], tags["LABEL"]}, nil
 }
 
 // Edges reads the first and the last EdgeSize bytes of a device.

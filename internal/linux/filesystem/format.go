@@ -27,6 +27,14 @@ const (
 	Btrfs Type = "btrfs"
 )
 
+// TypeOf names a mounted filesystem, or returns "" for an uncommon one.
+func TypeOf(st *unix.Statfs_t) Type {
+	return map[int64]Type{
+		unix.EXT4_SUPER_MAGIC: Ext4, unix.XFS_SUPER_MAGIC: XFS, unix.BTRFS_SUPER_MAGIC: Btrfs,
+		unix.NFS_SUPER_MAGIC: "nfs", unix.TMPFS_MAGIC: "tmpfs", unix.FUSE_SUPER_MAGIC: "fuse",
+	}[st.Type]
+}
+
 // Ext reports whether the type is of the ext family.
 func (t Type) Ext() bool { return t == Ext2 || t == Ext3 || t == Ext4 }
 

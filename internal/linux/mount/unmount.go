@@ -50,9 +50,14 @@ func unmountBusy(path string) error {
 			_ = UnmountTop(point) // A mount that stays keeps path busy, which is reported below.
 		}
 	}
-	// Retry, because a concurrent statfs, or a fork in this process, keeps a mount busy for a moment.
+	return UnmountPatiently(path)
+}
+
+// UnmountPatiently is UnmountTop with retries, because a concurrent statfs, or a fork in this process, keeps a mount
+// busy for a moment. If the mount stays busy, the error names the processes that use it.
+func UnmountPatiently(path string) error {
 	for pause := time.Millisecond; ; pause *= 2 {
-		if err = UnmountTop(path); !errors.Is(err, unix.EBUSY) {
+		if err := UnmountTop(path); !errors.Is(err, unix.EBUSY) {
 			return err
 		}
 		if pause > 200*time.Millisecond {

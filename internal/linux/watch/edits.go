@@ -61,6 +61,21 @@ func Edits(ctx context.Context, path string) (<-chan struct{}, error) {
 	return edits, nil
 }
 
+// Replacements is Edits for a file that is only ever replaced as a whole, so that there is no writer to wait for.
+func Replacements(ctx context.Context, path string) (<-chan struct{}, error) {
+	replaced := make(chan struct{}, 1)
+	replaced <- struct{}{}
+	directory := func() []string { return []string{filepath.Dir(path)} }
+	matters := func(e fsnotify.Event) bool { return strings.HasPrefix(path+"/", filepath.Clean(e.Name)+"/") }
+	_, err := Paths(ctx, directory, matters, func() {
+		select {
+		case replaced <- struct{}{}:
+		default:
+		}
+	})
+	return replaced, err
+}
+
 // linkChain returns a path and, if it is a symlink, each path that it leads through.
 func linkChain(path string) []string {
 	const mostLinks = 40 // The kernel has the same limit.

@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/linux/account"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// sizeValue is a flag that holds a size.
+type sizeValue int64
+
+func (s *sizeValue) String() string { return size(int64(*s)) }
+func (s *sizeValue) Type() string   { return "size" }
+
+func (s *sizeValue) Set(text string) error {
+	bytes, err := volume.ParseVolumeSize(text)
+	*s = sizeValue(bytes)
+	return err
+}
+
+func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
+	cmd.Flags().Var((*sizeValue)(bytes), "size", "the volume's capacity, such as 512Mi or 4Gi")
+	_ = cmd.MarkFlagRequired("size") // The flag was just defined, so this cannot fail.
+	return cmd
+}
+
+// optionsValue is the flag -o. It takes several KEY=VALUE at once, separated by commas, except that a list of mount
+// options keeps its own commas and equals signs.
+type optionsValue struct {
+	pflag.Value
+}
+
+func (v optionsValue) Type() string   { return "KEY=VALUE" }
+func (v optionsValue) String() string { return "" }
+
+func (v optionsValue) Set(text string) error {
+	if strings.HasPrefix(text, volume.OptionMountOptions+"=") && strings.Count(text, "=") > 1 {
+		text = `"` + strings.ReplaceAll(text, `"`, `""`) + `"` // The flag's value is a line of CSV.
+	}
+	return v.Value.Set(text)
+}
+
+// createFlags are the flags of `volume create` that are short for an option.
+type createFlags struct{ owner, mode, pool string }
+
+// addTo puts them among the volume's options.
+func (f createFlags) addTo(options map[string]string, given func(flag string) bool) error {
+	extra := map[string]string{}
+	if given("owner") {
+		owner, err := account.Parse(f.owner)
+		if err != nil {
+			return fmt.Errorf("--owner: %w", err)
+		}
+		extra[volume.OptionUID] = strconv.FormatUint(uint64(owner.UID), 10)
+		extra[volume.OptionGID] = strconv.FormatUint(uint64(owner.GID), 10)
+	}
+	if given("mode") {
+		extra[volume.OptionMode] = f.mode
+	}
+	if given("pool") {
+		extra["pool"] = f.pool
+	}
+	for key, value := range extra {
+		if other, twice := options[key]; twice && other != value {
+			return fmt.Errorf("the option %s is given twice, as %s and as %s", key, value, other)
+		}
+	}
+	maps.Copy(options, extra)
+	return nil
+}
+
+func (a *app) volumeCreate() *cobra.Command {
+	var n apply.NamedVolume
+	var class string
+	var short createFlags
+	cmd := &cobra.Command{
+		Use: "create NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Short: "Create a volume that holds a size, and no more",
+		Long: `Creates an empty volume, and reserves its space in a pool. Anybody may write to it,
+unless it is given an owner or a mode. These options may follow -o:
+
+  fsType=xfs             its filesystem: ext4 (the default), xfs or btrfs
+  mountOptions=noatime   options for mounting it, separated by commas
+  autoGrowTo=100Gi       have berth serve grow it when it runs short, up to this size
+  thin=true              take space from the pool only as it is written
+  layout=quota           make it a directory under a quota, and not an image
+  logCollectCopy=true    show it read-only to log collectors`,
+		Example: `  berth volume create data --size 1Gi
+  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect -o mountOptions=noatime`,
+	}
+	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
+		if cmd.Flags().Changed("class") {
+			n.Class = &class
+		}
+		if err := short.addTo(n.Parameters, cmd.Flags().Changed); err != nil {
+			return err
+		}
+		n.Namespace, n.Name = a.namespace, args[0]
+		return apply.CreateClaim(ctx, h, n.Claim(), nil)
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&short.owner, "owner", "", "who owns it, as USER or USER:GROUP, by name or by number")
+	flags.StringVar(&short.mode, "mode", "", "its permissions, such as 0700 (default 0755 with an owner, else 0777)")
+	flags.StringVar(&short.pool, "pool", "", "the pool that stores it (default the pool named default)")
+	flags.BoolVar(&n.Protect, "protect", false, "keep it from being deleted, until berth volume unprotect")
+	flags.StringVar(&class, "class", "", "its StorageClass, which is a set of options (default the default class)")
+	flags.BoolVar(&n.Block, "block", false, "make a raw block device, with no filesystem")
+	flags.StringToStringVarP(&n.Parameters, "option", "o", map[string]string{}, "an option; may be repeated")
+	option := flags.Lookup("option")
+	option.Value, option.DefValue = optionsValue{Value: option.Value}, ""
+	completeFlag(cmd, "class", a.completeNames(host.Classes))
+	completeFlag(cmd, "pool", a.completeNames(host.Pools))
+	completeFlag(cmd, "option", a.completeOptions)
+	return a.namespaced(sizeFlag(cmd, &n.Size))
+}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/view"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+func (a *app) df() *cobra.Command {
+	var flags listFlags
+	cmd := &cobra.Command{
+		Use: "df [NAME...]", ValidArgsFunction: a.completeNames(host.Claims),
+		Short: "Show how full each volume is, and where it is mounted",
+		Long: `Lists all volumes under the names that they were given, whether or not they are mounted.
+USE% is USED as a part of SIZE. A last column appears if a volume waits for something.`,
+		Example: "  berth df\n  berth df pg -o json",
+		RunE: a.onHost(func(_ context.Context, h *host.Host, names []string) error {
+			spaces, err := view.Spaces(h)
+			if err != nil {
+				return err
+			}
+			items := itemsOf(spaces, spaceItem)
+			if len(names) > 0 {
+				if items, err = pickByName(spaceKind, names, amongItems(items)); err != nil {
+					return err
+				}
+			}
+			return flags.print(spaceKind, items, len(names) == 1)
+		}),
+	}
+	// Sizes are always written for people, but fingers type this after df.
+	cmd.Flags().BoolP("human-readable", "h", false, "has no effect")
+	cmd.Flags().Bool("help", false, "help for df")
+	return flags.addOutput(cmd)
+}
+
+var spaceKind = kind{
+	kind: host.Volumes, aliases: []string{"volume"}, columns: "Name Size Used Use% FS Pool Mounted_at", narrow: 7,
+}
+
+func spaceItem(s view.Space) item {
+	return item{name: s.Name, waiting: s.Waiting, cells: []string{
+		s.Name, size(s.Size), usedSize(s.Used), percentUsed(s), s.Filesystem, s.Pool, strings.Join(s.MountedAt, ", "),
+	}}
+}
+
+func usedSize(bytes *int64) string {
+	if bytes == nil {
+		return ""
+	}
+	return volume.FormatSize(*bytes)
+}
+
+func percentUsed(s view.Space) string {
+	if percent, known := s.Percent(); known {
+		return strconv.FormatInt(percent, 10) + "%"
+	}
+	return ""
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/pools"
+)
+
+func (a *app) pool() *cobra.Command {
+	cmd := group("pool", "Give Berth a drive or a directory to keep volumes in", a.poolCreate(), a.poolLs(), a.poolRm())
+	cmd.Aliases = []string{"pools"}
+	cmd.Example = "  berth pool create fast --device /dev/nvme1n1\n  berth volume create pg --size 10Gi --pool fast"
+	return cmd
+}
+
+func (a *app) poolCreate() *cobra.Command {
+	var r pools.Request
+	cmd := &cobra.Command{
+		Use: "create NAME (--device DEV | --path DIR)", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Short: "Make a pool of a blank drive, or of a directory",
+		Long: `With --device, formats the drive as XFS, if it is provably blank. Berth then knows it by
+its UUID, and mounts it again at boot. A drive that is a pool already keeps its volumes.
+With --path, uses a directory on a filesystem that you mount yourself.
+
+The pool named default is for the volumes that name none. It can be replaced while it is empty.`,
+		Example: "  berth pool create fast --device /dev/nvme1n1\n  berth pool create big --path /mnt/raid/berth",
+	}
+	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
+		if (r.Device == "") == (r.Path == "") {
+			return usageError(cmd, "give either --device DEV or --path DIR")
+		}
+		r.Name = args[0]
+		return pools.Create(ctx, h, r)
+	})
+	cmd.Flags().StringVar(&r.Device, "device", "", "a whole drive, a partition or a logical volume")
+	cmd.Flags().StringVar(&r.Path, "path", "", "a directory")
+	cmd.Flags().Var((*sizeValue)(&r.KeepFree), "keep-free", "space that is never given to volumes, such as 10Gi")
+	_ = cmd.MarkFlagDirname("path") // The flag was just defined, so this cannot fail.
+	return cmd
+}
+
+func (a *app) poolLs() *cobra.Command {
+	var flags listFlags
+	list := a.list(&flags)
+	return flags.addOutput(&cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Args: takes(0, 0),
+		Short:   "List the pools, and the space that they have left",
+		Example: "  berth pool ls",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return list(cmd, []string{string(host.Pools)}) },
+	})
+}
+
+func (a *app) poolRm() *cobra.Command {
+	return &cobra.Command{
+		Use: "rm NAME", Aliases: []string{"delete", "remove"}, Args: takes(1, 1),
+		Short:             "Stop using a pool that holds no volumes",
+		Long:              "Unmounts the pool's drive, if it has one, and forgets the pool. It erases nothing.",
+		Example:           "  berth pool rm fast",
+		ValidArgsFunction: a.completeNames(host.Pools),
+		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
+			return pools.Remove(ctx, h, args[0])
+		}),
+	}
+}

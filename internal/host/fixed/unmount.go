@@ -1,0 +1,96 @@
+package fixed
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/linux/mountpoint"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Unmount ends the mount at a path, or all fixed mounts of a volume. An argument with a slash in it is a path.
+func Unmount(ctx context.Context, h *host.Host, namespace, nameOrPath string) error {
+	paths, err := pathsMeant(h, namespace, nameOrPath)
+	if err != nil {
+		return err
+	}
+	return reconcile.Change(ctx, h, func() error {
+		for _, path := range paths {
+			unmountIt := func(m *host.FixedMount) error { return unmount(ctx, h, m, path) }
+			if err := withPath(ctx, h, path, unmountIt); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// pathsMeant returns the paths that an argument stands for, the innermost first. It is none for a volume that is not
+// mounted, which is as asked for.
+func pathsMeant(h *host.Host, namespace, nameOrPath string) (paths []string, err error) {
+	if strings.Contains(nameOrPath, "/") {
+		path, err := resolve(nameOrPath)
+		return []string{path}, err
+	}
+	claim, err := h.FindClaim(namespace, nameOrPath)
+	if err != nil {
+		return nil, err
+	}
+	users, err := host.UsersOf(h.Store.Tx, claim)
+	if paths = host.FixedPaths(users); len(paths) == 0 && err == nil {
+		h.Report.Note("volume " + nameOrPath + " is not mounted at a fixed path")
+	}
+	slices.Reverse(paths)
+	return paths, err
+}
+
+// unmount ends a mount, which is nil if none is on record at the path. A mount that is in use stays on record as it
+// was, so that a refused command does not take effect at some later time.
+func unmount(ctx context.Context, h *host.Host, m *host.FixedMount, path string) error {
+	if m == nil {
+		return unguardAlone(h, path)
+	}
+	if err := checkNothingInside(h, *m); err != nil {
+		return err
+	}
+	if err := reconcile.HideFixed(h, *m); err != nil {
+		return fmt.Errorf("volume %s stays mounted: %w", m.Claim, err)
+	}
+	if err := reconcile.EndPod(ctx, h, m.Pod); err != nil {
+		return reconcile.AdviseSync(err)
+	}
+	h.Report.Changed("volume "+m.Claim, "unmounted from "+path)
+	if host.OwnerOf(m.Pod) == volume.OwnerFstab {
+		h.Report.Note(path + " stays unwritable, as after umount; once it is out of /etc/fstab, " +
+			"run this command again to make it an ordinary directory")
+	}
+	return nil
+}
+
+func checkNothingInside(h *host.Host, m host.FixedMount) error {
+	others, err := host.FixedMounts(h.Store.Tx)
+	for _, other := range others {
+		if m.Holds(other.Path) && !h.PodTerminated(other.Pod) {
+			return volume.Errorf(volume.ErrInUse, "volume %s stays mounted, since volume %s is inside it; "+
+				"run `berth volume unmount %s` first", m.Claim, other.Claim, other.Path)
+		}
+	}
+	return err
+}
+
+// unguardAlone is for a path without a mount on record. It stays guarded after umount(8), and after the loss of the
+// database.
+func unguardAlone(h *host.Host, path string) error {
+	if !mountpoint.Guarded(path) {
+		return volume.Errorf(volume.ErrNotFound, "no volume is mounted at %s; `berth df` shows where they are", path)
+	}
+	if err := mountpoint.Unguard(path); err != nil {
+		return err
+	}
+	h.Report.Changed(path, "had no volume, and is an ordinary directory again")
+	return nil
+}

@@ -1,0 +1,154 @@
+// Package pools is `berth pool create` and `berth pool rm`. It registers a directory or a drive as a pool, so that
+// nobody has to edit the configuration file for that.
+package pools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/rootdir"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A Request describes a new pool. It has either a device or a path.
+type Request struct {
+	Name, Device, Path string
+	KeepFree           int64
+}
+
+// Create makes a pool. It succeeds if the pool exists as asked for, and finishes a creation that was interrupted.
+func Create(ctx context.Context, h *host.Host, r Request) error {
+	if len(validation.IsDNS1123Label(r.Name)) > 0 {
+		return fmt.Errorf("%q cannot be a pool's name; use up to 63 lower-case letters, digits and dashes", r.Name)
+	}
+	if h.Store.InCluster() {
+		return errors.New("this root belongs to a Kubernetes node, whose pools are set in the chart's values")
+	}
+	return withRegistry(ctx, h, func(h *host.Host, registered []config.Registration) error {
+		if p, err := pool.Find(h.Config, r.Name); err == nil && !p.BuiltIn() {
+			return acceptExisting(ctx, h, p, r)
+		} else if err == nil {
+			if err := checkEmpty(h, p); err != nil {
+				return fmt.Errorf("%w; or give the new pool another name", err)
+			}
+		}
+		entry, err := prepare(ctx, h, r)
+		if err != nil {
+			return err
+		}
+		if old, err := pool.Find(h.Config, r.Name); err == nil { // The new pool replaces the built-in one.
+			if err := old.Vacate(); err != nil {
+				return err
+			}
+		}
+		if h, err = saveRegistry(ctx, h, append(registered, entry)); err != nil {
+			return err
+		}
+		p, err := pool.Find(h.Config, r.Name)
+		if err != nil {
+			return err
+		}
+		return bringUp(ctx, h, p, "created")
+	})
+}
+
+// prepare readies the pool's drive or directory, and returns what is to be registered.
+func prepare(ctx context.Context, h *host.Host, r Request) (entry config.Registration, err error) {
+	entry = config.Registration{Name: r.Name, KeepFree: r.KeepFree}
+	if r.Device != "" {
+		entry.Drive, err = prepareDrive(ctx, h, r.Device)
+	} else {
+		entry.Path, err = prepareDirectory(h, r.Path)
+	}
+	return entry, err
+}
+
+func acceptExisting(ctx context.Context, h *host.Host, p pool.Pool, r Request) error {
+	if same := rootdir.Same(r.Path, p.Path) || p.HasDrive() && uuidOf(ctx, r.Device) == p.Drive.UUID; !same {
+		return volume.Errorf(volume.ErrConflict, "pool %s exists already, at %s; choose another name", p.Name, p.Path)
+	}
+	if r.KeepFree != 0 && r.KeepFree != int64(p.KeepFree) {
+		return volume.Errorf(volume.ErrConflict, "pool %s exists already, and keeps %s free; to change that, "+
+			"give its name and keepFree in %s", p.Name, volume.FormatSize(int64(p.KeepFree)), h.Config.FilePath())
+	}
+	return bringUp(ctx, h, p, "unchanged")
+}
+
+// bringUp mounts and marks a registered pool, and tells the user what it has.
+func bringUp(ctx context.Context, h *host.Host, p pool.Pool, how string) error {
+	if err := p.MountDrive(ctx); err != nil {
+		return fmt.Errorf("%w; the pool is registered all the same, and `berth pool rm %s` undoes that", err, p.Name)
+	}
+	if err := p.Mark(ctx); err != nil {
+		return err
+	}
+	space, err := p.Space()
+	if err != nil {
+		return err
+	}
+	h.Report.Changed("pool/"+p.Name, fmt.Sprintf("%s, with %s free", how, volume.FormatSize(space.Free)))
+	if !space.Reserves {
+		h.Report.Note("the filesystem of " + p.Path + " cannot guarantee space, so its volumes need -o thin=true")
+	}
+	strays, err := h.Node.Inspect.StraysBeside(volume.Spec{
+		Driver: volume.Bounded, Options: map[string]string{"pool": p.Name},
+	})
+	if len(strays) > 0 {
+		h.Report.Note("it holds volumes that are not on record; `berth sync --adopt` takes them in")
+	}
+	return err
+}
+
+// prepareDirectory returns the absolute path of a pool's directory. It makes the directory, but not its parent, which
+// may be the mount point of a disk that is missing.
+func prepareDirectory(h *host.Host, given string) (string, error) {
+	path, err := config.Resolve(given)
+	if err != nil {
+		return "", err
+	}
+	if err := checkUnclaimed(h, path); err != nil {
+		return "", err
+	}
+	switch info, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		if err := os.Mkdir(path, 0o700); errors.Is(err, fs.ErrNotExist) {
+			return "", fmt.Errorf("%s does not exist; create it, or mount its disk", filepath.Dir(path))
+		} else if err != nil {
+			return "", err
+		}
+	case err != nil:
+		return "", err
+	case !info.IsDir():
+		return "", fmt.Errorf("%s is not a directory; for a drive, use --device", given)
+	}
+	return path, nil
+}
+
+// checkUnclaimed refuses a directory that another pool has, or that would be erased with a volume.
+func checkUnclaimed(h *host.Host, path string) error {
+	overlaps := func(p config.Pool) bool { return rootdir.Same(p.Path, path) || mount.Within(path, p.Path) }
+	if i := slices.IndexFunc(h.Config.Pools, overlaps); i >= 0 {
+		return fmt.Errorf("%s belongs to pool %s already", path, h.Config.Pools[i].Name)
+	}
+	if mount.Within(path, h.Config.Root) {
+		return fmt.Errorf("%s is among Berth's own files in %s; choose a directory elsewhere", path, h.Config.Root)
+	}
+	mounts, err := host.FixedMounts(h.Store.Tx)
+	for _, m := range mounts {
+		if mount.Within(path, m.Path) {
+			return fmt.Errorf("%s is inside volume %s, and would be erased with it", path, m.Claim)
+		}
+	}
+	return err
+}

@@ -1,0 +1,30 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/pool"
+)
+
+// PoolsAwaitDrives reports whether MountPools has anything to do.
+func PoolsAwaitDrives(h *host.Host) bool {
+	return slices.ContainsFunc(pool.All(h.Config), pool.Pool.AwaitsDrive)
+}
+
+// MountPools mounts the drives of the pools that have one, as a reboot makes necessary.
+func MountPools(ctx context.Context, h *host.Host) error {
+	// The registry is read again, since a daemon must not mount a pool that has just been removed.
+	registered, err := h.Config.Registrations()
+	if err != nil {
+		return err
+	}
+	cfg, err := h.Config.WithRegistrations(registered)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, cfg.DriverTimeout)
+	defer cancel()
+	return host.Each(pool.All(cfg), func(p pool.Pool) error { return p.MountDrive(ctx) })
+}

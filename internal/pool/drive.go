@@ -1,0 +1,132 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/lock"
+	"github.com/berth-storage/berth/internal/linux/mount"
+	"github.com/berth-storage/berth/internal/linux/tree"
+	"github.com/berth-storage/berth/internal/rootdir"
+)
+
+// This file mounts the pools that have a drive of their own.
+
+// DriveLabel is the label of such a pool's filesystem. By it a drive is recognised after its root has been lost.
+const DriveLabel = "berth-pool"
+
+// HasDrive reports whether Berth mounts the pool's filesystem itself.
+func (p Pool) HasDrive() bool { return p.Drive.UUID != "" }
+
+// AwaitsDrive reports whether the pool's drive has yet to be mounted. That is false if the pool's directory has the
+// pool's mark all the same, as it does in a copy of the root.
+func (p Pool) AwaitsDrive() bool {
+	if !p.HasDrive() {
+		return false
+	}
+	mounted, _ := mount.Is(p.Path) // If that cannot be told, MountDrive says why.
+	return !mounted && !Exists(p.markPath())
+}
+
+func (p Pool) driveMissing() error {
+	return fmt.Errorf("the drive of pool %s (UUID %s) is not mounted; connect it and run `berth sync` "+
+		"(if it is gone for good, run `berth delete pool %s`)", p.Name, p.Drive.UUID, p.Name)
+}
+
+// MountDrive finds the pool's filesystem by its UUID and mounts it, unless that has been done.
+func (p Pool) MountDrive(ctx context.Context) error {
+	if !p.AwaitsDrive() {
+		return nil
+	}
+	held, err := lock.Wait(ctx, filepath.Join(p.root, "locks", "drive."+p.Name))
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	if !p.AwaitsDrive() {
+		return nil
+	}
+	if err := p.checkDriveOwner(); err != nil {
+		return err
+	}
+	device, err := block.FindUUID(ctx, p.Drive.UUID, p.Drive.Device)
+	if errors.Is(err, block.ErrNotConnected) {
+		return p.driveMissing()
+	} else if err == nil {
+		err = p.mountDevice(device)
+	}
+	if err != nil {
+		return fmt.Errorf("pool %s: %w", p.Name, err)
+	}
+	return nil
+}
+
+func (p Pool) checkDriveOwner() error {
+	originals, err := rootdir.Originals(p.root)
+	registeredIt := func(o rootdir.Original) bool { return o.Path == p.Drive.Root }
+	if i := slices.IndexFunc(originals, registeredIt); i >= 0 {
+		return originals[i].Refuse("the drive of pool "+p.Name, "copy the pool's files into "+p.Path)
+	}
+	return err
+}
+
+func (p Pool) mountDevice(device string) error {
+	if err := os.MkdirAll(p.Path, 0o700); err != nil {
+		return err
+	}
+	if !tree.IsEmpty(p.Path) {
+		return fmt.Errorf("%s holds files, which its drive would hide; move them away", p.Path)
+	}
+	// A kernel that has no XFS quotas refuses the option. Only volumes with layout: quota need it.
+	mounted, err := mount.New(string(filesystem.XFS), device, []string{"noatime", "prjquota"})
+	if err != nil {
+		mounted, err = mount.New(string(filesystem.XFS), device, []string{"noatime"})
+	}
+	if filesystem.Damaged(err) {
+		return fmt.Errorf("%w; nothing was changed: %s", err, filesystem.RepairHint(filesystem.XFS, device))
+	} else if err != nil {
+		return err
+	}
+	defer mounted.Close()
+	if err := os.Chmod(mounted.Path(), 0o700); err != nil { // Only root may reach the volumes' files.
+		return err
+	}
+	return mounted.Attach(p.Path)
+}
+
+// Vacate undoes all that ties a pool's name to its directory. It leaves the pool's contents as they are.
+func (p Pool) Vacate() error {
+	if p.HasDrive() {
+		if err := mount.Unmount(p.Path); err != nil {
+			return err
+		}
+	}
+	if err := p.Forget(); err != nil || p.Path != filepath.Join(p.root, "pools", p.Name) {
+		return err
+	}
+	// Berth made this directory. If it holds anything else, it stays.
+	if err := Remove(p.markPath()); err != nil || !tree.IsEmpty(p.Path) {
+		return err
+	}
+	return Remove(p.Path)
+}
+
+// Occupants names the files of volumes in the pool, whether or not they are complete and can be read.
+func (p Pool) Occupants() (names []string, err error) {
+	files, err := os.ReadDir(p.Path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	for _, file := range files {
+		if slices.Contains([]string{".img", ".dir", ".draft"}, filepath.Ext(file.Name())) {
+			names = append(names, file.Name())
+		}
+	}
+	return names, err
+}
