@@ -110,6 +110,32 @@ func TestLimitOfLargeAndGrownVolumes(t *testing.T) {
 	}
 }
 
+// The sizes lie around the ends of ext4's first groups of blocks, where mkfs decides whether to keep the last group.
+func TestGrownExt4HasAnInodeForEach16KiB(t *testing.T) {
+	for _, size := range []int64{1, 16, 115, 116, 117, 239} {
+		t.Run(fmt.Sprint(size, "Mi"), func(t *testing.T) {
+			cfg := drivertest.Config(t, "mkfs.ext4")
+			d, spec := New(cfg), specOf(filesystem.Ext4, size*mib)
+			spec.Options = map[string]string{"thin": "true"}
+			l := drivertest.NewLife(t, cfg, d, spec)
+			l.Up()
+			defer l.End()
+			var st unix.Statfs_t
+			testenv.Must(t, unix.Statfs(l.StagePath, &st))
+			checkLimit(t, size*mib, int64(st.Bavail)*st.Bsize)
+			const grown = 100 * volume.GiB
+			grow(t, d, l, grown)
+			testenv.Must(t, unix.Statfs(l.StagePath, &st))
+			checkLimit(t, grown, int64(st.Bavail)*st.Bsize)
+			perInode := float64(grown) / float64(st.Files) / 1024
+			t.Logf("it has an inode for each %.1f KiB", perInode)
+			if perInode < 15 || perInode > 18 {
+				t.Error("want one for each 15 to 18 KiB")
+			}
+		})
+	}
+}
+
 func grow(t *testing.T, d *Driver, l *drivertest.Life, size int64) {
 	t.Helper()
 	testenv.Must(t, d.GrowDevice(t.Context(), l.Volume, size))

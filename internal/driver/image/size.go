@@ -46,6 +46,9 @@ func grownCapacity(t filesystem.Type, request int64) int64 {
 	return capacityFor(t, request)
 }
 
+// LeastGrowth returns the capacity to which any smaller growth of a volume of this kind is rounded up.
+func LeastGrowth(kind volume.Spec) int64 { return grownCapacity(pooled.FSTypeOf(kind), 0) }
+
 // imageSize returns the size of the image that holds capacity bytes of files.
 func imageSize(t filesystem.Type, capacity int64) int64 {
 	var overhead int64
@@ -83,6 +86,29 @@ func journalSize(capacity int64) int64 {
 	return min(max(volume.RoundUp(capacity/64, mib), 4*mib), 256*mib)
 }
 
+// ext4Inodes returns the number of inodes for a new image. Mkfs shares them out among the groups of blocks, and every
+// group that a growth adds gets as many as the first ones have. So a group that is cut short counts as a whole one.
+func ext4Inodes(image int64) int64 {
+	const (
+		groupSize = 128 * mib
+		perGroup  = groupSize / (16 << 10)
+		// tableSize is what the inodes of one group take.
+		tableSize = 2 * mib
+		// mostInodes keeps their numbers within 32 bits.
+		mostInodes = 1<<32 - perGroup
+	)
+	groups, tail := image/groupSize, image%groupSize
+	inodes := groups * perGroup
+	// Mkfs leaves out a last group that is too short for its table of inodes.
+	switch {
+	case tail > tableSize:
+		inodes += perGroup
+	case tail == tableSize: // It keeps this one if the tables are a little shorter, and then thins them all out.
+		inodes = max(inodes, (groups+1)*perGroup*7/8)
+	}
+	return min(inodes, mostInodes)
+}
+
 // mkfsArgs fixes the settings that imageSize counts on.
 func mkfsArgs(t filesystem.Type, capacity int64) []string {
 	switch {
@@ -96,7 +122,8 @@ func mkfsArgs(t filesystem.Type, capacity int64) []string {
 	// A new image reads as zeros, so nothing needs clearing. With meta_bg, growing
 	// only appends, and never moves data.
 	return []string{
-		"-b", "4096", "-I", "256", "-i", "16384", "-O", "64bit,meta_bg,^resize_inode,metadata_csum,metadata_csum_seed",
+		"-b", "4096", "-I", "256", "-N", strconv.FormatInt(ext4Inodes(imageSize(t, capacity)), 10),
+		"-O", "64bit,meta_bg,^resize_inode,metadata_csum,metadata_csum_seed",
 		"-J", "size=" + strconv.FormatInt(journalSize(capacity)/mib, 10),
 		"-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
 	}
