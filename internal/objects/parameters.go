@@ -58,6 +58,9 @@ func ParameterWarnings(parameters map[string]string) []string {
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
 		if reason := whyIgnored(key, parameters); reason != "" {
 			warnings = append(warnings, fmt.Sprintf("parameter %s has no effect: %s", key, reason))
+		} else if key == volume.ParamAutoGrowTo && FromAttributes(parameters).Driver != volume.Bounded {
+			warnings = append(warnings, fmt.Sprintf("parameter %s is only passed to the driver, since Berth grows "+
+				"none but bounded volumes by itself; if it is meant for the driver, write %s%[1]s", key, optionPrefix))
 		}
 	}
 	return warnings

@@ -28,6 +28,10 @@ type Class struct {
 	// WaitsForPod is true if a claim is bound only once a pod uses it.
 	WaitsForPod  bool
 	AllowsGrowth bool
+	// AutoGrowTo is the size up to which the class's new volumes grow by themselves, or 0.
+	AutoGrowTo int64
+	// AutoGrowErr says why that parameter cannot be read. The class then makes no volume.
+	AutoGrowErr error
 	// Topology limits the nodes that may have the class's volumes. It is nil if all may.
 	Topology *corev1.VolumeNodeAffinity
 	// Ignored has a sentence for each parameter that is accepted and has no effect.
@@ -60,8 +64,22 @@ func ParseClass(object *storagev1.StorageClass) *Class {
 	c.tiedToNode, c.tiedToNodeErr = volume.BoolOption(parameters, volume.ParamAffinity, false)
 	if c.IsBerths {
 		c.Ignored = objects.ParameterWarnings(parameters)
+		c.readAutoGrowTo()
 	}
 	return c
+}
+
+// readAutoGrowTo takes that parameter out of the options of the bounded driver. Any other driver keeps it.
+func (c *Class) readAutoGrowTo() {
+	text, given := c.Template.Options[volume.ParamAutoGrowTo]
+	if !given || c.Template.Driver != volume.Bounded {
+		return
+	}
+	delete(c.Template.Options, volume.ParamAutoGrowTo)
+	var err error
+	if c.AutoGrowTo, err = volume.ParseLimit(text); err != nil {
+		c.AutoGrowErr = volume.Errorf(volume.ErrInvalid, "parameter %s: %w", volume.ParamAutoGrowTo, err)
+	}
 }
 
 // ParseParameters reads parameters that come without a class, as those of a CSI request or a Docker volume do.

@@ -51,6 +51,7 @@ type Order struct {
 // OrderForClaim returns the order for a claim that [MayProvision] accepts. Only on one machine may the claim add
 // parameters, because on a cluster its author is not trusted as the author of a class is.
 func (s Site) OrderForClaim(claim *corev1.PersistentVolumeClaim, class *Class) (*Order, error) {
+	limitOfClass := class.AutoGrowTo
 	if s == OneMachine {
 		var err error
 		if class, err = class.withClaimParameters(claim); err != nil {
@@ -63,6 +64,10 @@ func (s Site) OrderForClaim(claim *corev1.PersistentVolumeClaim, class *Class) (
 	o.Spec.Block = objects.IsBlock(claim.Spec.VolumeMode)
 	o.HasSource = claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
 	o.ManyNodes = slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
+	// A class serves claims of all sizes and modes, so a limit of its own that does not fit this one is only noted.
+	if err := o.CheckAutoGrow(); err != nil && class.AutoGrowTo != limitOfClass {
+		return nil, volume.Errorf(volume.ErrInvalid, "parameter %s: %w", volume.ParamAutoGrowTo, err)
+	}
 	return o, nil
 }
 
@@ -115,10 +120,15 @@ var ErrOneNodeOnly = volume.Errorf(volume.ErrInvalid, "a volume in a pool is on 
 // StoredOnNode tells whether the order's driver keeps the data on the node.
 func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 	refuse := func(text string) (Reach, error) { return OneNode, volume.Errorf(volume.ErrInvalid, "%s", text) }
+	if o.Class.AutoGrowErr != nil {
+		return OneNode, o.Class.AutoGrowErr
+	}
 	if s == CSIService {
 		// No PV stands for such a volume, so there would be nowhere to keep a wipe method.
 		if !storedOnNode || o.HasSource || o.Class.Wipe != "" {
 			return refuse("this service makes only empty volumes in the node's pools, and takes no wipe parameter")
+		} else if o.Class.AutoGrowTo > 0 {
+			return refuse("this service takes no parameter autoGrowTo, since only its client can raise a request")
 		} else if o.ManyNodes {
 			return OneNode, ErrOneNodeOnly
 		}
@@ -161,6 +171,9 @@ func (o *Order) PV(made volume.Spec, state volume.DriverState) *corev1.Persisten
 	pv.Spec.CSI.NodePublishSecretRef = o.Class.Secret(o.Claim)
 	if o.Class.Wipe != "" {
 		pv.Annotations[objects.WipeKey] = string(o.Class.Wipe)
+	}
+	if !o.Spec.Block {
+		objects.SetAutoGrowLimit(pv, o.Class.AutoGrowTo)
 	}
 	return pv
 }

@@ -83,7 +83,7 @@ func (s Site) WhyClaim(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) str
 			return strings.TrimSuffix(string(c.Type)+": "+c.Message, ": ")
 		}
 	}
-	return ""
+	return WithBlockedGrowth("", e.PV)
 }
 
 func whyOnOneMachine(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) string {
@@ -100,6 +100,19 @@ func whyOnOneMachine(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) strin
 		return e.PV.Annotations[objects.UnhealthyKey]
 	}
 	return ""
+}
+
+// WithBlockedGrowth adds to a sentence, which may be empty, why a PV's volume does not grow by itself. That comes last,
+// so that it hides no fault. The PV may be nil.
+func WithBlockedGrowth(sentence string, pv *corev1.PersistentVolume) string {
+	if pv == nil {
+		return sentence
+	}
+	blocked := pv.Annotations[objects.AutoGrowBlockedKey]
+	if sentence != "" && blocked != "" {
+		return sentence + "; also, " + blocked
+	}
+	return sentence + blocked
 }
 
 // troubleWithStorage says what is wrong with the disk or the node of a cluster's bound claim. Events stand in for a

@@ -26,6 +26,10 @@ func BadOption(key, format string, args ...any) error {
 // CheckOptions refuses any option that is not among the known ones.
 func CheckOptions(options map[string]string, known ...string) error {
 	for _, key := range slices.Sorted(maps.Keys(options)) {
+		if key == ParamAutoGrowTo { // It would have been kept from the driver where it has an effect.
+			return BadOption(key, "it is a parameter of a class or a named volume with the driver bounded; "+
+				"no other volume grows by itself")
+		}
 		if !slices.Contains(known, key) {
 			return OptionError{key, Errorf(ErrInvalid, "unknown option %q; %s", key, Suggest(key, known))}
 		}
@@ -142,6 +146,10 @@ var (
 	// OwnParameters lists them all.
 	OwnParameters = append([]string{ParamDriver, ParamFSType}, ClassOnlyParameters...)
 )
+
+// ParamAutoGrowTo is the size up to which a claim's volume grows by itself. It is Berth's own only in a class of the
+// bounded driver, and so is not among the OwnParameters: a Flex driver may have an option of that name.
+const ParamAutoGrowTo = "autoGrowTo"
 
 // OptionPath is the option in which a volume that is a directory or a drive of the node has its path.
 const OptionPath = "path"

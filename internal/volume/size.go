@@ -81,6 +81,43 @@ func ParseVolumeSize(text string) (int64, error) {
 	return size, err
 }
 
+// ParseLimit reads the size up to which a volume grows by itself. It returns 0 for "off".
+func ParseLimit(text string) (int64, error) {
+	if strings.EqualFold(strings.TrimSpace(text), "off") {
+		return 0, nil
+	}
+	size, err := ParseVolumeSize(text)
+	if err != nil {
+		return 0, err
+	}
+	return size, nil
+}
+
+// A NewSize is what a volume is to grow to: a whole size, or an amount to add to the present one.
+type NewSize struct {
+	Bytes int64
+	Added bool
+}
+
+// ParseNewSize is ParseVolumeSize for a growth, where a leading + marks an amount to add.
+func ParseNewSize(text string) (NewSize, error) {
+	text, added := strings.CutPrefix(strings.TrimSpace(text), "+")
+	bytes, err := ParseVolumeSize(text)
+	return NewSize{bytes, added}, err
+}
+
+// From returns the new size of a volume that has the given one.
+func (n NewSize) From(present int64) (int64, error) {
+	switch {
+	case !n.Added:
+		return n.Bytes, nil
+	case present > MaxSize-n.Bytes:
+		return 0, Errorf(ErrInvalid, "%s and %s are more than the largest size, %s",
+			FormatSize(present), FormatSize(n.Bytes), FormatSize(MaxSize))
+	}
+	return present + n.Bytes, nil
+}
+
 func isBareNumber(text string) bool {
 	_, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	return err == nil

@@ -1,5 +1,5 @@
-// Package daemon is `berth serve`. It reconciles whatever needs it, retries what fails, reloads the configuration, and
-// serves the Docker plugin and the metrics.
+// Package daemon is `berth serve`. It reconciles whatever needs it, retries what fails, grows volumes that run short,
+// reloads the configuration, and serves the Docker plugin and the metrics.
 package daemon
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Options say where the daemon listens. An empty socket or address is not served.
@@ -25,8 +26,8 @@ type Options struct {
 	Reload <-chan os.Signal
 }
 
-// Serve runs the daemon until the context ends. At rest it does nothing. It is woken by other berth commands, by the
-// kernel, and by its own timer.
+// Serve runs the daemon until the context ends. At rest it only measures the mounted volumes that grow by themselves.
+// It is woken by other berth commands, by the kernel, and by its own timer.
 func Serve(ctx context.Context, h *host.Host, opts Options) error {
 	only, err := lock.Try(h.Store.LockPath(store.NodeLock, store.ServeName))
 	if errors.Is(err, lock.ErrHeld) {
@@ -38,6 +39,9 @@ func Serve(ctx context.Context, h *host.Host, opts Options) error {
 	loop.KeepPrepared()
 	ctx, stop := context.WithCancel(ctx)
 	s := newServer(h)
+	fills := s.newFillWatcher()
+	s.planner.watchFills = func(ids []volume.ID) { fills.Watch(ctx, ids) }
+	defer fills.Wait()
 	defer s.work.Wait()
 	defer stop()
 

@@ -28,7 +28,10 @@ type planner struct {
 	// agendas has an entry for each pod and each volume, and for the claims and PVs that need something.
 	agendas map[store.Key]reconcile.Agenda
 	// users has the pods that use a volume. Their agendas depend on its record.
-	users map[store.Key][]store.Key
+	users   map[store.Key][]store.Key
+	growing autoGrowing
+	// watchFills, unless it is nil, is told on each pass which volumes are to be measured for automatic growth.
+	watchFills func([]volume.ID)
 }
 
 // reset makes the next pass read everything.
@@ -39,6 +42,9 @@ func (p *planner) plan(h *host.Host) (reconcile.Agenda, error) {
 	if err := p.update(h); err != nil {
 		p.reset()
 		return reconcile.Agenda{}, err
+	}
+	if p.watchFills != nil {
+		p.watchFills(p.growing.mounted())
 	}
 	var all reconcile.Agenda
 	hasVolumes := false
@@ -128,6 +134,7 @@ func (p *planner) readEverything(h *host.Host) error {
 	*p = planner{
 		host: h, readAll: time.Now(), revision: revision,
 		agendas: map[store.Key]reconcile.Agenda{}, users: map[store.Key][]store.Key{},
+		growing: newAutoGrowing(), watchFills: p.watchFills,
 	}
 	for _, pod := range all.Pods {
 		p.agendas[store.Pods.Key(pod)] = planPod(h, pod)
@@ -136,7 +143,7 @@ func (p *planner) readEverything(h *host.Host) error {
 		p.keepIfNeeded(store.Claims.Key(claim), reconcile.PlanClaim(h, claim))
 	}
 	for _, pv := range all.PVs {
-		p.keepIfNeeded(store.PVs.Key(pv), reconcile.PlanPV(h, pv))
+		p.keepPV(pv)
 	}
 	for _, v := range all.Volumes {
 		p.keepVolume(v)
@@ -149,6 +156,7 @@ func (p *planner) reread(key store.Key) error {
 	h := p.host
 	delete(p.agendas, key)
 	delete(p.users, key)
+	p.growing.forget(key)
 	switch key.Kind {
 	case store.Pods.Kind:
 		pod, err := store.OrNil(store.Pods.Get(h.Store.Tx, key.Namespace, key.Name))
@@ -167,7 +175,7 @@ func (p *planner) reread(key store.Key) error {
 		if pv == nil {
 			return err
 		}
-		p.keepIfNeeded(key, reconcile.PlanPV(h, pv))
+		p.keepPV(pv)
 	case store.VolumeKind:
 		v, err := store.OrNil(h.Store.Volume(volume.ID(key.Name)))
 		if v == nil {
@@ -184,8 +192,16 @@ func (p *planner) keepIfNeeded(key store.Key, a reconcile.Agenda) {
 	}
 }
 
+func (p *planner) keepPV(pv *corev1.PersistentVolume) {
+	p.keepIfNeeded(store.PVs.Key(pv), reconcile.PlanPV(p.host, pv))
+	p.growing.keepPV(pv)
+}
+
+func volumeKey(id volume.ID) store.Key { return store.Key{Kind: store.VolumeKind, Name: string(id)} }
+
 func (p *planner) keepVolume(v *store.Volume) {
-	key := store.Key{Kind: store.VolumeKind, Name: string(v.Spec.ID)}
+	key := volumeKey(v.Spec.ID)
+	p.growing.keepVolume(v)
 	p.agendas[key] = reconcile.PlanVolume(p.host, v)
 	for _, u := range v.Uses {
 		pod := store.Key{Kind: store.Pods.Kind, Namespace: u.Pod.Namespace, Name: u.Pod.Name}

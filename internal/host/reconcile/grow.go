@@ -55,6 +55,7 @@ func showNewSize(h *host.Host, claim *corev1.PersistentVolumeClaim, measured int
 		}
 		size := max(measured, now.Status.Capacity.Storage().Value())
 		policy.RaiseCapacity(pv, size)
+		objects.SetAutoGrowBlocked(pv, "") // It may no longer be nearly full.
 		now.Status.Capacity, now.Status.Conditions = objects.Storage(size), nil
 		now.Status.AllocatedResources = objects.Storage(objects.Request(claim))
 		if err := store.PVs.Put(tx, pv); err != nil {
