@@ -42,6 +42,9 @@ func checkWithDrivers(ctx context.Context, h *host.Host, set *manifest.Set) erro
 		source, _ := objects.FromPV(pv) // Reading the manifest has checked the source.
 		options := optionsFields[objects.SourceNames(pv.Spec.PersistentVolumeSource)[0]]
 		checks = append(checks, driverCheck{pv, "spec", options, source.Spec})
+		if _, err := objects.AutoGrowLimit(pv); err != nil {
+			return set.Errorf(pv, "metadata.annotations."+objects.AutoGrowToKey, "%w", err)
+		}
 		if err := h.Config.CheckWipe(policy.WipeMethod(pv, nil)); err != nil {
 			return set.Errorf(pv, "metadata.annotations."+objects.WipeKey, "%w", err)
 		}
@@ -50,6 +53,9 @@ func checkWithDrivers(ctx context.Context, h *host.Host, set *manifest.Set) erro
 		class := policy.ParseClass(object)
 		if class.IsBerths {
 			checks = append(checks, driverCheck{object, "", "parameters", class.Template})
+		}
+		if class.AutoGrowErr != nil {
+			return set.Errorf(object, "parameters", "%w", class.AutoGrowErr)
 		}
 		if err := h.Config.CheckWipe(class.Wipe); err != nil {
 			return set.Errorf(object, "parameters."+volume.ParamWipe, "%w", err)

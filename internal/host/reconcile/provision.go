@@ -35,6 +35,7 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	pv := order.PV(record.Spec, record.DriverState)
 	host.GiveIdentity(pv)
 	noteReleasedPVs(h, claim)
+	noteAutoGrowth(h, order)
 	return host.Edit(h, store.Claims, claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
 		if !equality.Semantic.DeepEqual(now.Spec, claim.Spec) {
 			return errors.New("it was changed while its volume was being made; apply it again")

@@ -101,7 +101,7 @@ func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev
 	if view.Waiting = policy.OneMachine.WhyClaim(claim, policy.ClaimEvidence{PV: pv}); view.Waiting == "" && err != nil {
 		view.Waiting = err.Error()
 	}
-	view.Waiting = cmp.Or(view.Waiting, view.Volume.Status.Waiting, whyNotShown)
+	view.Waiting = policy.WithBlockedGrowth(cmp.Or(view.Waiting, view.Volume.Status.Waiting, whyNotShown), pv)
 	return view
 }
 
