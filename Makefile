@@ -10,7 +10,7 @@ ARCHES := amd64 arm64
 
 .PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
-.PHONY: guest-kernel guest-power-cuts
+.PHONY: guest-kernel guest-power-cuts guest-systemd
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -64,10 +64,10 @@ test-race:
 test-crash:
 	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 20m -exec '$(AS_ROOT)' ./test/crash
 
-# What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux and power cuts. A guest has one
-# processor, so two run side by side.
+# What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux, power cuts and systemd. A guest has
+# one processor, so two run side by side.
 test-guest:
-	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts
+	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts guest-systemd
 
 guest-kernel:
 	$(GO) test -c -tags guest,failpoints -o bin/guest.test ./test/guest
@@ -75,6 +75,9 @@ guest-kernel:
 
 guest-power-cuts: build
 	test/guest/power.sh bin/berth
+
+guest-systemd: build
+	test/guest/systemd.sh bin/berth
 
 # Real kubelets, in a cluster of namespaces on this machine. RUN picks tests.
 LAB := $(GO) test -tags e2e -count=1 -v -parallel 8 -timeout 40m -exec '$(AS_ROOT) PATH=$(PATH)' ./test/e2e

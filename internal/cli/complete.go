@@ -10,7 +10,6 @@ import (
 
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/host"
-	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -61,10 +60,7 @@ func (a *app) completeMounts(cmd *cobra.Command, _ []string, _ string) ([]string
 	return a.fromHost(cmd, func(_ context.Context, h *host.Host) (words []string, err error) {
 		mounts, err := host.FixedMounts(h.Store.Tx)
 		for _, m := range mounts {
-			words = append(words, m.Path)
-			if claim, err := store.Claims.Get(h.Store.Tx, a.namespace, m.Claim); err == nil {
-				words = append(words, host.GivenName(claim))
-			}
+			words = append(words, m.Path, m.Name)
 		}
 		slices.Sort(words)
 		return slices.Compact(words), err

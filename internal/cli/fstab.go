@@ -41,6 +41,9 @@ func (a *app) helper(cmd *cobra.Command, run runner) *cobra.Command {
 		if err := godotenv.Load(settingsFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s: %w", settingsFile, err)
 		}
+		if os.Getenv("PATH") == "" { // mount(8) removes it, and drivers need it to find their programs.
+			_ = os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin") // The name is valid.
+		}
 		if err := a.readGlobalFlags(cmd, args); err != nil {
 			return err
 		}

@@ -17,9 +17,10 @@ import (
 // A FixedMount is a named volume at a path that the user chose. It is stored as a pod with that one volume, so it
 // keeps its claim from being deleted, and is mounted again as any pod is.
 type FixedMount struct {
-	Pod   *corev1.Pod
-	Claim string
-	Path  string
+	Pod *corev1.Pod
+	// Claim is the name of the volume's claim, and Name is the one that the volume was given.
+	Claim, Name string
+	Path        string
 	// Options are flags of the mount at Path, such as noexec.
 	Options  []string
 	ReadOnly bool
@@ -29,10 +30,10 @@ const fixedPodPrefix = "mount-"
 
 var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
 
-// nameLike turns any text into a short part of an object's name.
+// nameLike turns the end of any text into a short part of an object's name.
 func nameLike(text string) string {
 	plain := notInNames.ReplaceAllString(strings.ToLower(text), "-")
-	return strings.Trim(plain[:min(len(plain), 40)], "-")
+	return strings.Trim(plain[max(0, len(plain)-40):], "-")
 }
 
 // NewPod returns the pod that stands for the mount. Its name follows from the path. Root is the root that makes it.
@@ -40,12 +41,14 @@ func (m FixedMount) NewPod(namespace, root string) *corev1.Pod {
 	source := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: m.Claim, ReadOnly: m.ReadOnly}
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace:   namespace,
-			Name:        fixedPodPrefix + nameLike(m.Path) + "-" + volume.Digest(8, m.Path),
-			Annotations: map[string]string{objects.MountPathKey: m.Path, objects.MountRootKey: root},
+			Namespace: namespace,
+			Name:      fixedPodPrefix + nameLike(m.Path) + "-" + volume.Digest(8, m.Path),
+			Annotations: map[string]string{
+				objects.MountPathKey: m.Path, objects.MountRootKey: root, objects.GivenNameKey: m.Name,
+			},
 		},
 		Spec: corev1.PodSpec{Volumes: []corev1.Volume{
-			{Name: nameLike(m.Claim), VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}},
+			{Name: nameLike(m.Name), VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}},
 		}},
 	}
 	if len(m.Options) > 0 {
@@ -62,7 +65,7 @@ func AsFixedMount(pod *corev1.Pod) (FixedMount, bool) {
 	source := pod.Spec.Volumes[0].PersistentVolumeClaim
 	return FixedMount{
 		Pod: pod, Claim: source.ClaimName, ReadOnly: source.ReadOnly, Path: pod.Annotations[objects.MountPathKey],
-		Options: volume.SplitMountOptions(pod.Annotations[objects.MountFlagsKey]),
+		Name: pod.Annotations[objects.GivenNameKey], Options: volume.SplitMountOptions(pod.Annotations[objects.MountFlagsKey]),
 	}, true
 }
 

@@ -38,7 +38,7 @@ const (
 	// DockerNameKey marks a claim or a PV that came through the Docker plugin, with the name that it has there.
 	DockerNameKey = KeyPrefix + "docker-name"
 	// GivenNameKey holds the name that `berth volume create` was given, if a claim cannot have that name. A
-	// released PV has it from its last claim.
+	// released PV and the pod of a fixed mount have it from their claims.
 	GivenNameKey = KeyPrefix + "name"
 	// ProtectedKey, if true, keeps a claim from being deleted. Only `berth volume unprotect` lifts the protection.
 	ProtectedKey = KeyPrefix + "protected"

@@ -25,6 +25,8 @@ type trial struct {
 	t        *testing.T
 	log      string
 	rootDisk string
+	// check verifies what must hold after each recovery.
+	check func(after string)
 
 	round  int
 	killed bool
@@ -35,15 +37,20 @@ type trial struct {
 // appended to the file log.
 func Run(t *testing.T, subject Subject, stride int, repo, log string) {
 	x := &trial{Subject: subject, Machine: script.NewMachine(t, repo), t: t, log: log}
+	x.check = x.checkPod
 	x.Env = append(x.Env, "DRIVE="+testenv.Disk(t, x.Dir+"/drive", 32*volume.MiB))
 	if subject.Cut {
 		x.rootDisk = testenv.Filesystem(t, x.Dir+"/root", filesystem.Ext4, 128*volume.MiB)
 	}
 	t.Cleanup(func() { testenv.Must(t, mount.Unmount(x.Dir+"/pool")) })
 	x.Must(t, subject.Setup)
+	x.runRounds(stride, x.runLifeCycle)
+}
+
+func (x *trial) runRounds(stride int, round func()) {
 	for x.killed = true; x.killed; {
 		x.round, x.killed, x.data = x.round+stride, false, ""
-		x.runLifeCycle()
+		round()
 	}
 }
 
@@ -103,8 +110,12 @@ func (x *trial) file() string {
 
 // step runs a berth command that may be killed at this round's failure point. If it is, step recovers with `berth
 // sync`, checks the result and runs the command again.
-func (x *trial) step(command string) {
-	out, err := x.Try(fmt.Sprintf("%s=%d %s=%s berth %s || [ $? = 137 ] && exit; exit 1",
+func (x *trial) step(command string) { x.stepUnless("berth "+command, "false") }
+
+// stepUnless is step for any program. After a kill it is run again unless the shell line isDone succeeds, which is for
+// a command that fails once it has had its effect.
+func (x *trial) stepUnless(command, isDone string) {
+	out, err := x.Try(fmt.Sprintf("%s=%d %s=%s %s || [ $? = 137 ] && exit; exit 1",
 		failpoint.Count, x.round, failpoint.Log, x.Dir+"/killed", command))
 	if err != nil {
 		x.t.Fatalf("round %d: %s: %s", x.round, command, out)
@@ -123,7 +134,7 @@ func (x *trial) step(command string) {
 		x.t.Fatalf("round %d: after %s, sync failed: %s", x.round, after, out)
 	}
 	x.check(after)
-	if out, err := x.Try("berth " + command); err != nil {
+	if out, err := x.Try(isDone + " || " + command); err != nil {
 		x.t.Fatalf("round %d: after %s, it fails: %s", x.round, after, out)
 	}
 }
@@ -132,13 +143,14 @@ func (x *trial) step(command string) {
 func (x *trial) cutPower() {
 	root := x.Dir + "/root"
 	testenv.Must(x.t, filesystem.Halt(x.rootDisk, []string{root}))
+	testenv.Must(x.t, mount.DropBelow(x.Dir+"/mnt")) // Fixed paths are there.
 	testenv.Reboot(root)
 	testenv.Must(x.t, mount.Unmount(root))
 	testenv.Must(x.t, unix.Mount(x.rootDisk, root, "ext4", 0, ""))
 }
 
-// check verifies the data if the pod exists. Otherwise it verifies that no mount, file or record has leaked.
-func (x *trial) check(after string) {
+// checkPod verifies the data if the pod exists. Otherwise it verifies that no mount, file or record has leaked.
+func (x *trial) checkPod(after string) {
 	x.t.Helper()
 	root := x.Dir + "/root"
 	var left []string

@@ -20,7 +20,7 @@ import (
 func TestMain(m *testing.M) { script.Main(m) }
 
 func TestKillAtEveryPoint(t *testing.T) {
-	testenv.Need(t, "mkfs.btrfs", "btrfs", "losetup")
+	testenv.Need(t, "mkfs.btrfs", "mkfs.xfs", "btrfs", "losetup")
 	log, ran := filepath.Join(t.TempDir(), "points"), 0
 	t.Run("subjects", func(t *testing.T) {
 		for _, subject := range crash.Subjects {
@@ -30,8 +30,15 @@ func TestKillAtEveryPoint(t *testing.T) {
 				crash.Run(t, subject, 1, "../..", log)
 			})
 		}
+		for name, run := range crash.Routines {
+			t.Run(name, func(t *testing.T) {
+				ran++
+				t.Parallel()
+				run(t, "../..", log)
+			})
+		}
 	})
-	if t.Failed() || ran < len(crash.Subjects) {
+	if t.Failed() || ran < len(crash.Subjects)+len(crash.Routines) {
 		return
 	}
 	// A point that no subject reaches fails the test, so a new one cannot go untried.

@@ -51,7 +51,10 @@ released() { mounts 0 && ! grep "$BERTH_ROOT/" /proc/mounts; }
 containerd --root "$WORK/containerd" &>containerd.log &
 start_serve
 start_docker
-tar -C "$(dirname "$(command -v busybox)")" -c busybox | docker import - busybox
+mkdir -p image/bin
+cp "$(command -v busybox)" image
+for program in sh grep; do ln -s /busybox image/bin/$program; done
+tar -C image -c . | docker import - busybox
 docker volume create --driver berth -o size=32Mi data
 
 echo "docker cp leaves a running container's volume mounted, also after serve was killed."
@@ -98,6 +101,19 @@ await mounts 1
 docker rm --force first
 docker volume rm data
 released
+
+echo "A compose file comes up on a volume that its user can write to, and down again without erasing it."
+compose() { docker-compose --file "$REPO/examples/compose.yaml" --project-name my_app "$@"; }
+compose up --exit-code-from app
+compose down
+compose up --exit-code-from app | grep "has started 2 times"
+berth df my_app_data | grep 64Mi
+compose down --volumes || true
+{ docker volume rm my_app_data || true; } 2>&1 | grep "berth volume unprotect my_app_data"
+berth volume unprotect my_app_data
+compose down --volumes
+released
+[[ -z $(berth get pvc) ]]
 
 echo "What a crashed dockerd left does not keep the next container from a claim that allows one."
 berth apply -f - <<END

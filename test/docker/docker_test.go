@@ -11,7 +11,7 @@ import (
 func TestMain(m *testing.M) { script.Main(m) }
 
 func TestAVolumeStaysForAsLongAsItsContainer(t *testing.T) {
-	testenv.Need(t, "dockerd", "docker", "runc", "busybox", "unshare")
+	testenv.Need(t, "dockerd", "docker", "docker-compose", "runc", "busybox", "unshare")
 	m := script.NewMachine(t, "../..")
 	// However the script ends, its processes and mounts go with its namespaces.
 	m.Must(t, `unshare --mount --net --pid --fork --kill-child --mount-proc bash "$REPO/test/docker/containers.sh"`)

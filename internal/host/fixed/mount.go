@@ -69,7 +69,7 @@ func mountAs(ctx context.Context, h *host.Host, r Request, owner volume.Owner) (
 	if path, err = resolve(r.Path); err != nil {
 		return "", false, err
 	}
-	wanted := host.FixedMount{Claim: claim.Name, Path: path, ReadOnly: r.ReadOnly, Options: r.Flags}
+	wanted := host.FixedMount{Claim: claim.Name, Name: host.GivenName(claim), Path: path, ReadOnly: r.ReadOnly, Options: r.Flags}
 	err = withPath(ctx, h, path, func(old *host.FixedMount) error {
 		if old != nil && !h.PodTerminated(old.Pod) {
 			return acceptExisting(ctx, h, *old, wanted, r.Namespace, owner)
@@ -108,7 +108,7 @@ func acceptExisting(
 		return reconcile.Change(ctx, h, func() error { return reconcile.Pod(ctx, h, old.Pod) })
 	}
 	return volume.Errorf(volume.ErrConflict, "%s has volume %s already%s; run `berth volume unmount %[1]s` first",
-		old.Path, old.Claim, difference)
+		old.Path, old.Name, difference)
 }
 
 // resolve makes a path absolute and free of symlinks. It does not look into a mount at the path, which may hang.

@@ -58,12 +58,12 @@ func unmount(ctx context.Context, h *host.Host, m *host.FixedMount, path string)
 		return err
 	}
 	if err := reconcile.HideFixed(h, *m); err != nil {
-		return fmt.Errorf("volume %s stays mounted: %w", m.Claim, err)
+		return fmt.Errorf("volume %s stays mounted: %w", m.Name, err)
 	}
 	if err := reconcile.EndPod(ctx, h, m.Pod); err != nil {
 		return reconcile.AdviseSync(err)
 	}
-	h.Report.Changed("volume "+m.Claim, "unmounted from "+path)
+	h.Report.Changed("volume "+m.Name, "unmounted from "+path)
 	if host.OwnerOf(m.Pod) == volume.OwnerFstab {
 		h.Report.Note(path + " stays unwritable, as after umount; once it is out of /etc/fstab, " +
 			"run this command again to make it an ordinary directory")
@@ -76,7 +76,7 @@ func checkNothingInside(h *host.Host, m host.FixedMount) error {
 	for _, other := range others {
 		if m.Holds(other.Path) && !h.PodTerminated(other.Pod) {
 			return volume.Errorf(volume.ErrInUse, "volume %s stays mounted, since volume %s is inside it; "+
-				"run `berth volume unmount %s` first", m.Claim, other.Claim, other.Path)
+				"run `berth volume unmount %s` first", m.Name, other.Name, other.Path)
 		}
 	}
 	return err

@@ -147,7 +147,7 @@ func checkUnclaimed(h *host.Host, path string) error {
 	mounts, err := host.FixedMounts(h.Store.Tx)
 	for _, m := range mounts {
 		if mount.Within(path, m.Path) {
-			return fmt.Errorf("%s is inside volume %s, and would be erased with it", path, m.Claim)
+			return fmt.Errorf("%s is inside volume %s, and would be erased with it", path, m.Name)
 		}
 	}
 	return err

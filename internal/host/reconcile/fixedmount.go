@@ -72,7 +72,7 @@ func mountParent(ctx context.Context, h *host.Host, m host.FixedMount) error {
 		}
 		h.NoteStoreFailure(Pod(ctx, h, parent.Pod)) // Any other failure goes into that pod's own status.
 		if !parent.Present() {
-			return host.Waitingf("it is inside %s, where volume %s is not mounted", parent.Path, parent.Claim)
+			return host.Waitingf("it is inside %s, where volume %s is not mounted", parent.Path, parent.Name)
 		}
 	}
 	return err

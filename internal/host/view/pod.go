@@ -118,6 +118,9 @@ func podStatus(h *host.Host, view Pod) corev1.PodStatus {
 	case view.DeletionTimestamp != nil:
 		status.Reason = "Terminating"
 		status.Message = cmp.Or(status.Message, "its volumes are not released yet; `berth sync` releases them")
+	case view.Owner == volume.OwnerFstab && h.PodTerminated(view.Pod):
+		status.Phase, status.Reason = corev1.PodFailed, "OwnerGone"
+		status.Message = "its path has been unmounted; `berth sync` releases its volume"
 	case h.PodTerminated(view.Pod):
 		status.Phase, status.Reason = corev1.PodFailed, "OwnerGone"
 		status.Message = fmt.Sprintf("the %s that it belonged to has ended; "+

@@ -1,0 +1,52 @@
+#!/bin/sh
+# What an administrator does, and expects, in one boot of systemd.sh. Usage: systemd-checks.sh BOOT
+set -eux
+[ -e /run/guest ]
+trap '[ $? = 0 ] || { journalctl --no-pager -u "srv-*" -u "berth*"; systemctl --failed; }' EXIT
+systemctl is-active berth berth-mounts
+
+case $1 in
+first)
+	berth pool create fast --device /dev/vdb
+	berth pool create listed --path /mnt/listed/berth
+	berth volume create drive --size 16Mi --pool fast
+	berth volume create listed --size 16Mi --pool listed
+	berth volume create kept --size 16Mi --pool fast -o layout=quota # This kernel has project quotas.
+	berth volume mount kept /srv/kept
+	echo "{kind: Pod, metadata: {name: p}, spec: {volumes: [{name: v, flexVolume: {driver: berth.dev/bounded,
+		options: {pool: listed, size: 16Mi}}}]}}" | berth apply -f -
+	echo kept >"$(berth path p v)/file"
+
+	cat "$(dirname "$0")/systemd.fstab" >>/etc/fstab
+	systemctl daemon-reload
+	systemctl start writer@drive writer@listed writer@kept
+
+	# Stopping a mount stops its service and releases the volume. Starting the service brings both back.
+	systemctl stop srv-drive.mount
+	[ "$(berth get pods -o name | grep -c srv-drive)" = 0 ]
+	if touch /srv/drive/stray; then exit 1; fi
+	systemctl start writer@drive
+	;;
+second)
+	# Each service had its volume until it had stopped, and had it again before it started.
+	[ "$(xargs </srv/drive/log)" = "started stopped started stopped started" ]
+	[ "$(xargs </srv/listed/log)" = "started stopped started" ]
+	[ "$(xargs </srv/kept/log)" = "started stopped started" ]
+	grep kept "$(berth path p v)/file"
+	grep "^/dev/vdc $BERTH_ROOT/pools/fast xfs .*prjquota" /proc/mounts
+
+	# A line for a volume that does not exist fails alone, and leaves its directory unwritable.
+	if touch /srv/absent/stray; then exit 1; fi
+
+	systemctl stop writer@listed
+	umount /srv/listed
+	mount /srv/listed
+	systemctl restart berth
+	systemctl start writer@listed
+	berth doctor
+	;;
+esac
+systemctl is-active writer@drive writer@listed writer@kept
+berth df
+set +x
+echo "all checks passed"

@@ -1,0 +1,58 @@
+#!/bin/sh
+# Process 1 of a boot of systemd.sh. It installs Berth as the packages do, writes this boot's configuration, and becomes
+# systemd. The guest's / is new at each boot. Usage: systemd-init.sh WORK BOOT
+set -eu
+[ $$ = 1 ] && [ -e /run/guest ]
+here=$(dirname "$0")
+units=/etc/systemd/system
+
+install "$1/berth" /usr/bin/berth
+ln -sf ../bin/berth /usr/sbin/mount.berth
+ln -sf ../bin/berth /usr/sbin/umount.berth
+rm -rf $units /.dockerenv
+mkdir -p $units/sysinit.target.wants /state /mnt/listed
+cp "$here"/../../deploy/systemd/*.service $units
+ln -s ../berth-mounts.service $units/sysinit.target.wants/
+echo BERTH_ROOT=/state/berth >/etc/default/berth
+echo 0123456789abcdef0123456789abcdef >/etc/machine-id
+
+# These only take time, or belong to the machine whose files the guest borrows.
+for unit in ldconfig systemd-hwdb-update systemd-journal-catalog-update systemd-sysusers systemd-update-done \
+	systemd-firstboot systemd-journal-flush systemd-tmpfiles-setup systemd-random-seed systemd-binfmt; do
+	ln -s /dev/null $units/$unit.service
+done
+ln -s /dev/null $units/timers.target
+
+cat >/etc/fstab <<END
+/dev/vda /state ext4 defaults 0 0
+LABEL=listed /mnt/listed ext4 defaults 0 0
+END
+[ "$2" = first ] || cat "$here/systemd.fstab" >>/etc/fstab
+
+# Each service writes when it starts and when it stops, and keeps its volume busy in between.
+cat >$units/writer@.service <<END
+[Unit]
+RequiresMountsFor=/srv/%i
+[Service]
+WorkingDirectory=/srv/%i
+ExecStartPre=sh -c 'echo started >>log'
+ExecStart=sleep infinity
+ExecStop=sh -c 'sleep 1; echo stopped >>log'
+END
+
+services=
+[ "$2" = first ] || services="writer@drive.service writer@listed.service writer@kept.service"
+cat >$units/checks.service <<END
+[Unit]
+Wants=berth.service $services
+After=berth.service $services
+SuccessAction=poweroff
+FailureAction=poweroff
+[Service]
+Type=oneshot
+EnvironmentFile=/etc/default/berth
+ExecStart=$here/systemd-checks.sh $2
+StandardOutput=kmsg
+StandardError=kmsg
+END
+exec /lib/systemd/systemd --unit=checks.service

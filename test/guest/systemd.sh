@@ -1,0 +1,44 @@
+#!/bin/sh
+# Boots a guest under systemd twice. The first boot makes pools and volumes, and puts them into fstab. The second finds
+# them mounted before the services that need them. After each shutdown, every filesystem must be clean.
+# Usage: systemd.sh BERTH
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+here=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp "$1" "$work/berth"
+
+# The root has the guest's own disk. One pool has a blank drive, and one is a directory on a disk in fstab.
+truncate -s 400M "$work/drive" "$work/listed"
+mkfs.ext4 -q -L listed "$work/listed"
+export GUEST_INIT=1 GUEST_DISK="$work/disk" GUEST_SIZE=256M GUEST_MEM=1536 GUEST_TIMEOUT=600
+export GUEST_APPEND="systemd.show_status=false systemd.log_target=kmsg printk.devkmsg=on loglevel=7"
+
+fail() {
+	cat "$work/console"
+	echo "FAIL: in the boot called $boot, $1"
+	exit 1
+}
+
+is_clean_ext4() { ! dumpe2fs -h "$1" 2>/dev/null | grep -q needs_recovery; }
+
+for boot in first second; do
+	# The drives change places, so that only a UUID can find the pool's.
+	case $boot in
+	first) export GUEST_DRIVES="$work/drive $work/listed" ;;
+	second) export GUEST_DRIVES="$work/listed $work/drive" ;;
+	esac
+	"$here/../lab/guest.sh" "$here/systemd-init.sh" "$work" $boot >"$work/console" 2>&1 || fail "the guest did not power off"
+	grep -q "all checks passed" "$work/console" || fail "a check failed"
+	! grep -iE "ordering cycle|dependency failed|failed unmounting|target is busy|(berth|srv-[dlk]|writer)[^ ]*: Failed" "$work/console" ||
+		fail "systemd complained"
+	# What systemd fails to unmount in order, its last stage sweeps up, which would hide the fault.
+	! grep -E "systemd-shutdown.*(Unmounting|Remounting|Detaching loopback).*(berth|srv|listed|loop)" "$work/console" ||
+		fail "something was left for the last stage of the shutdown"
+	is_clean_ext4 "$work/disk" && is_clean_ext4 "$work/listed" || fail "an ext4 disk was not unmounted"
+	xfs_logprint -t -f "$work/drive" | grep -q "<CLEAN>" || fail "the pool's drive was not unmounted"
+	echo "the $boot boot and its shutdown were in order"
+	[ -z "${KEEP:-}" ] || cp "$work/console" /tmp/console.$boot
+done
+echo PASS
