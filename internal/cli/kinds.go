@@ -83,6 +83,14 @@ var kinds = []kind{
 		find:    finding(view.SecretsCalled, secretItem),
 	},
 	{
+		kind:    host.ConfigMaps,
+		aliases: []string{"configmap", "cm"},
+		columns: "Name Data Age Keys",
+		narrow:  3,
+		list:    listing(stored(view.ConfigMaps), configMapItem),
+		find:    finding(view.ConfigMapsCalled, configMapItem),
+	},
+	{
 		kind:    host.Volumes,
 		aliases: []string{"volume", "vol"},
 		columns: "Name Claim Driver State Size Used Users Age Pool Device Mirror",

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-storage/berth/internal/driver/image"
 	"github.com/berth-storage/berth/internal/driver/local"
 	"github.com/berth-storage/berth/internal/driver/nfs"
+	"github.com/berth-storage/berth/internal/driver/projected"
 	"github.com/berth-storage/berth/internal/driver/quota"
 	"github.com/berth-storage/berth/internal/linux/hostns"
 	"github.com/berth-storage/berth/internal/pool"
@@ -33,12 +34,13 @@ func NewRegistry(cfg *config.Config) *Registry {
 	return &Registry{
 		flex: &flex.Dir{Path: cfg.PluginDir, NodeName: cfg.NodeName, Timeout: cfg.DriverTimeout, Formatter: formatter},
 		builtIn: map[string]volume.Driver{
-			volume.Bounded:  image.New(cfg),
-			volume.Quota:    quota.New(cfg),
-			volume.NFS:      nfs.Driver{},
-			volume.Local:    local.Driver{Formatter: formatter},
-			volume.HostPath: local.HostPath{Hide: []string{cfg.Root, cfg.CollectDir}},
-			volume.EmptyDir: local.EmptyDir{},
+			volume.Bounded:   image.New(cfg),
+			volume.Quota:     quota.New(cfg),
+			volume.NFS:       nfs.Driver{},
+			volume.Local:     local.Driver{Formatter: formatter},
+			volume.HostPath:  local.HostPath{Hide: []string{cfg.Root, cfg.CollectDir}},
+			volume.EmptyDir:  local.EmptyDir{},
+			volume.Projected: projected.Driver{},
 		},
 	}
 }

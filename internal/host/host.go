@@ -71,14 +71,15 @@ type Kind string
 
 // These are the kinds, by their plural names.
 const (
-	Pods    Kind = "pods"
-	Claims  Kind = "persistentvolumeclaims"
-	PVs     Kind = "persistentvolumes"
-	Classes Kind = "storageclasses"
-	Secrets Kind = "secrets"
-	Volumes Kind = "volumes"
-	Pools   Kind = "pools"
-	Disks   Kind = "disks"
-	Drivers Kind = "drivers"
-	Events  Kind = "events"
+	Pods       Kind = "pods"
+	Claims     Kind = "persistentvolumeclaims"
+	PVs        Kind = "persistentvolumes"
+	Classes    Kind = "storageclasses"
+	Secrets    Kind = "secrets"
+	ConfigMaps Kind = "configmaps"
+	Volumes    Kind = "volumes"
+	Pools      Kind = "pools"
+	Disks      Kind = "disks"
+	Drivers    Kind = "drivers"
+	Events     Kind = "events"
 )

@@ -48,7 +48,7 @@ func (h *Host) PodReady(pod *corev1.Pod) bool {
 // SupportedVolumes lists those of a pod's volumes that Berth can provide.
 func SupportedVolumes(pod *corev1.Pod) (volumes []*corev1.Volume) {
 	for i := range pod.Spec.Volumes {
-		if v := &pod.Spec.Volumes[i]; objects.Supported(v) {
+		if v := &pod.Spec.Volumes[i]; objects.Supported(pod, v) {
 			volumes = append(volumes, v)
 		}
 	}

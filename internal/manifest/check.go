@@ -80,9 +80,15 @@ func (c *checker) secret(s *corev1.Secret) {
 		s.Data[key] = []byte(value)
 	}
 	s.StringData, s.Type = nil, cmp.Or(s.Type, corev1.SecretTypeOpaque)
-	for _, key := range slices.Sorted(maps.Keys(s.Data)) {
+	c.keys("data", slices.Sorted(maps.Keys(s.Data)))
+}
+
+// keys checks the keys of a ConfigMap or a Secret, each of which may become the name of a file.
+func (c *checker) keys(field string, keys []string) {
+	for _, key := range keys {
 		if len(validation.IsConfigMapKey(key)) > 0 {
-			c.fail("data", "the key %q must be letters, digits, dashes, underscores and dots", key)
+			c.fail(field, "the key %q must be letters, digits, dashes, underscores and dots, "+
+				"and not start with two dots", key)
 		}
 	}
 }

@@ -68,7 +68,11 @@ func (d decoder) value(n *yaml.Node, out reflect.Value, path string, depth int) 
 		var err error
 		*special, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(n.Value), ""))
 		if err != nil || n.Kind != yaml.ScalarNode {
-			return d.errorf(path, "is not base64; plain text goes under stringData")
+			plain := "stringData"
+			if strings.HasPrefix(path, "binaryData.") {
+				plain = "data"
+			}
+			return d.errorf(path, "is not base64; plain text goes under %s", plain)
 		}
 		return nil
 	case json.Unmarshaler:
@@ -113,10 +117,14 @@ func (d decoder) scalar(n *yaml.Node, out reflect.Value, path string) error {
 
 func (d decoder) quantity(n *yaml.Node, out *resource.Quantity, path string) (err error) {
 	if !strings.HasSuffix(path, ".storage") && !strings.HasSuffix(path, ".sizeLimit") {
-		// Berth does not use other quantities, so it ignores their errors. It skips exponents, which can be slow to
-		// parse.
-		if len(n.Value) < 20 && !strings.ContainsAny(n.Value, "eE") {
-			*out, _ = resource.ParseQuantity(n.Value)
+		// Other quantities matter only if a volume shows them. A large exponent would be slow to parse.
+		_, exponent, _ := strings.Cut(strings.ToLower(n.Value), "e")
+		parsable := len(n.Value) < 20 && len(exponent) <= 2
+		if parsable {
+			*out, err = resource.ParseQuantity(n.Value)
+		}
+		if !parsable || err != nil {
+			d.badQuantities = append(d.badQuantities, path)
 		}
 		return nil
 	}

@@ -64,6 +64,9 @@ func explainUnknownField(t reflect.Type, key string) string {
 		return fmt.Sprintf("unknown field; did you mean %q?", near)
 	}
 	if slices.Contains(storageFields, key) && len(own) > 0 {
+		if fieldsOf(t)[key+"s"] != nil {
+			return fmt.Sprintf("unknown field; did you mean %q?", key+"s")
+		}
 		return fmt.Sprintf("this field does not belong in a %s; check its indentation", t.Name())
 	}
 	if longer := slices.DeleteFunc(own, func(name string) bool { return !abbreviates(key, name) }); len(longer) > 0 {

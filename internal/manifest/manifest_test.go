@@ -172,8 +172,8 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 				`the pod has no volume "log"; did you mean "logs"?`,
 		},
 		{
-			with("flexVolume:\n      driver: a/b\n      options:\n        size: \"4096\"", "configMap: {name: c}"),
-			"does not provide configMap volumes",
+			with("flexVolume:\n      driver: a/b\n      options:\n        size: \"4096\"", "gitRepo: {repository: r}"),
+			"does not provide gitRepo volumes",
 		},
 		{with("flexVolume", "futureDisk"), "Berth does not provide such volumes"},
 		{

@@ -26,20 +26,30 @@ func (c *checker) pod(pod *corev1.Pod) {
 		}
 		volumes[v.Name] = v
 		c.volume(v, field)
+		isProjection := objects.AsProjected(v) != nil
+		if objects.IsMounted(pod, v.Name) && (isProjection || !objects.Supported(pod, v)) {
+			c.misspeltInProjection(field)
+		}
+		if isProjection && objects.Supported(pod, v) {
+			c.projection(pod, v, field)
+		}
 	}
 	for i := range pod.Spec.InitContainers {
-		c.container(&pod.Spec.InitContainers[i], fmt.Sprintf("spec.initContainers[%d]", i), volumes)
+		c.container(pod, &pod.Spec.InitContainers[i], fmt.Sprintf("spec.initContainers[%d]", i), volumes)
 	}
 	for i := range pod.Spec.Containers {
-		c.container(&pod.Spec.Containers[i], fmt.Sprintf("spec.containers[%d]", i), volumes)
+		c.container(pod, &pod.Spec.Containers[i], fmt.Sprintf("spec.containers[%d]", i), volumes)
 	}
 	c.unusedInPod(&pod.Spec)
 	for i := range pod.Spec.Volumes {
-		if v := &pod.Spec.Volumes[i]; !objects.Supported(v) && c.file != "" {
+		if v := &pod.Spec.Volumes[i]; !objects.Supported(pod, v) && c.file != "" {
+			reason := fmt.Sprintf("Berth does not provide %s volumes, and no container mounts it", volumeTypeName(v))
+			if objects.AsProjected(v) != nil {
+				reason = fmt.Sprintf("a %s volume is provided only if a container mounts it", volumeTypeName(v))
+			}
 			line := c.lines[fmt.Sprintf("spec.volumes[%d]", i)]
-			c.notes = append(c.notes, fmt.Sprintf("%s:%d: skipped volume %q of %s: "+
-				"Berth does not provide %s volumes, and no container mounts it",
-				c.file, line, v.Name, c.object, volumeTypeName(v)))
+			c.notes = append(c.notes,
+				fmt.Sprintf("%s:%d: skipped volume %q of %s: %s", c.file, line, v.Name, c.object, reason))
 		}
 	}
 	if sc := pod.Spec.SecurityContext; sc != nil {
@@ -106,7 +116,9 @@ func (c *checker) volume(v *corev1.Volume, field string) {
 	}
 }
 
-func (c *checker) container(container *corev1.Container, field string, volumes map[string]*corev1.Volume) {
+func (c *checker) container(
+	pod *corev1.Pod, container *corev1.Container, field string, volumes map[string]*corev1.Volume,
+) {
 	c.unusedInContainer(container, field)
 	paths := map[string]bool{}
 	check := func(field, name, pathField, at string) {
@@ -114,7 +126,7 @@ func (c *checker) container(container *corev1.Container, field string, volumes m
 		case v == nil:
 			c.fail(field+".name", "the pod has no volume %q; %s", name,
 				volume.Suggest(name, slices.Sorted(maps.Keys(volumes))))
-		case !objects.Supported(v):
+		case !objects.Supported(pod, v) && objects.AsProjected(v) == nil:
 			c.fail(field,
 				"volume %q is mounted here, but Berth does not provide %s volumes; "+
 					"remove the mount, or use another type", name, volumeTypeName(v))

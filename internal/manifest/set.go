@@ -12,49 +12,69 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
 // A Set holds the objects of some files, validated and with their defaults filled in.
 type Set struct {
-	Pods    []*corev1.Pod
-	Secrets []*corev1.Secret
-	Claims  []*corev1.PersistentVolumeClaim
-	PVs     []*corev1.PersistentVolume
-	Classes []*storagev1.StorageClass
+	Pods       []*corev1.Pod
+	Secrets    []*corev1.Secret
+	ConfigMaps []*corev1.ConfigMap
+	Claims     []*corev1.PersistentVolumeClaim
+	PVs        []*corev1.PersistentVolume
+	Classes    []*storagev1.StorageClass
 	// Notes say what was skipped, or has no effect.
 	Notes []string
+	// Invalid says what is wrong with each ConfigMap that was skipped.
+	Invalid map[objects.DataRef]error
 
-	origins map[metav1.Object]*origin
-	seen    map[string]*origin
-	budget  budget
-	skipped int // This counts the objects of kinds that Berth does not handle.
+	workloads []workload
+	origins   map[metav1.Object]*origin
+	seen      map[string]*origin
+	budget    budget
+	skipped   int // This counts the objects of kinds that Berth does not handle.
 }
 
 // NewSet returns an empty set.
-func NewSet() *Set { return &Set{origins: map[metav1.Object]*origin{}, seen: map[string]*origin{}} }
+func NewSet() *Set {
+	return &Set{Invalid: map[objects.DataRef]error{}, origins: map[metav1.Object]*origin{}, seen: map[string]*origin{}}
+}
 
 // An origin is where an object was written.
 type origin struct {
 	file, object string
 	lines        map[string]int // This has each field's line. The key "" is the object itself.
 	unknown      []string       // These unknown fields were skipped.
+	// badQuantities are the fields whose quantities could not be read, and were left at zero.
+	badQuantities []string
+	// template is set for an object that was made from a template at that field of another. Its fields, but for the
+	// inherited ones, are written below there.
+	template  string
+	inherited []string
 }
 
-// errorf returns an error that gives the file, line, object and field. For a field that is absent from the file, it
-// gives the line of the nearest enclosing one.
+// line returns a field's line. For a field that is absent from the file, it is that of the nearest enclosing one.
+func (o *origin) line(field string) int {
+	for o.lines[field] == 0 && field != "" {
+		field = field[:max(0, strings.LastIndexAny(field, ".["))]
+	}
+	return o.lines[field]
+}
+
+// errorf returns an error that gives the file, line, object and field.
 func (o *origin) errorf(field, format string, args ...any) error {
-	where := o.object
-	if field != "" {
-		where += ": " + field
+	where, written := o.object, field
+	if o.template != "" && !slices.Contains(o.inherited, field) {
+		written = strings.TrimSuffix(o.template+"."+field, ".")
+	}
+	if written != "" {
+		where += ": " + written
 	}
 	if o.file == "" {
 		return volume.Errorf(volume.ErrInvalid, "%s: %w", where, fmt.Errorf(format, args...))
 	}
-	for o.lines[field] == 0 && field != "" {
-		field = field[:max(0, strings.LastIndexAny(field, ".["))]
-	}
-	return volume.Errorf(volume.ErrInvalid, "%s:%d: %s: %w", o.file, o.lines[field], where, fmt.Errorf(format, args...))
+	return volume.Errorf(volume.ErrInvalid, "%s:%d: %s: %w", o.file, o.line(field), where, fmt.Errorf(format, args...))
 }
 
 // Errorf returns an error about a field of one of the set's objects.
@@ -103,12 +123,23 @@ func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth in
 		return o.errorf("", "one command takes at most %d objects", MaxObjects)
 	case slices.Contains(kinds, kind) && !otherAPIGroup:
 		return s.object(d, root, kind)
+	case kind == string(objects.ConfigMapKind) && !otherAPIGroup:
+		s.configMap(d, root)
+		return nil
+	case isWorkload(head.APIVersion, kind):
+		w := workload{kind, root, o}
+		s.skipped++
+		s.workloads, s.Notes = append(s.workloads, w), append(s.Notes, w.skipNote())
+		return nil
 	case misspelt && !otherAPIGroup && kind != "Node":
 		return o.errorf("kind", "unknown kind; did you mean %q?", near)
 	}
 	s.skipped++
-	s.Notes = append(s.Notes,
-		fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object))
+	note := fmt.Sprintf("%s:%d: skipped %s: Berth does not handle this kind", file, root.Line, o.object)
+	if near, ok := volume.Nearest(kind, append(workloadKinds, string(objects.ConfigMapKind))); ok && near != kind {
+		note += fmt.Sprintf("; did you mean %q?", near)
+	}
+	s.Notes = append(s.Notes, note)
 	return nil
 }
 
@@ -116,6 +147,7 @@ func (s *Set) object(d decoder, root *yaml.Node, kind string) error {
 	object := map[string]metav1.Object{
 		"Pod": &corev1.Pod{}, "Secret": &corev1.Secret{}, "PersistentVolumeClaim": &corev1.PersistentVolumeClaim{},
 		"PersistentVolume": &corev1.PersistentVolume{}, "StorageClass": &storagev1.StorageClass{},
+		"ConfigMap": &corev1.ConfigMap{},
 	}[kind]
 	if err := d.value(root, reflect.ValueOf(object).Elem(), "", 0); err != nil {
 		return err
@@ -127,6 +159,10 @@ func (s *Set) object(d decoder, root *yaml.Node, kind string) error {
 func (s *Set) Put(object metav1.Object) error {
 	return s.admit(object,
 		&origin{object: fmt.Sprintf("%s %q", reflect.TypeOf(object).Elem().Name(), object.GetName())})
+}
+
+func objectKey(kind string, object metav1.Object) string {
+	return kind + "/" + object.GetNamespace() + "/" + object.GetName()
 }
 
 // admit validates an object, fills in its defaults and adds it to the set.
@@ -143,6 +179,10 @@ func (s *Set) admit(object metav1.Object, o *origin) error {
 		c.meta(&object.ObjectMeta, true)
 		c.secret(object)
 		object.TypeMeta, s.Secrets = kind, append(s.Secrets, object)
+	case *corev1.ConfigMap:
+		c.meta(&object.ObjectMeta, true)
+		c.configMap(object)
+		object.TypeMeta, s.ConfigMaps = kind, append(s.ConfigMaps, object)
 	case *corev1.PersistentVolumeClaim:
 		c.unusedLifecycle(&object.ObjectMeta, "metadata")
 		c.meta(&object.ObjectMeta, true)
@@ -160,7 +200,7 @@ func (s *Set) admit(object metav1.Object, o *origin) error {
 		object.TypeMeta, s.Classes = kind, append(s.Classes, object)
 	}
 	c.unknownFields(object)
-	key := kind.Kind + "/" + object.GetNamespace() + "/" + object.GetName()
+	key := objectKey(kind.Kind, object)
 	if first := s.seen[key]; first != nil {
 		c.fail("", "is given twice; the first is at %s:%d", first.file, first.lines[""])
 	}

@@ -139,8 +139,32 @@ var verdicts = map[reflect.Type]verdict{
 			"volumeMounts: [{name: v, mountPath: /v}], securityContext: {seLinuxOptions: {level: s0}}")},
 	},
 	reflect.TypeFor[corev1.Volume](): {
-		honoured: "name hostPath emptyDir nfs persistentVolumeClaim flexVolume csi ephemeral",
-		noted:    skippedSources(volumeWith, "gitRepo secret downwardAPI configMap projected image"),
+		honoured: "name hostPath emptyDir nfs persistentVolumeClaim flexVolume csi ephemeral " +
+			"configMap secret downwardAPI projected",
+		noted: skippedSources(volumeWith, "gitRepo image"),
+	},
+	reflect.TypeFor[corev1.ConfigMapVolumeSource]():   {honoured: "name items defaultMode defaultUser optional"},
+	reflect.TypeFor[corev1.SecretVolumeSource]():      {honoured: "secretName items defaultMode defaultUser optional"},
+	reflect.TypeFor[corev1.DownwardAPIVolumeSource](): {honoured: "items defaultMode defaultUser"},
+	reflect.TypeFor[corev1.ProjectedVolumeSource]():   {honoured: "sources defaultMode defaultUser"},
+	reflect.TypeFor[corev1.VolumeProjection](): {
+		honoured: "configMap secret downwardAPI",
+		noted: examples{
+			"serviceAccountToken": mounted("projected: {sources: [{serviceAccountToken: {path: a}}]}"),
+			"clusterTrustBundle":  mounted("projected: {sources: [{clusterTrustBundle: {path: a}}]}"),
+			"podCertificate":      mounted("projected: {sources: [{podCertificate: {keyPath: a}}]}"),
+		},
+	},
+	reflect.TypeFor[corev1.ConfigMapProjection]():   {honoured: "name items optional"},
+	reflect.TypeFor[corev1.SecretProjection]():      {honoured: "name items optional"},
+	reflect.TypeFor[corev1.DownwardAPIProjection](): {honoured: "items"},
+	reflect.TypeFor[corev1.KeyToPath]():             {honoured: "key path mode user"},
+	reflect.TypeFor[corev1.DownwardAPIVolumeFile](): {honoured: "path fieldRef resourceFieldRef mode user"},
+	reflect.TypeFor[corev1.ObjectFieldSelector]():   {honoured: "fieldPath", unrelated: "apiVersion"},
+	reflect.TypeFor[corev1.ResourceFieldSelector](): {honoured: "containerName resource divisor"},
+	reflect.TypeFor[corev1.ConfigMap](): {
+		honoured: "kind apiVersion metadata data binaryData",
+		noted:    examples{"immutable": "{kind: ConfigMap, metadata: {name: c}, immutable: true}"},
 	},
 	reflect.TypeFor[corev1.HostPathVolumeSource](): {honoured: "path type"},
 	reflect.TypeFor[corev1.EmptyDirVolumeSource](): {
@@ -212,6 +236,7 @@ func TestEveryFieldIsAccountedFor(t *testing.T) {
 	queue := []reflect.Type{
 		reflect.TypeFor[corev1.Pod](), reflect.TypeFor[corev1.PersistentVolumeClaim](),
 		reflect.TypeFor[corev1.PersistentVolume](), reflect.TypeFor[storagev1.StorageClass](),
+		reflect.TypeFor[corev1.ConfigMap](),
 	}
 	for i := 0; i < len(queue); i++ {
 		api, v := queue[i], verdicts[queue[i]]

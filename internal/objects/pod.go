@@ -28,14 +28,28 @@ func PodOf(pod *corev1.Pod) volume.Pod {
 	}
 }
 
-// Supported reports whether Berth can provide a pod's volume.
-func Supported(v *corev1.Volume) bool {
+// Supported reports whether Berth provides a pod's volume. Like kubelet, it does not wait for the ConfigMap or the
+// Secret of a volume that no container mounts.
+func Supported(pod *corev1.Pod, v *corev1.Volume) bool {
+	if AsProjected(v) != nil {
+		return IsMounted(pod, v.Name)
+	}
 	_, inline := FromPod(&corev1.Pod{}, v)
 	return inline || v.PersistentVolumeClaim != nil || v.Ephemeral != nil
 }
 
+// IsMounted reports whether any container mounts the pod's volume of that name.
+func IsMounted(pod *corev1.Pod, name string) bool {
+	mounts := func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == name })
+	}
+	return slices.ContainsFunc(pod.Spec.Containers, mounts) || slices.ContainsFunc(pod.Spec.InitContainers, mounts)
+}
+
 // SourceNames lists the fields that are set in a volume source.
-func SourceNames[S corev1.VolumeSource | corev1.PersistentVolumeSource](source S) []string {
+func SourceNames[S corev1.VolumeSource | corev1.PersistentVolumeSource | corev1.VolumeProjection](
+	source S,
+) []string {
 	var fields map[string]json.RawMessage
 	data, _ := json.Marshal(source) // Plain data always encodes.
 	_ = json.Unmarshal(data, &fields)
@@ -71,6 +85,8 @@ func FromPod(pod *corev1.Pod, v *corev1.Volume) (Source, bool) {
 		s.Spec = fromHostPath(v.HostPath)
 	case v.EmptyDir != nil:
 		s.Spec = fromEmptyDir(v.EmptyDir)
+	case AsProjected(v) != nil:
+		s.Spec = volume.Spec{Driver: volume.Projected, ReadOnly: true}
 	default:
 		return s, false
 	}

@@ -16,11 +16,12 @@ type Table[T any, P interface {
 
 // The tables.
 var (
-	Pods    = Table[corev1.Pod, *corev1.Pod]{"Pod"}
-	Secrets = Table[corev1.Secret, *corev1.Secret]{"Secret"}
-	Claims  = Table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]{"PersistentVolumeClaim"}
-	PVs     = Table[corev1.PersistentVolume, *corev1.PersistentVolume]{"PersistentVolume"}
-	Classes = Table[storagev1.StorageClass, *storagev1.StorageClass]{"StorageClass"}
+	Pods       = Table[corev1.Pod, *corev1.Pod]{"Pod"}
+	Secrets    = Table[corev1.Secret, *corev1.Secret]{"Secret"}
+	ConfigMaps = Table[corev1.ConfigMap, *corev1.ConfigMap]{"ConfigMap"}
+	Claims     = Table[corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaim]{"PersistentVolumeClaim"}
+	PVs        = Table[corev1.PersistentVolume, *corev1.PersistentVolume]{"PersistentVolume"}
+	Classes    = Table[storagev1.StorageClass, *storagev1.StorageClass]{"StorageClass"}
 )
 
 // Get reads one object. The namespace of a PV or a class is empty.
@@ -38,6 +39,13 @@ func (k Table[T, P]) Named(t Tx, namespace, name string) ([]*T, error) {
 // List reads all objects of the kind.
 func (k Table[T, P]) List(t Tx) ([]*T, error) {
 	return documents[T](t, "SELECT object FROM objects WHERE kind = ? ORDER BY namespace, name", k.Kind)
+}
+
+// PodsShowingData reads the pods of a namespace whose volumes name any ConfigMap or Secret.
+func (t Tx) PodsShowingData(namespace string) ([]*corev1.Pod, error) {
+	const query = `SELECT object FROM objects WHERE kind = ? AND namespace = ?
+		AND EXISTS (SELECT 1 FROM json_tree(fields, '$.spec.volumes') WHERE key IN ('configMap', 'secret'))`
+	return documents[corev1.Pod](t, query, Pods.Kind, namespace)
 }
 
 // Put writes an object.

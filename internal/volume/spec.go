@@ -19,6 +19,8 @@ const (
 	Local    = "berth.dev/local"
 	HostPath = "berth.dev/host-path"
 	EmptyDir = "berth.dev/empty-dir"
+	// Projected is the driver of configMap, secret, downwardAPI and projected volumes.
+	Projected = "berth.dev/projected"
 
 	// These names also mean the built-in drivers, unless a Flex driver of that name is installed.
 	BoundedAlias = "zopa.com/bounded-local"

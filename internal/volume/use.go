@@ -80,6 +80,8 @@ type Use struct {
 	DriverDirName string `json:"driverDirName,omitempty"`
 	// Secrets are never stored with a use, so its owner brings them each time.
 	Secrets Secrets `json:"-"`
+	// Projection is the content of a volume of the driver Projected. It is not stored either.
+	Projection *Projection `json:"-"`
 }
 
 // Writable reports whether the workload may write.

@@ -66,6 +66,9 @@ func applyAs(
 	owner volume.Owner,
 	conditions ...precondition,
 ) error {
+	if err := checkConfigMaps(h, set); err != nil {
+		return err
+	}
 	for _, note := range set.Notes {
 		h.Report.Note(note)
 	}
@@ -163,7 +166,7 @@ func reconcileSet(ctx context.Context, h *host.Host, set *manifest.Set) error {
 		return growClaim(ctx, h, claim)
 	})
 
-	var work []func() error
+	work := []func() error{func() error { return reconcile.DataChanged(ctx, h, set.DataRefs()) }}
 	usedByPod := map[types.NamespacedName]bool{}
 	for _, pod := range set.Pods {
 		work = append(work, func() error { return reconcile.Pod(ctx, h, pod) })

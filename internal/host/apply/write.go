@@ -55,6 +55,9 @@ func (w *writer) write() error {
 	if err := upsert(w, store.Secrets, w.set.Secrets, nil); err != nil {
 		return err
 	}
+	if err := upsert(w, store.ConfigMaps, w.set.ConfigMaps, nil); err != nil {
+		return err
+	}
 	if err := upsert(w, store.Classes, w.set.Classes, nil); err != nil {
 		return err
 	}

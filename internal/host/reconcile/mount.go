@@ -19,16 +19,25 @@ import (
 
 // mountPod releases the volumes that a pod no longer names, and mounts those that it does.
 func mountPod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
-	errDropped := unpublish(ctx, h, pod, func(u *store.Use) bool { return host.VolumeNamed(pod, u.Name) == nil })
+	errDropped := unpublish(ctx, h, pod, func(u *store.Use) bool {
+		v := host.VolumeNamed(pod, u.Name)
+		return v == nil || !objects.Supported(pod, v)
+	})
 	errMounts := host.Each(host.SupportedVolumes(pod), func(v *corev1.Volume) error {
-		return host.About(fmt.Sprintf("volume %q", v.Name), mountVolume(ctx, h, pod, v))
+		return aboutVolume(v, mountVolume(ctx, h, pod, v))
 	})
 	return host.Join(errDropped, errMounts)
 }
 
+func aboutVolume(v *corev1.Volume, err error) error {
+	return host.About(fmt.Sprintf("volume %q", v.Name), err)
+}
+
 func mountVolume(ctx context.Context, h *host.Host, pod *corev1.Pod, v *corev1.Volume) error {
 	use := host.UseFor(pod, v)
-	if source, inline := objects.FromPod(pod, v); inline {
+	if source, inline := objects.FromPod(pod, v); objects.AsProjected(v) != nil {
+		return mountProjection(ctx, h, pod, v, source, use)
+	} else if inline {
 		return publish(ctx, h, pod, v, source, use)
 	}
 	claim, err := boundClaimOf(ctx, h, pod, v)

@@ -17,6 +17,7 @@ import (
 	"github.com/berth-storage/berth/internal/host/pools"
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/manifest"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -28,13 +29,14 @@ var ErrAbsent = errors.New("absent")
 // ByName deletes things of one kind.
 func ByName(ctx context.Context, h *host.Host, kind host.Kind, namespace string, names []string, force bool) error {
 	remove := map[host.Kind]func(name string) error{
-		host.Pods:    func(name string) error { return deletePod(ctx, h, namespace, name, force) },
-		host.Claims:  func(name string) error { return deleteClaim(ctx, h, namespace, h.ClaimCalled(name), force) },
-		host.PVs:     func(name string) error { return deletePV(ctx, h, name, force) },
-		host.Classes: func(name string) error { return deletePlainObject(h, store.Classes, "", name) },
-		host.Secrets: func(name string) error { return deletePlainObject(h, store.Secrets, namespace, name) },
-		host.Volumes: func(name string) error { return deleteVolume(ctx, h, volume.ID(name), force) },
-		host.Pools:   func(name string) error { return pools.Forget(ctx, h, name) },
+		host.Pods:       func(name string) error { return deletePod(ctx, h, namespace, name, force) },
+		host.Claims:     func(name string) error { return deleteClaim(ctx, h, namespace, h.ClaimCalled(name), force) },
+		host.PVs:        func(name string) error { return deletePV(ctx, h, name, force) },
+		host.Classes:    func(name string) error { return deletePlainObject(h, store.Classes, "", name) },
+		host.Secrets:    func(name string) error { return deleteData(ctx, h, store.Secrets, namespace, name) },
+		host.ConfigMaps: func(name string) error { return deleteData(ctx, h, store.ConfigMaps, namespace, name) },
+		host.Volumes:    func(name string) error { return deleteVolume(ctx, h, volume.ID(name), force) },
+		host.Pools:      func(name string) error { return pools.Forget(ctx, h, name) },
 	}[kind]
 	if remove == nil {
 		return volume.Errorf(volume.ErrInvalid, "%s cannot be deleted", kind)
@@ -44,17 +46,23 @@ func ByName(ctx context.Context, h *host.Host, kind host.Kind, namespace string,
 
 // Set deletes a set's objects, each after those that use it. An object that does not exist is only noted.
 func Set(ctx context.Context, h *host.Host, set *manifest.Set, force bool) error {
+	for _, name := range set.StatefulSets() {
+		h.Report.Note("the claims of " + name + " stay; `berth get pvc` lists them, and `berth delete pvc` erases one")
+	}
 	return reconcile.Change(ctx, h, func() error {
 		if err := deletePodsClaimsAndPVs(ctx, h, set, force); err != nil {
-			return err // What is left still needs its class and its Secrets.
+			return err // What is left still needs its class, its Secrets and its ConfigMaps.
 		}
 		errClasses := host.Each(set.Classes, func(class *storagev1.StorageClass) error {
 			return noteIfAbsent(h, deletePlainObject(h, store.Classes, "", class.Name))
 		})
 		errSecrets := host.Each(set.Secrets, func(secret *corev1.Secret) error {
-			return noteIfAbsent(h, deletePlainObject(h, store.Secrets, secret.Namespace, secret.Name))
+			return noteIfAbsent(h, deleteData(ctx, h, store.Secrets, secret.Namespace, secret.Name))
 		})
-		return host.Join(errClasses, errSecrets)
+		errConfigMaps := host.Each(set.ConfigMaps, func(m *corev1.ConfigMap) error {
+			return noteIfAbsent(h, deleteData(ctx, h, store.ConfigMaps, m.Namespace, m.Name))
+		})
+		return host.Join(errClasses, errSecrets, errConfigMaps)
 	})
 }
 
@@ -107,6 +115,17 @@ func deletePlainObject[T any, P host.Object[T]](h *host.Host, table store.Table[
 		return err
 	}
 	return reportDeleted(h, table.Subject(object), table.Delete(h.Store.Tx, object))
+}
+
+// deleteData deletes a ConfigMap or a Secret. A mounted volume loses its files only if the object is optional there.
+func deleteData[T any, P host.Object[T]](
+	ctx context.Context, h *host.Host, table store.Table[T, P], namespace, name string,
+) error {
+	if err := deletePlainObject(h, table, namespace, name); err != nil {
+		return err
+	}
+	ref := objects.DataRef{Kind: objects.DataKind(table.Kind), Namespace: namespace, Name: name}
+	return reconcile.DataChanged(ctx, h, []objects.DataRef{ref})
 }
 
 // reportDeleted tells the user of a deletion, unless that has failed with err. It returns err.

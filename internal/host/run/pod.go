@@ -15,16 +15,25 @@ import (
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
-// podToRun returns the set's one pod, with the named volumes added. It adds a pod to a set that has none.
+// podToRun returns the set's one pod, with the named volumes added. It adds a pod to a set that has none: that of
+// the set's workload, or else an empty one.
 func podToRun(h *host.Host, opts Options) (*corev1.Pod, error) {
 	set := opts.Set
+	// With -v, the files of a whole application may be given just for their claims.
+	onlyForClaims := set.Workloads() > 1 && len(opts.Volumes) > 0
 	switch {
+	case len(set.Pods) == 0 && set.Workloads() > 0 && !onlyForClaims:
+		if err := addWorkloadPod(h, set); err != nil {
+			return nil, err
+		}
 	case len(set.Pods) > 1:
 		return nil, fmt.Errorf("run takes one pod, and the files have %d; use `berth apply` for several", len(set.Pods))
 	case len(set.Pods) == 0 && len(opts.Volumes) == 0:
-		lines := append(slices.Clone(set.Notes), "run needs a Pod (-f FILE) or a volume (-v NAME:PATH)")
+		lines := append(slices.Clone(set.Notes),
+			"run needs a Pod, a Deployment, a StatefulSet, a DaemonSet or a Job (-f FILE), or a volume (-v NAME:PATH)")
 		return nil, errors.New(strings.Join(lines, "\n"))
 	case len(set.Pods) == 0:
 		empty := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: opts.Namespace, GenerateName: "run-"}}
@@ -49,6 +58,30 @@ func podToRun(h *host.Host, opts Options) (*corev1.Pod, error) {
 		v.addTo(pod, block)
 	}
 	return pod, nil
+}
+
+// addWorkloadPod adds the pod of the set's workload. As in Kubernetes, a claim template does not change a claim that
+// has its volume already.
+func addWorkloadPod(h *host.Host, set *manifest.Set) error {
+	claims, err := set.AddWorkloadPod()
+	if err != nil {
+		return err
+	}
+	for _, claim := range claims {
+		old, err := store.OrNil(store.Claims.Get(h.Store.Tx, claim.Namespace, claim.Name))
+		if err != nil {
+			return err
+		} else if old == nil || old.Status.Phase == corev1.ClaimPending {
+			continue
+		}
+		set.Claims = slices.DeleteFunc(set.Claims, func(c *corev1.PersistentVolumeClaim) bool { return c == claim })
+		if size := objects.Request(claim); size > objects.Request(old) {
+			set.Notes = append(set.Notes, fmt.Sprintf("%s keeps its size of %s, since a template makes only new "+
+				"claims; run `berth volume grow %s --size %s`", store.Claims.Subject(old),
+				volume.FormatSize(objects.Request(old)), old.Name, claim.Spec.Resources.Requests.Storage()))
+		}
+	}
+	return nil
 }
 
 // A volumeFlag is one -v NAME:PATH[:ro].

@@ -35,3 +35,11 @@ func Secrets(h *host.Host) ([]*corev1.Secret, error) { return store.Secrets.List
 func SecretsCalled(h *host.Host, namespace, name string) ([]*corev1.Secret, error) {
 	return store.Secrets.Named(h.Store.Tx, namespace, name)
 }
+
+// ConfigMaps lists all ConfigMaps.
+func ConfigMaps(h *host.Host) ([]*corev1.ConfigMap, error) { return store.ConfigMaps.List(h.Store.Tx) }
+
+// ConfigMapsCalled lists the ConfigMap of that name, if there is one.
+func ConfigMapsCalled(h *host.Host, namespace, name string) ([]*corev1.ConfigMap, error) {
+	return store.ConfigMaps.Named(h.Store.Tx, namespace, name)
+}
