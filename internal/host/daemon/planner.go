@@ -218,7 +218,7 @@ func planPod(h *host.Host, pod *corev1.Pod) (a reconcile.Agenda) {
 	} else if owner == volume.OwnerRun {
 		a.Runs = []*corev1.Pod{pod}
 	}
-	a.Checks = docker.Checks(h, pod)
+	a.Checks = append(docker.Checks(h, pod), reconcile.ProjectionChecks(h, pod)...)
 	return a
 }
 

@@ -86,6 +86,8 @@ func planSync(h *host.Host) (Agenda, error) {
 	for _, pod := range all.Pods {
 		if host.OwnerOf(pod).Lasts() || h.PodTerminated(pod) {
 			a.Tasks = append(a.Tasks, PodTask(h, pod))
+		} else {
+			a.Checks = append(a.Checks, ProjectionChecks(h, pod)...)
 		}
 	}
 	for _, claim := range all.Claims {
