@@ -11,10 +11,11 @@ import (
 	"github.com/berth-storage/berth/test/script"
 )
 
-// Routines are an administrator's tasks that involve no manifest. Each takes the arguments repo and log of Run.
+// Routines are tasks that do not follow the life cycle of a Subject. Each takes the arguments repo and log of Run.
 var Routines = map[string]func(t *testing.T, repo, log string){
 	"fixed path with power cuts": runFixedPath,
 	"pool from a drive":          runPool,
+	"secret":                     runSecretUpdate,
 }
 
 // require fails the test unless a shell line succeeds.

@@ -42,7 +42,7 @@ var Subjects = []Subject{
 	{Name: "btrfs", Objects: class("fsType: btrfs"), Sizes: []string{"16Mi", "240Mi"}},
 	{
 		Name:    "quota",
-		Objects: class("layout: quota"),
+		Objects: class("layout: quota, logCollectCopy: true"),
 		Sizes:   small[:2],
 		Wiped:   `[ -z "$(ls pool)" ]`,
 		Setup: `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; ` +
