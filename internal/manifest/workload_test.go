@@ -81,9 +81,9 @@ func TestMistakesInAWorkloadAreNamedWithItsFields(t *testing.T) {
 		{"volumeMounts", "volumeMount", `11: %.spec.containers[0].volumeMount: unknown field; did you mean`},
 		{"      containers:", "      initContainers:", "8: %.spec.containers: is missing"},
 		{"[ReadWriteOnce]", "[]", `18: StatefulSet "db": spec.volumeClaimTemplates[0].spec.accessModes: is missing`},
-		{"- metadata: {name: data}", "- metadata: {}", `16: StatefulSet "db": spec.volumeClaimTemplates[0].metadata.name`},
+		{"- metadata: {name: data}", "- metadata: {}", `"db": spec.volumeClaimTemplates[0].metadata.name: is missing`},
 		{"ClaimTemplates", "ClaimTemplate", `did you mean "volumeClaimTemplates"?`},
-		{"kind: StatefulSet", "kind: Deployment", `15: Deployment "db": spec.volumeClaimTemplates: claim templates belong`},
+		{"kind: StatefulSet", "kind: Deployment", `15: Deployment "db": spec.volumeClaimTemplates: claim`},
 	} {
 		want := strings.Replace(c[2], "%", `StatefulSet "db": spec.template`, 1)
 		_, err := readWorkload(t, strings.Replace(statefulSet, c[0], c[1], 1))

@@ -43,6 +43,7 @@ func (p *Projection) HasDir(dir string) bool {
 // CheckFilePath refuses a path that cannot be that of a file in a Projection.
 func CheckFilePath(file string) error {
 	elements := strings.Split(file, "/")
+	tooLong := func(element string) bool { return len(element) > unix.NAME_MAX }
 	switch clean := path.Clean(file); {
 	case path.IsAbs(file) || slices.Contains(elements, ".."):
 		return Errorf(ErrInvalid, `%q would leave the volume; it must be relative, and have no ".."`, file)
@@ -50,7 +51,7 @@ func CheckFilePath(file string) error {
 		return Errorf(ErrInvalid, `%q starts with "..", which is kept for the volume's own directories`, file)
 	case clean == "." || strings.ContainsRune(file, 0):
 		return Errorf(ErrInvalid, "%q is not the name of a file", file)
-	case len(file) > unix.PathMax/2, slices.ContainsFunc(elements, func(e string) bool { return len(e) > unix.NAME_MAX }):
+	case len(file) > unix.PathMax/2, slices.ContainsFunc(elements, tooLong):
 		return Errorf(ErrInvalid, "%.40q... is too long for the name of a file", file)
 	}
 	return nil

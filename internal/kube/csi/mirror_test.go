@@ -34,7 +34,8 @@ func TestAMirrorIsNamedAfterTheClaimThatKubeletDoesNotName(t *testing.T) {
 			VolumeCapability: publishRequest(t, dir, nil).GetVolumeCapability(),
 		})
 		testenv.Must(t, err)
-		testenv.Must(t, os.WriteFile(m.Inspect.StagePath(volume.Spec{ID: volume.ID(id)})+"/"+id, nil, 0o600))
+		staged := m.Inspect.StagePath(volume.Spec{ID: volume.ID(id), Name: id})
+		testenv.Must(t, os.WriteFile(staged+"/"+id, nil, 0o600))
 		if _, err := os.Stat(cfg.CollectDir + "/" + mirror + "/" + id); err != nil {
 			t.Error(err)
 		}
