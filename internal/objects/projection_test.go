@@ -113,7 +113,7 @@ func TestAProjectionProvidesForItsMounts(t *testing.T) {
 		p, err := project(t, "configMap: {name: app, "+c.options+"}", c.mounts)
 		if err != nil {
 			t.Errorf("%s: %v", c.mounts, err)
-		} else if got := fmt.Sprint(p.Dirs, p.KeepOld); got != c.want {
+		} else if got := fmt.Sprint(p.Dirs, p.Pinned); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.mounts, got, c.want)
 		}
 	}

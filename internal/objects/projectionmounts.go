@@ -26,7 +26,7 @@ func fitToMounts(p *volume.Projection, pod *corev1.Pod, name string, incomplete 
 		case sub == ".":
 			fitToInnerMounts(p, pod, path.Clean("/"+m.MountPath))
 		case p.HasDir(sub):
-			p.KeepOld = true
+			p.Pinned = true
 		case incomplete && isFree(p, sub):
 			p.Dirs = append(p.Dirs, sub)
 		default:
@@ -38,7 +38,7 @@ func fitToMounts(p *volume.Projection, pod *corev1.Pod, name string, incomplete 
 }
 
 // fitToInnerMounts provides for the mounts below dir, at which the whole projection is mounted. Where it cannot bring
-// the mount point, the command sees a copy of the volume's top directory, which goes on pointing at the old files.
+// the mount point, that is made among the files or in a copy of the top directory, and neither survives an update.
 func fitToInnerMounts(p *volume.Projection, pod *corev1.Pod, dir string) {
 	container := &pod.Spec.Containers[0]
 	for _, m := range container.VolumeMounts {
@@ -48,11 +48,11 @@ func fitToInnerMounts(p *volume.Projection, pod *corev1.Pod, dir string) {
 		if inside && !mayBeFile && isFree(p, inner) {
 			p.Dirs = append(p.Dirs, inner)
 		} else if inside {
-			p.KeepOld = true
+			p.Pinned = true
 		}
 	}
 	for _, d := range container.VolumeDevices {
-		p.KeepOld = p.KeepOld || strings.HasPrefix(path.Clean("/"+d.DevicePath), dir+"/")
+		p.Pinned = p.Pinned || strings.HasPrefix(path.Clean("/"+d.DevicePath), dir+"/")
 	}
 }
 

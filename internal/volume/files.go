@@ -18,8 +18,9 @@ type Projection struct {
 	Files map[string]File
 	// Dirs are empty directories that no update removes, such as the mount points of other volumes.
 	Dirs []string
-	// KeepOld is set if a workload has mounted a part of the files' directory, which must then outlast an update.
-	KeepOld bool
+	// Pinned is set if a workload has a mount of, or among, the files' directories. An update would replace those, and
+	// so take the mount away.
+	Pinned bool
 }
 
 // A File is one file of a Projection.
@@ -61,5 +62,6 @@ func CheckFilePath(file string) error {
 type Updater interface {
 	// Update makes the use's target show the use's Projection, and reports whether it had to change any file. A reader
 	// sees all of the old files or all of the new. It finishes what an interrupted call has left, and cannot block.
+	// It refuses with ErrInUse to change files that are Pinned.
 	Update(ctx context.Context, use Use) (changed bool, err error)
 }

@@ -75,7 +75,7 @@ func (l layout) survey(dir string) (f findings, err error) {
 		name := entry.Name()
 		// Removing one of Dirs would unmount what a workload has on it, so a directory stays whatever they are now.
 		isVersion := entry.IsDir() && strings.HasPrefix(name, "..")
-		keptDir := entry.IsDir() && (!isVersion || name == current || l.KeepOld)
+		keptDir := entry.IsDir() && (!isVersion || name == current)
 		if !keptDir && name != currentLink && !links[name] {
 			f.surplus = append(f.surplus, name)
 		}

@@ -74,6 +74,10 @@ func (Driver) Update(ctx context.Context, use volume.Use) (changed bool, err err
 	if err != nil || found.upToDate() {
 		return false, err
 	}
+	if l.Pinned {
+		return false, volume.Errorf(volume.ErrInUse, "they would be taken from under a subPath or an inner mount "+
+			"of the command that is running; its next run gets the new ones")
+	}
 	// The target stays read-only throughout. Only this process has the writable copy of its mount.
 	tree, err := mount.Clone(unix.AT_FDCWD, use.Target)
 	if err != nil {

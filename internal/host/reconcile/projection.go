@@ -44,7 +44,7 @@ func mountProjection(
 // pod does not delay it.
 func updateProjection(ctx context.Context, h *host.Host, known *corev1.Pod, v *corev1.Volume) (bool, error) {
 	id := volume.InlineID(objects.PodOf(known), v.Name)
-	return h.Node.Update(ctx, id, func() (*volume.Projection, error) {
+	published, err := h.Node.Update(ctx, id, func() (*volume.Projection, error) {
 		pod, err := host.Reread(h.Store.Tx, store.Pods, known) // Its labels may have changed.
 		if err != nil {
 			return nil, err
@@ -53,6 +53,10 @@ func updateProjection(ctx context.Context, h *host.Host, known *corev1.Pod, v *c
 		}
 		return project(h, pod, v)
 	})
+	if errors.Is(err, volume.ErrInUse) {
+		err = host.Waitingf("%w", err)
+	}
+	return published, err
 }
 
 func project(h *host.Host, pod *corev1.Pod, v *corev1.Volume) (*volume.Projection, error) {
