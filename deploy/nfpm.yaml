@@ -14,7 +14,8 @@ contents:
 - {src: berth, dst: /usr/bin/kubectl-berth, type: symlink}
 - {src: berth.service, dst: /usr/lib/systemd/system/berth.service}
 - {src: berth-mounts.service, dst: /usr/lib/systemd/system/berth-mounts.service}
-# It does nothing until Berth has been used, so it needs no enabling.
+- {src: berth-needs@.service, dst: /usr/lib/systemd/system/berth-needs@.service}
+# This unit does nothing until Berth has been used, so it is enabled from the start.
 - {src: ../berth-mounts.service, dst: /usr/lib/systemd/system/sysinit.target.wants/berth-mounts.service, type: symlink}
 # mount(8) looks for its helpers in /sbin, which is /usr/sbin on the systems that take these packages.
 - {src: ../bin/berth, dst: /usr/sbin/mount.berth, type: symlink}

@@ -22,6 +22,8 @@ if [ "${1:-}" = inside ]; then
 	dpkg --no-triggers --path-include='/usr/share/*' --install "$3" >/dev/null
 	job /usr/bin/berth /usr/share/doc/berth/examples "$work"
 	kubectl-berth --help | grep 'kubectl berth'
+	/sbin/mount.berth --help | grep fstab
+	ls -L /sbin/umount.berth /usr/lib/systemd/system/sysinit.target.wants/berth-mounts.service
 	ls /usr/lib/systemd/system/berth.service /usr/share/man/man8/berth-run.8.gz /usr/share/bash-completion/completions/berth
 	rm -rf "$work/root"
 	exit

@@ -13,15 +13,21 @@ import (
 
 func (a *app) boot() *cobra.Command {
 	var patience time.Duration
+	var order bool
 	up := &cobra.Command{
 		Use: "mount", Args: takes(0, 0),
 		Short:   "Mount the pools' drives and the local volumes at fixed paths",
 		Example: "  berth boot mount --wait 30s",
 		RunE: a.ifUsed(func(ctx context.Context, h *host.Host, _ []string) error {
-			return boot.Mount(ctx, h, patience)
+			failure := boot.Mount(ctx, h, patience)
+			if order {
+				return host.Join(failure, boot.OrderShutdown(ctx, h))
+			}
+			return failure
 		}),
 	}
 	up.Flags().DurationVar(&patience, "wait", 0, "how long to go on trying, for drives that appear late")
+	up.Flags().BoolVar(&order, "order-shutdown", false, "have systemd unmount the pools after their volumes")
 	down := &cobra.Command{
 		Use: "unmount", Args: takes(0, 0),
 		Short:   "Unmount all local volumes for a shutdown; they are mounted again at the next boot",

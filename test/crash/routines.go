@@ -1,7 +1,6 @@
 package crash
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/berth-storage/berth/internal/linux/filesystem"
@@ -13,9 +12,10 @@ import (
 
 // Routines are tasks that do not follow the life cycle of a Subject. Each takes the arguments repo and log of Run.
 var Routines = map[string]func(t *testing.T, repo, log string){
-	"fixed path with power cuts": runFixedPath,
-	"pool from a drive":          runPool,
-	"secret":                     runSecretUpdate,
+	"fixed path with power cuts":           runFixedPath,
+	"owner and protection with power cuts": runOwnerAndProtection,
+	"pool from a drive":                    runPool,
+	"secret":                               runSecretUpdate,
 }
 
 // require fails the test unless a shell line succeeds.
@@ -26,41 +26,55 @@ func (x *trial) require(after, what, line string) {
 	}
 }
 
-func runFixedPath(t *testing.T, repo, log string) {
+// newTrialWithCuts returns a trial whose root loses what it has not synced at each kill.
+func newTrialWithCuts(t *testing.T, repo, log string) *trial {
 	x := &trial{Subject: Subject{Cut: true}, Machine: script.NewMachine(t, repo), t: t, log: log}
-	x.Env = append(x.Env, "LIBMOUNT_UTAB="+x.Dir+"/utab")
 	x.rootDisk = testenv.Filesystem(t, x.Dir+"/root", filesystem.Ext4, 128*volume.MiB)
-	x.Must(t, `berth sync; for name in mount umount; do ln -s "$(command -v berth)" $name.berth; done`)
-	x.check = func(after string) {
-		const holdsData = `if mountpoint -q mnt/srv; then [ "$(cat mnt/srv/file 2>/dev/null)" = "%s" ]; fi`
-		x.require(after, "the path shows other data", fmt.Sprintf(holdsData, x.data))
-		x.require(after, "a mount on record is not in place",
-			`[ -z "$(berth get pods -o name)" ] || mountpoint -q mnt/srv`)
-		x.require(after, "a volume is mounted that nothing wants",
-			`mountpoint -q mnt/srv || ! grep "$WORK/root/" /proc/mounts`)
-	}
+	return x
+}
+
+func runOwnerAndProtection(t *testing.T, repo, log string) {
+	x := newTrialWithCuts(t, repo, log)
+	x.check = x.checkPod
 	x.runRounds(1, func() {
 		x.step("volume create data --size 8Mi --owner 7:8 --mode 0750 -o mountOptions=noatime --protect")
+		x.require("the creation", "it has another owner",
+			`debugfs -R "stat /" root/pools/default/*.img | xargs | grep "Mode: 0750 .* User: 7 Group: 8 "`)
+		x.require("the creation", "it is not protected", "ls root/pools/default/*.protected; ! berth volume rm data")
+		x.step("volume unprotect data")
+		x.Must(t, "berth volume rm data")
+	})
+	x.check("the end")
+}
+
+func runFixedPath(t *testing.T, repo, log string) {
+	x := newTrialWithCuts(t, repo, log)
+	x.Env = append(x.Env, "LIBMOUNT_UTAB="+x.Dir+"/utab")
+	x.Must(t, `for name in mount umount; do ln -s "$(command -v berth)" $name.berth; done
+		berth volume create data --size 8Mi; berth volume mount data mnt/srv; echo rows >mnt/srv/file
+		berth volume unmount data`)
+	x.check = func(after string) {
+		x.require(after, "the path, the records and the mounts disagree", `if mountpoint -q mnt/srv; then
+			grep -x rows mnt/srv/file; [ -n "$(berth get pods -o name)" ]
+		else
+			[ -z "$(berth get pods -o name)" ]; ! grep "$WORK/root/" /proc/mounts
+		fi`)
+	}
+	x.runRounds(1, func() {
 		x.step("volume mount data mnt/srv")
-		x.require("mounting", "it has another owner", `[ "$(stat -c '%u:%g %a' mnt/srv)" = "7:8 750" ]`)
-		x.data = fmt.Sprintf("round %05d", x.round)
-		x.Must(t, "echo "+x.data+" >mnt/srv/file; sync -f mnt/srv")
 		x.step("boot unmount")
 		x.require("the shutdown", "the bare directory is writable", "! touch mnt/srv/stray")
 		x.step("boot mount")
+		x.require("the boot", "the data is not there", "grep -x rows mnt/srv/file")
 		x.step("volume unmount data")
 		x.require("unmounting", "the directory is still guarded", "touch mnt/srv/own; rm -r mnt/srv")
 
 		x.stepUnless("./mount.berth data mnt/srv", "false")
-		x.require("the last mount", "the data has gone", "grep -x '"+x.data+"' mnt/srv/file")
+		x.require("mounting from fstab", "the data is not there", "grep -x rows mnt/srv/file")
 		x.stepUnless("./umount.berth $WORK/mnt/srv", "! mountpoint -q mnt/srv")
-		x.Must(t, "berth volume unmount mnt/srv")
-
-		x.require("all kills", "it is not protected", "ls root/pools/default/*.protected; ! berth volume rm data")
-		x.step("volume unprotect data")
-		x.stepUnless("berth volume rm data", "! berth get pvc data")
-		x.checkPod("the end")
 	})
+	x.Must(t, "berth volume rm data")
+	x.checkPod("the end")
 }
 
 func runPool(t *testing.T, repo, log string) {

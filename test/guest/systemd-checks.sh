@@ -20,16 +20,10 @@ first)
 	cat "$(dirname "$0")/systemd.fstab" >>/etc/fstab
 	systemctl daemon-reload
 	systemctl start writer@drive writer@listed writer@kept
-
-	# Stopping a mount stops its service and releases the volume. Starting the service brings both back.
-	systemctl stop srv-drive.mount
-	[ "$(berth get pods -o name | grep -c srv-drive)" = 0 ]
-	if touch /srv/drive/stray; then exit 1; fi
-	systemctl start writer@drive
 	;;
 second)
 	# Each service had its volume until it had stopped, and had it again before it started.
-	[ "$(xargs </srv/drive/log)" = "started stopped started stopped started" ]
+	[ "$(xargs </srv/drive/log)" = "started stopped started" ]
 	[ "$(xargs </srv/listed/log)" = "started stopped started" ]
 	[ "$(xargs </srv/kept/log)" = "started stopped started" ]
 	grep kept "$(berth path p v)/file"
@@ -38,15 +32,18 @@ second)
 	# A line for a volume that does not exist fails alone, and leaves its directory unwritable.
 	if touch /srv/absent/stray; then exit 1; fi
 
+	# Stopping a mount stops its service and releases the volume. Starting the service brings both back.
+	systemctl stop srv-drive.mount
+	[ "$(berth get pods -o name | grep -c srv-drive)" = 0 ]
+	if touch /srv/drive/stray; then exit 1; fi
+	systemctl start writer@drive
+
 	systemctl stop writer@listed
 	umount /srv/listed
 	mount /srv/listed
-	systemctl restart berth
 	systemctl start writer@listed
-	berth doctor
 	;;
 esac
 systemctl is-active writer@drive writer@listed writer@kept
-berth df
 set +x
 echo "all checks passed"

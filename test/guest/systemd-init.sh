@@ -18,14 +18,28 @@ echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 
 # These only take time, or belong to the machine whose files the guest borrows.
 for unit in ldconfig systemd-hwdb-update systemd-journal-catalog-update systemd-sysusers systemd-update-done \
-	systemd-firstboot systemd-journal-flush systemd-tmpfiles-setup systemd-random-seed systemd-binfmt; do
+	systemd-firstboot systemd-journal-flush systemd-tmpfiles-setup systemd-random-seed systemd-binfmt \
+	systemd-modules-load systemd-sysctl systemd-update-utmp systemd-tmpfiles-setup-dev kmod-static-nodes modprobe@; do
 	ln -s /dev/null $units/$unit.service
 done
+for unit in dev-hugepages dev-mqueue sys-kernel-debug sys-kernel-tracing sys-kernel-config sys-fs-fuse-connections; do
+	ln -s /dev/null $units/$unit.mount
+done
+mkdir -p /etc/systemd/system-generators /etc/udev/rules.d
+for generator in /lib/systemd/system-generators/*; do
+	case $generator in *fstab*) ;; *) ln -sf /dev/null "/etc/systemd/system-generators/${generator##*/}" ;; esac
+done
+ln -sf /dev/null /etc/udev/rules.d/80-drivers.rules
+mkdir $units/systemd-udev-trigger.service.d
+printf '[Service]\nExecStart=\nExecStart=udevadm trigger --subsystem-match=block --action=add\n' \
+	>$units/systemd-udev-trigger.service.d/disks.conf
 ln -s /dev/null $units/timers.target
 
+# With nofail, systemd orders a disk neither before nor after anything.
+[ "$2" = first ] && listed=defaults || listed=nofail
 cat >/etc/fstab <<END
-/dev/vda /state ext4 defaults 0 0
-LABEL=listed /mnt/listed ext4 defaults 0 0
+/dev/vda /state ext4 x-systemd.device-timeout=0 0 0
+LABEL=listed /mnt/listed ext4 $listed,x-systemd.device-timeout=0 0 0
 END
 [ "$2" = first ] || cat "$here/systemd.fstab" >>/etc/fstab
 
@@ -52,7 +66,6 @@ FailureAction=poweroff
 Type=oneshot
 EnvironmentFile=/etc/default/berth
 ExecStart=$here/systemd-checks.sh $2
-StandardOutput=kmsg
-StandardError=kmsg
+StandardOutput=file:/dev/kmsg
 END
 exec /lib/systemd/systemd --unit=checks.service

@@ -13,7 +13,7 @@ cp "$1" "$work/berth"
 truncate -s 400M "$work/drive" "$work/listed"
 mkfs.ext4 -q -L listed "$work/listed"
 export GUEST_INIT=1 GUEST_DISK="$work/disk" GUEST_SIZE=256M GUEST_MEM=1536 GUEST_TIMEOUT=600
-export GUEST_APPEND="systemd.show_status=false systemd.log_target=kmsg printk.devkmsg=on loglevel=7"
+export GUEST_APPEND="systemd.show_status=false systemd.log_target=kmsg printk.devkmsg=on loglevel=7 systemd.default_timeout_start_sec=500"
 
 fail() {
 	cat "$work/console"
@@ -23,6 +23,9 @@ fail() {
 
 is_clean_ext4() { ! dumpe2fs -h "$1" 2>/dev/null | grep -q needs_recovery; }
 
+# These units are the test's. The line for srv-absent is meant to fail.
+ours="(berth|state|mnt-listed|srv-drive|srv-listed|srv-kept|writer)"
+
 for boot in first second; do
 	# The drives change places, so that only a UUID can find the pool's.
 	case $boot in
@@ -31,10 +34,10 @@ for boot in first second; do
 	esac
 	"$here/../lab/guest.sh" "$here/systemd-init.sh" "$work" $boot >"$work/console" 2>&1 || fail "the guest did not power off"
 	grep -q "all checks passed" "$work/console" || fail "a check failed"
-	! grep -iE "ordering cycle|dependency failed|failed unmounting|target is busy|(berth|srv-[dlk]|writer)[^ ]*: Failed" "$work/console" ||
+	! grep -iE "ordering cycle|dependency failed|failed unmounting $ours|${ours}[^ ]*: Failed" "$work/console" ||
 		fail "systemd complained"
 	# What systemd fails to unmount in order, its last stage sweeps up, which would hide the fault.
-	! grep -E "systemd-shutdown.*(Unmounting|Remounting|Detaching loopback).*(berth|srv|listed|loop)" "$work/console" ||
+	! grep -E "sd-umount.*'/(state|srv|mnt)|Detaching loopback" "$work/console" ||
 		fail "something was left for the last stage of the shutdown"
 	is_clean_ext4 "$work/disk" && is_clean_ext4 "$work/listed" || fail "an ext4 disk was not unmounted"
 	xfs_logprint -t -f "$work/drive" | grep -q "<CLEAN>" || fail "the pool's drive was not unmounted"

@@ -110,7 +110,7 @@ func PodTask(h *host.Host, pod *corev1.Pod) Task {
 
 // PlanClaim returns what a claim needs.
 func PlanClaim(h *host.Host, claim *corev1.PersistentVolumeClaim) Agenda {
-	if claim.DeletionTimestamp == nil && !policy.OneMachine.NeedsGrowth(claim) && !lacksProtection(h, claim) {
+	if claim.DeletionTimestamp == nil && !policy.OneMachine.NeedsGrowth(claim) && !LacksProtection(h, claim) {
 		return Agenda{}
 	}
 	run := func(ctx context.Context) error { return Claim(ctx, h, claim) }

@@ -28,7 +28,7 @@ func Claim(ctx context.Context, h *host.Host, known *corev1.PersistentVolumeClai
 	case claim.DeletionTimestamp != nil:
 		return finishDeletion(ctx, h, claim)
 	case claim.Status.Phase == corev1.ClaimBound:
-		if lacksProtection(h, claim) {
+		if LacksProtection(h, claim) {
 			if err := protectIfAsked(ctx, h, claim); err != nil {
 				return err
 			}

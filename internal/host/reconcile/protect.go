@@ -50,8 +50,8 @@ func protectIfAsked(ctx context.Context, h *host.Host, known *corev1.PersistentV
 	return setVolumeProtected(ctx, h, claim, true)
 }
 
-// lacksProtection reports whether protectIfAsked has something to do.
-func lacksProtection(h *host.Host, claim *corev1.PersistentVolumeClaim) bool {
+// LacksProtection reports whether a bound claim asks for protection that its volume may not have yet.
+func LacksProtection(h *host.Host, claim *corev1.PersistentVolumeClaim) bool {
 	if !host.AsksForProtection(claim) || claim.Status.Phase != corev1.ClaimBound {
 		return false
 	}

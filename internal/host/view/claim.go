@@ -93,9 +93,10 @@ func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev
 	if pv != nil && err == nil {
 		record, err = store.OrNil(h.Store.Volume(id))
 	}
-	shown, whyNotShown := viewFixedMounts(h, users)
-	if view.MountedAt = shown; record != nil {
-		view.Volume, view.MountedAt = h.Node.Inspect.Volume(record), append(shown, podsOf(record)...)
+	var whyNotShown string
+	view.MountedAt, whyNotShown = viewFixedMounts(h, users)
+	if record != nil {
+		view.Volume, view.MountedAt = h.Node.Inspect.Volume(record), append(view.MountedAt, podsOf(record)...)
 	}
 	view.Protected = host.AsksForProtection(claim) || view.Volume.Protected
 	if view.Waiting = policy.OneMachine.WhyClaim(claim, policy.ClaimEvidence{PV: pv}); view.Waiting == "" && err != nil {
