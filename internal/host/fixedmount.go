@@ -64,8 +64,12 @@ func AsFixedMount(pod *corev1.Pod) (FixedMount, bool) {
 	}
 	source := pod.Spec.Volumes[0].PersistentVolumeClaim
 	return FixedMount{
-		Pod: pod, Claim: source.ClaimName, ReadOnly: source.ReadOnly, Path: pod.Annotations[objects.MountPathKey],
-		Name: pod.Annotations[objects.GivenNameKey], Options: volume.SplitMountOptions(pod.Annotations[objects.MountFlagsKey]),
+		Pod:      pod,
+		Claim:    source.ClaimName,
+		Name:     pod.Annotations[objects.GivenNameKey],
+		Path:     pod.Annotations[objects.MountPathKey],
+		Options:  volume.SplitMountOptions(pod.Annotations[objects.MountFlagsKey]),
+		ReadOnly: source.ReadOnly,
 	}, true
 }
 

@@ -1,4 +1,4 @@
-#!/bin/sh
+#!/bin/bash
 # What an administrator does, and expects, in one boot of systemd.sh. Usage: systemd-checks.sh BOOT
 set -eux
 [ -e /run/guest ]

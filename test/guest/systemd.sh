@@ -40,7 +40,7 @@ for boot in first second; do
 	! grep -E "sd-umount.*'/(state|srv|mnt)|Detaching loopback" "$work/console" ||
 		fail "something was left for the last stage of the shutdown"
 	is_clean_ext4 "$work/disk" && is_clean_ext4 "$work/listed" || fail "an ext4 disk was not unmounted"
-	xfs_logprint -t -f "$work/drive" | grep -q "<CLEAN>" || fail "the pool's drive was not unmounted"
+	xfs_logprint -t "$work/drive" | grep -q "<CLEAN>" || fail "the pool's drive was not unmounted"
 	echo "the $boot boot and its shutdown were in order"
 	[ -z "${KEEP:-}" ] || cp "$work/console" /tmp/console.$boot
 done

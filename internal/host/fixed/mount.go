@@ -13,6 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/host/boot"
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/linux/tree"
@@ -35,6 +36,9 @@ func Mount(ctx context.Context, h *host.Host, r Request) error {
 	path, isNew, err := mountAs(ctx, h, r, volume.OwnerMount)
 	if err == nil && isNew {
 		h.Report.Changed("volume "+r.Name, "mounted at "+path)
+		if boot.UnitsMissing() {
+			h.Report.Note("systemd will not mount it at boot until berth-mounts.service is installed and enabled")
+		}
 	} else if err == nil {
 		h.Report.Changed("volume "+r.Name, "is mounted at "+path+" already")
 	}
@@ -69,7 +73,9 @@ func mountAs(ctx context.Context, h *host.Host, r Request, owner volume.Owner) (
 	if path, err = resolve(r.Path); err != nil {
 		return "", false, err
 	}
-	wanted := host.FixedMount{Claim: claim.Name, Name: host.GivenName(claim), Path: path, ReadOnly: r.ReadOnly, Options: r.Flags}
+	wanted := host.FixedMount{
+		Claim: claim.Name, Name: host.GivenName(claim), Path: path, ReadOnly: r.ReadOnly, Options: r.Flags,
+	}
 	err = withPath(ctx, h, path, func(old *host.FixedMount) error {
 		if old != nil && !h.PodTerminated(old.Pod) {
 			return acceptExisting(ctx, h, *old, wanted, r.Namespace, owner)

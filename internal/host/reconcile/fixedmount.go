@@ -146,8 +146,11 @@ func releaseFixed(h *host.Host, m host.FixedMount) error {
 	if err := HideFixed(h, m); err != nil {
 		return err
 	}
-	if host.OwnerOf(m.Pod) == volume.OwnerFstab || checkNotOriginals(h, m) != nil {
+	switch err := checkNotOriginals(h, m); {
+	case errors.Is(err, volume.ErrForeign), host.OwnerOf(m.Pod) == volume.OwnerFstab:
 		return nil
+	case err != nil:
+		return err
 	}
 	return mountpoint.Unguard(m.Path)
 }

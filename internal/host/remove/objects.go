@@ -159,7 +159,7 @@ func PV(ctx context.Context, h *host.Host, name string) error {
 	if record, err := store.OrNil(h.Store.Volume(source.ID)); err != nil {
 		return err
 	} else if record != nil && record.DriverState.Protected && record.Provision != store.Done {
-		return volume.ProtectedError(string(source.ID)) // Its record would go with the PV, and the protection with that.
+		return volume.ProtectedError(string(source.ID)) // Its record, with the protection, would go with the PV.
 	}
 	held, err := h.Store.Lock(ctx, store.PVLock, string(pv.UID))
 	if err != nil {

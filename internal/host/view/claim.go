@@ -99,7 +99,8 @@ func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev
 		view.Volume, view.MountedAt = h.Node.Inspect.Volume(record), append(view.MountedAt, podsOf(record)...)
 	}
 	view.Protected = host.AsksForProtection(claim) || view.Volume.Protected
-	if view.Waiting = policy.OneMachine.WhyClaim(claim, policy.ClaimEvidence{PV: pv}); view.Waiting == "" && err != nil {
+	view.Waiting = policy.OneMachine.WhyClaim(claim, policy.ClaimEvidence{PV: pv})
+	if view.Waiting == "" && err != nil {
 		view.Waiting = err.Error()
 	}
 	view.Waiting = policy.WithBlockedGrowth(cmp.Or(view.Waiting, view.Volume.Status.Waiting, whyNotShown), pv)

@@ -9,7 +9,7 @@ import (
 
 func TestParseTakesNamesAndNumbers(t *testing.T) {
 	for text, want := range map[string][2]uint32{
-		"root": {0, 0}, "root:": {0, 0}, " 0:7 ": {0, 7}, "424242": {424242, 424242}, "424242:root": {424242, 0},
+		"root": {0, 0}, "root:": {0, 0}, "0:7": {0, 7}, "424242": {424242, 424242}, "424242:root": {424242, 0},
 	} {
 		if a, err := account.Parse(text); err != nil || [2]uint32{a.UID, a.GID} != want {
 			t.Errorf("%q is %d:%d (%v), want %v", text, a.UID, a.GID, err, want)

@@ -37,6 +37,7 @@ func ext4Used(super []byte) int64 {
 func xfsUsed(super []byte) int64 {
 	const blockSize, dataBlocks, logBlocks, freeBlocks = 4, 8, 96, 144
 	big := binary.BigEndian
-	blocks := int64(big.Uint64(super[dataBlocks:])-big.Uint64(super[freeBlocks:])) - int64(big.Uint32(super[logBlocks:]))
+	total, free := int64(big.Uint64(super[dataBlocks:])), int64(big.Uint64(super[freeBlocks:]))
+	blocks := total - free - int64(big.Uint32(super[logBlocks:]))
 	return max(0, blocks) * int64(big.Uint32(super[blockSize:]))
 }
