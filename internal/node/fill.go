@@ -5,7 +5,10 @@ import (
 	"math"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-storage/berth/internal/driver"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
@@ -88,9 +91,13 @@ func (in *Inspector) stagedUsage(v *store.Volume) (Usage, error) {
 		}
 		return Usage{}, fmt.Errorf("driver %s cannot measure %s", v.Plan.Driver, path)
 	}
-	u, err := in.UsageAt(path)
+	st, err := mount.Statfs(path, statsTimeout)
+	u := usageOf(st)
 	if v.DriverState.Device == "" { // The inodes are the pool's, so growing the volume would add none.
 		u.Inodes, u.UsedInodes = 0, 0
+	} else if st.Type == unix.BTRFS_SUPER_MAGIC {
+		unwritten := min(filesystem.Unwritten(path), u.FreeBytes)
+		u.UsedBytes, u.FreeBytes = u.UsedBytes+unwritten, u.FreeBytes-unwritten
 	}
 	return u, err
 }

@@ -13,7 +13,9 @@ import (
 const (
 	// repeatFillAfter is how soon a fill that has not changed is told again, since its limit or its pool may have.
 	repeatFillAfter = 2 * time.Second
-	// A watch that fails waits this long, and twice as long after each further failure.
+	// unmeasuredPause is how soon a volume that could not be measured is tried again. It may be about to be mounted.
+	unmeasuredPause = 250 * time.Millisecond
+	// After Measured has failed, a watch waits this long, and twice as long after each further failure.
 	firstFillBackoff = 100 * time.Millisecond
 	lastFillBackoff  = time.Minute
 )
@@ -23,7 +25,8 @@ const (
 type FillWatcher struct {
 	// Inspector returns the inspector of the present configuration.
 	Inspector func() *Inspector
-	// Measured is told a volume's fill. That volume is not measured again until it returns, and less often if it fails.
+	// Measured is told a volume's fill. That volume is not measured again until it returns, and less often if it
+	// fails. It reports its own failures.
 	Measured func(ctx context.Context, v *store.Volume, fill volume.Fill) error
 
 	mu      sync.Mutex
@@ -53,12 +56,16 @@ func (w *FillWatcher) Watch(ctx context.Context, ids []volume.ID) {
 	}
 }
 
-// Wait blocks until all watches have ended, as they do with their context.
-func (w *FillWatcher) Wait() { w.running.Wait() }
+// Wait blocks until all watches have ended. Call it once their context has ended.
+func (w *FillWatcher) Wait() {
+	w.mu.Lock() // A call of Watch that is under way may still add one.
+	defer w.mu.Unlock()
+	w.running.Wait()
+}
 
 // follow watches one volume until unwanted is closed. That does not interrupt a growth that Measured has begun.
 func (w *FillWatcher) follow(ctx context.Context, unwanted <-chan struct{}, id volume.ID) {
-	watch := fillWatch{watcher: w, id: id}
+	watch := fillWatch{id: id}
 	var backoff time.Duration
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -68,12 +75,15 @@ func (w *FillWatcher) follow(ctx context.Context, unwanted <-chan struct{}, id v
 			return
 		case <-timer.C:
 		}
-		if err := watch.look(ctx); err != nil {
-			// The health check reports a volume that cannot be measured, and Measured reports its own failures.
-			backoff = min(max(2*backoff, firstFillBackoff), lastFillBackoff)
-			watch = fillWatch{watcher: w, id: id}
+		fill, isNews, err := watch.measure(w.Inspector())
+		switch {
+		case err != nil: // The health check reports that.
+			watch = fillWatch{id: id}
+			timer.Reset(unmeasuredPause)
+		case isNews && w.Measured(ctx, watch.record, fill) != nil:
+			backoff, watch.toldAt = min(max(2*backoff, firstFillBackoff), lastFillBackoff), time.Time{}
 			timer.Reset(backoff)
-		} else {
+		default:
 			backoff = 0
 			timer.Reset(watch.meter.pause())
 		}
@@ -82,30 +92,29 @@ func (w *FillWatcher) follow(ctx context.Context, unwanted <-chan struct{}, id v
 
 // A fillWatch is the state of the watch on one volume.
 type fillWatch struct {
-	watcher *FillWatcher
-	id      volume.ID
-	meter   meter
-	record  *store.Volume // It is as it was when the fill was last told.
-	toldAt  time.Time
+	id     volume.ID
+	meter  meter
+	record *store.Volume // It is as it was when the fill was last told.
+	toldAt time.Time
 }
 
-// look measures the volume, and tells its fill. While nothing changes, it leaves the database alone.
-func (w *fillWatch) look(ctx context.Context) (err error) {
-	in := w.watcher.Inspector()
+// measure returns the volume's fill, and whether that is to be told. While nothing changes, it leaves the database
+// alone.
+func (w *fillWatch) measure(in *Inspector) (fill volume.Fill, isNews bool, err error) {
 	if time.Since(w.toldAt) < repeatFillAfter {
 		if u, err := in.stagedUsage(w.record); err == nil && u == w.meter.usage {
-			w.meter.add(time.Now(), u, w.record.DriverState.Capacity)
-			return nil
+			return w.meter.add(time.Now(), u, w.record.DriverState.Capacity), false, nil
 		}
 	}
-	// The record is read first. The free space from before a growth, beside the size from after it, would cause another.
+	// The record is read first, since the free space from before a growth, beside the size from after it, would cause
+	// another growth.
 	if w.record, err = in.store.Volume(w.id); err != nil {
-		return err
+		return fill, false, err
 	}
 	u, err := in.stagedUsage(w.record)
 	if err != nil {
-		return err
+		return fill, false, err
 	}
 	w.toldAt = time.Now()
-	return w.watcher.Measured(ctx, w.record, w.meter.add(w.toldAt, u, w.record.DriverState.Capacity))
+	return w.meter.add(w.toldAt, u, w.record.DriverState.Capacity), true, nil
 }
