@@ -113,6 +113,14 @@ spec:
                 description: Attempt is raised to have an attachment's task done again.
                 format: int64
                 type: integer
+              autoGrow:
+                description: AutoGrow, in a report, names the node's volumes that
+                  grow by themselves, and so are to be measured.
+                items:
+                  description: An ID names a volume on one node, and is safe as a
+                    file name.
+                  type: string
+                type: array
               bound:
                 description: Bound, in a report, names the discovered disks that may
                   hold a claim's data.
@@ -461,6 +469,70 @@ spec:
                           type: integer
                         volumes:
                           type: integer
+                      type: object
+                    type: array
+                  shortages:
+                    description: Shortages lists those of the volumes that grow by
+                      themselves which are running short.
+                    items:
+                      description: |-
+                        A Shortage is a measurement of a mounted volume that grows by itself, and that is running short. Its sizes are in
+                        bytes.
+                      properties:
+                        bytes:
+                          description: A Supply is what a filesystem has of bytes,
+                            or of inodes.
+                          properties:
+                            free:
+                              format: int64
+                              type: integer
+                            rate:
+                              description: Rate is how many it has lately been using
+                                up each second.
+                              format: int64
+                              type: integer
+                            total:
+                              description: Total is zero if the filesystem has no
+                                fixed number of them.
+                              format: int64
+                              type: integer
+                          type: object
+                        capacity:
+                          description: Capacity is the size that the volume had when
+                            it was measured.
+                          format: int64
+                          type: integer
+                        inodes:
+                          description: A Supply is what a filesystem has of bytes,
+                            or of inodes.
+                          properties:
+                            free:
+                              format: int64
+                              type: integer
+                            rate:
+                              description: Rate is how many it has lately been using
+                                up each second.
+                              format: int64
+                              type: integer
+                            total:
+                              description: Total is zero if the filesystem has no
+                                fixed number of them.
+                              format: int64
+                              type: integer
+                          type: object
+                        least:
+                          description: Least is the size to which the volume's filesystem
+                            rounds a smaller growth up.
+                          format: int64
+                          type: integer
+                        most:
+                          description: Most is the largest size for which the volume's
+                            pool has room.
+                          format: int64
+                          type: integer
+                        volume:
+                          description: Volume names the volume on the node.
+                          type: string
                       type: object
                     type: array
                   unconfirmed:

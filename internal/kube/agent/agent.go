@@ -51,6 +51,8 @@ type agent struct {
 	// onHost runs a function in the node's namespaces, if the agent is in a container.
 	onHost func(func() error) error
 	health health
+	// shortages is empty in a standalone agent.
+	shortages shortages
 	// runningWipes has one element for each wipe that has its turn.
 	runningWipes chan struct{}
 
@@ -84,6 +86,7 @@ func newAgent(m *node.Manager) *agent {
 		cancels:      map[types.UID]context.CancelFunc{},
 	}
 	m.Notify = a.notify
+	a.initShortages()
 	return a
 }
 
@@ -145,7 +148,8 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	}
 	var examining sync.WaitGroup
 	examining.Go(func() { a.watchHealth(ctx) })
-	defer examining.Wait() // The health checks must end before the store is closed.
+	defer examining.Wait() // The health checks and the measurements must end before the store is closed.
+	defer a.shortages.watcher.Wait()
 	defer cancel(nil)
 	stop, err := server.Serve(ctx, socket)
 	if err != nil {

@@ -159,6 +159,7 @@ func (a *agent) WarnIgnored(p volume.Pod, sentence string) {
 // VolumeChanged implements csi.Cluster. It queues the work that may have been waiting: a mount may have finished a
 // growth, an unmount may let a deletion go on, and either may have ended a fault.
 func (a *agent) VolumeChanged(id volume.ID) {
+	a.reviewWatch(id)
 	if _, faulty := a.health.faulty()[id]; faulty {
 		a.health.queue.Add(id)
 	}

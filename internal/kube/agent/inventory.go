@@ -78,6 +78,9 @@ func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
 	if inventory.Unconfirmed, err = a.unconfirmed(report); err != nil {
 		return err
 	}
+	if inventory.Shortages, err = a.watchShortages(ctx, report); err != nil {
+		return err
+	}
 	inventory.Faults, inventory.Homes = a.faults(report), a.homes(report)
 	status := berthv1.ReportStatus{Features: berthv1.AllFeatures(), Inventory: inventory}
 	if report.Outcome() == berthv1.Done && reflect.DeepEqual(report.Status.ReportStatus, status) {

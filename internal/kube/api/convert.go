@@ -128,3 +128,17 @@ func HomeToV1(h volume.Home) berthv1.Home { return berthv1.Home{MountPoint: h.Mo
 
 // HomeFromV1 is the inverse of [HomeToV1].
 func HomeFromV1(h berthv1.Home) volume.Home { return volume.Home{MountPoint: h.MountPoint, ID: h.ID} }
+
+// ShortageToV1 returns a measurement of a volume as a report has it.
+func ShortageToV1(id volume.ID, fill volume.Fill, sizes volume.GrowthRange) berthv1.Shortage {
+	return berthv1.Shortage{
+		Volume: id, Capacity: fill.Capacity, Bytes: berthv1.Supply(fill.Bytes), Inodes: berthv1.Supply(fill.Inodes),
+		Least: sizes.Least, Most: sizes.Most,
+	}
+}
+
+// ShortageFromV1 is the inverse of ShortageToV1.
+func ShortageFromV1(s berthv1.Shortage) (volume.Fill, volume.GrowthRange) {
+	fill := volume.Fill{Capacity: s.Capacity, Bytes: volume.Supply(s.Bytes), Inodes: volume.Supply(s.Inodes)}
+	return fill, volume.GrowthRange{Least: s.Least, Most: s.Most}
+}

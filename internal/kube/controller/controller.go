@@ -147,7 +147,7 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 	if objects.IsBerthCSI(pv) && claim != nil && hasAttributesClass(claim) { // A bound claim may be given one.
 		c.warn(claim, objects.ReasonIgnored, noAttributesClass)
 	}
-	return errors.Join(c.checkNode(ctx, pv), c.publishHealth(ctx, pv), c.reclaim(ctx, pv))
+	return errors.Join(c.checkNode(ctx, pv), c.publishHealth(ctx, pv), c.autoGrow(ctx, pv), c.reclaim(ctx, pv))
 }
 
 // syncNode asks a node for its report, and publishes the capacity and the disks that the report lists.

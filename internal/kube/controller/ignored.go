@@ -39,6 +39,9 @@ func ignoredInOrder(o *policy.Order) (sentences []string) {
 	if o.Spec.Block && len(o.Class.Object.MountOptions) > 0 {
 		sentences = append(sentences, "class "+o.Class.Name+": mountOptions have no effect on a raw device")
 	}
+	if err := o.CheckAutoGrow(); err != nil {
+		sentences = append(sentences, "class "+o.Class.Name+": parameter autoGrowTo has no effect: "+err.Error())
+	}
 	if len(o.Claim.Spec.Resources.Limits) > 0 {
 		sentences = append(sentences, "resources.limits has no effect: the request alone sets the volume's size")
 	}
@@ -47,7 +50,7 @@ func ignoredInOrder(o *policy.Order) (sentences []string) {
 			sentences = append(sentences, "the request for "+string(name)+" has no effect: only storage counts")
 		}
 	}
-	for _, key := range []string{objects.ClaimParametersKey, corev1.MountOptionAnnotation} {
+	for _, key := range []string{objects.ClaimParametersKey, objects.AutoGrowToKey, corev1.MountOptionAnnotation} {
 		if o.Claim.Annotations[key] != "" {
 			sentences = append(sentences, "the annotation "+key+" has no effect: on a cluster only the class sets that")
 		}
@@ -74,6 +77,12 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 	for _, key := range objects.ClassOnlyAttributes(csi.VolumeAttributes) {
 		advice := cmp.Or(equivalentInPV[key], "it is a parameter of a class")
 		sentences = append(sentences, "the attribute "+key+" has no effect: "+advice)
+	}
+	const noAutoGrowth = "the annotation " + objects.AutoGrowToKey + " has no effect: "
+	if limit, err := objects.AutoGrowLimit(pv); err != nil {
+		sentences = append(sentences, noAutoGrowth+err.Error())
+	} else if limit > 0 && pv.Annotations[objects.NodeKey] == "" {
+		sentences = append(sentences, noAutoGrowth+"the annotation "+objects.NodeKey+" must name the volume's node")
 	}
 	const onlyAtMount = " has no effect: a driver gets a Secret only when it mounts, from nodePublishSecretRef"
 	for _, setting := range []struct {

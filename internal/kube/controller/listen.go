@@ -59,6 +59,11 @@ func (c *controller) pvChanged(old, now *corev1.PersistentVolume) {
 	}
 	c.queueNodesOfWipeable(old)
 	c.queueNodesOfWipeable(now)
+	for _, version := range []*corev1.PersistentVolume{old, now} {
+		if version != nil && objects.GrowsByItself(version) && version.Annotations[objects.NodeKey] != "" {
+			c.nodeQueue.Add(version.Annotations[objects.NodeKey])
+		}
+	}
 	if localPath(pv) != "" { // It may be a neighbour that a wipe must spare.
 		c.queueWipes()
 	}
@@ -92,6 +97,9 @@ func (c *controller) classChanged(old, now *policy.Class) {
 	}
 	for _, node := range c.nodes.Keys() {
 		c.nodeQueue.Add(node)
+		for _, shortage := range c.report(node).Inventory().Shortages { // The class may allow growth now.
+			c.queuePVs(c.pvs.Find(byID(shortage.Volume)))
+		}
 	}
 	c.queueWaitingClaims()
 }

@@ -37,6 +37,8 @@ const (
 	FeatureConfirmedVolumes Feature = "ConfirmedVolumes"
 	// FeatureWipeablePVs covers [ReportSpec.Wipeable].
 	FeatureWipeablePVs Feature = "WipeablePVs"
+	// FeatureAutoGrow covers [ReportSpec.AutoGrow].
+	FeatureAutoGrow Feature = "AutoGrow"
 )
 
 func firstReleaseFeatures() []Feature {
@@ -45,7 +47,7 @@ func firstReleaseFeatures() []Feature {
 
 // AllFeatures returns the features of this build's agent.
 func AllFeatures() []Feature {
-	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs)
+	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs, FeatureAutoGrow)
 }
 
 // RequiredFeatures returns the features without which an agent would ignore part of the spec.
@@ -63,6 +65,9 @@ func (s *Spec) RequiredFeatures() []Feature {
 	}
 	if len(s.Wipeable) > 0 {
 		required = append(required, FeatureWipeablePVs)
+	}
+	if len(s.AutoGrow) > 0 {
+		required = append(required, FeatureAutoGrow)
 	}
 	return required
 }

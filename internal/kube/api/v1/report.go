@@ -20,6 +20,8 @@ type ReportSpec struct {
 	Confirmed []volume.ID `json:"confirmed,omitempty"`
 	// Wipeable, in a report, has the paths of the claimed, hand-written local PVs that may come to be wiped, by UID.
 	Wipeable map[types.UID]string `json:"wipeable,omitempty"`
+	// AutoGrow, in a report, names the node's volumes that grow by themselves, and so are to be measured.
+	AutoGrow []volume.ID `json:"autoGrow,omitempty"`
 }
 
 // ReportStatus is the part of the status that only a report has.
@@ -42,6 +44,8 @@ type Inventory struct {
 	Faults []Fault `json:"faults,omitempty"`
 	// Homes has the filesystem or the drive that each wipeable PV was first found on, by UID.
 	Homes map[types.UID]Home `json:"homes,omitempty"`
+	// Shortages lists those of the volumes that grow by themselves which are running short.
+	Shortages []Shortage `json:"shortages,omitempty"`
 }
 
 // A Pool is one of a node's pools. Its sizes are in bytes.
