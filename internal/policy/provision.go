@@ -125,11 +125,12 @@ func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 	}
 	if s == CSIService {
 		// No PV stands for such a volume, so there would be nowhere to keep a wipe method.
-		if !storedOnNode || o.HasSource || o.Class.Wipe != "" {
+		switch {
+		case !storedOnNode || o.HasSource || o.Class.Wipe != "":
 			return refuse("this service makes only empty volumes in the node's pools, and takes no wipe parameter")
-		} else if o.Class.AutoGrowTo > 0 {
+		case o.Class.AutoGrowTo > 0:
 			return refuse("this service takes no parameter autoGrowTo, since only its client can raise a request")
-		} else if o.ManyNodes {
+		case o.ManyNodes:
 			return OneNode, ErrOneNodeOnly
 		}
 		return OneNode, nil
