@@ -75,11 +75,13 @@ func (a *app) completeVolumeFlag(cmd *cobra.Command, _ []string, typed string) (
 	return surround("", a.namesOf(cmd, host.Claims), ":"), partOfArgument
 }
 
+var optionKeys = slices.Concat(driver.OptionKeys(), volume.OwnParameters, []string{volume.ParamAutoGrowTo})
+
 // completeOptions completes the key in KEY=VALUE, and then the value if there are few.
 func (a *app) completeOptions(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	key, _, hasKey := strings.Cut(typed, "=")
 	if !hasKey {
-		return surround("", slices.Concat(driver.OptionKeys(), volume.OwnParameters), "="), partOfArgument
+		return surround("", optionKeys, "="), partOfArgument
 	}
 	var values []string
 	switch key {

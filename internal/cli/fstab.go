@@ -22,8 +22,6 @@ import (
 // that mount(8) and umount(8) pass to any helper.
 
 const (
-	// settingsFile has the BERTH_ variables of the systemd units. The helpers are started without them.
-	settingsFile = "/etc/default/berth"
 	// bootPatience is less than the 90 seconds after which systemd would kill the helper, so that it can say why.
 	bootPatience = time.Minute
 	// mountFailure is the exit status with which mount(8) and umount(8) report a failure.
@@ -38,8 +36,8 @@ func (a *app) helper(cmd *cobra.Command, run runner) *cobra.Command {
 	cmd.Flags().BoolP("talkative", "v", false, "has no effect")
 	cmd.Flags().StringP("types", "t", "", "has no effect")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := godotenv.Load(settingsFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s: %w", settingsFile, err)
+		if err := godotenv.Load(host.SettingsFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s: %w", host.SettingsFile, err)
 		}
 		if os.Getenv("PATH") == "" { // mount(8) removes it, and drivers need it to find their programs.
 			_ = os.Setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin") // The name is valid.
@@ -88,7 +86,7 @@ func mountHelper() *cobra.Command {
 func (a *app) mountLine(cmd *cobra.Command, line fixed.Request) (final bool, err error) {
 	if !store.Exists(a.cfg.Root) && os.Geteuid() == 0 {
 		return false, fmt.Errorf("%s holds no volumes; mount its disk, or set BERTH_ROOT in %s",
-			a.cfg.Root, settingsFile)
+			a.cfg.Root, host.SettingsFile)
 	}
 	err = a.changingHost(func(ctx context.Context, h *host.Host, _ []string) error {
 		if _, err := h.FindClaim(line.Namespace, line.Name); errors.Is(err, volume.ErrNotFound) {

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/pools"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 func (a *app) pool() *cobra.Command {
@@ -18,6 +20,7 @@ func (a *app) pool() *cobra.Command {
 
 func (a *app) poolCreate() *cobra.Command {
 	var r pools.Request
+	var keepFree string
 	cmd := &cobra.Command{
 		Use: "create NAME (--device DEV | --path DIR)", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		Short: "Make a pool of a blank drive, or of a directory",
@@ -25,21 +28,36 @@ func (a *app) poolCreate() *cobra.Command {
 its UUID, and mounts it again at boot. A drive that is a pool already keeps its volumes.
 With --path, uses a directory on a filesystem that you mount yourself.
 
-The pool named default is for the volumes that name none. It can be replaced while it is empty.`,
+The pool named default is for the volumes that name none. It can be replaced while it is empty.
+Repeat the command to change --keep-free, or to use the new space of a drive that has been enlarged.`,
 		Example: "  berth pool create fast --device /dev/nvme1n1\n  berth pool create big --path /mnt/raid/berth",
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 		if (r.Device == "") == (r.Path == "") {
 			return usageError(cmd, "give either --device DEV or --path DIR")
 		}
+		if cmd.Flags().Changed("keep-free") {
+			bytes, err := parseKeepFree(keepFree)
+			if err != nil {
+				return fmt.Errorf("--keep-free: %w", err)
+			}
+			r.KeepFree = &bytes
+		}
 		r.Name = args[0]
 		return pools.Create(ctx, h, r)
 	})
 	cmd.Flags().StringVar(&r.Device, "device", "", "a whole drive, a partition or a logical volume")
 	cmd.Flags().StringVar(&r.Path, "path", "", "a directory")
-	cmd.Flags().Var((*sizeValue)(&r.KeepFree), "keep-free", "space that is never given to volumes, such as 10Gi")
+	cmd.Flags().StringVar(&keepFree, "keep-free", "", "a `size` that is never given to volumes, such as 10Gi")
 	_ = cmd.MarkFlagDirname("path") // The flag was just defined, so this cannot fail.
 	return cmd
+}
+
+func parseKeepFree(text string) (int64, error) {
+	if text == "0" {
+		return 0, nil
+	}
+	return volume.ParseVolumeSize(text)
 }
 
 func (a *app) poolLs() *cobra.Command {

@@ -17,6 +17,7 @@ import (
 func (a *app) volume() *cobra.Command {
 	cmd := group("volume", "Create, mount, grow, protect and delete volumes")
 	cmd.Aliases = []string{"volumes"}
+	cmd.SuggestFor = []string{"create", "mount", "unmount", "umount", "grow", "resize", "ls", "rm", "inspect", "protect"}
 	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
   berth volume mount pg /srv/pg
   berth volume grow pg --size +5Gi`
@@ -134,11 +135,12 @@ func (a *app) volumeRm() *cobra.Command {
 		Use: "rm NAME...", Aliases: []string{"delete", "remove"}, Args: takes(1, -1),
 		Short: "Delete volumes and erase their data, at once",
 		Long: `Deletes the volumes, and erases their data unless their class retains it. It refuses a
-volume that is mounted or protected. There is no way back.`,
+volume that is mounted, protected or in /etc/fstab. There is no way back. To erase data
+that was retained, give the id under which berth df lists it.`,
 		Example:           "  berth volume rm scratch",
 		ValidArgsFunction: a.completeNames(host.Claims),
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return remove.ByName(ctx, h, host.Claims, a.namespace, args, false)
+			return remove.Named(ctx, h, a.namespace, args)
 		}),
 	})
 }

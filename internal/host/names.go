@@ -78,6 +78,14 @@ func QualifiedName(claim *corev1.PersistentVolumeClaim) string {
 	return qualify(claim.Namespace, GivenName(claim))
 }
 
+// ClaimSubject names a claim in a report. If the claim's own name was made up for it, nobody would recognise that.
+func ClaimSubject(claim *corev1.PersistentVolumeClaim) string {
+	if GivenName(claim) != claim.Name {
+		return "volume " + QualifiedName(claim)
+	}
+	return store.Claims.Subject(claim)
+}
+
 func qualify(namespace, name string) string {
 	if namespace == metav1.NamespaceDefault {
 		return name
@@ -101,4 +109,16 @@ func NameOfUnclaimed(v *store.Volume) string {
 		return qualify(pod.Namespace, pod.Name) + ":" + v.Spec.Name
 	}
 	return string(v.Spec.ID)
+}
+
+// knownAs returns the end of a message about a volume that goes by its id, to tell people which one that is.
+func knownAs(v *store.Volume) string {
+	namespace, name, hasClaim := strings.Cut(v.Spec.Claim, "/")
+	if !hasClaim {
+		return ""
+	}
+	if ClaimNameFor(v.Spec.GivenName) == name {
+		name = v.Spec.GivenName
+	}
+	return " (volume " + qualify(namespace, name) + ")"
 }

@@ -111,7 +111,7 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 	case err == nil:
 		j.DriverState.Capacity, j.Growth = max(size, j.DriverState.Capacity), nil
 	case errors.Is(err, volume.ErrNeedsUnmount):
-		j.Growth.Waiting = err.Error() + "; it grows at its next mount, so restart its pods, if it has any"
+		j.Growth.Waiting = err.Error() + "; it grows at its next mount, so " + j.howToRemount()
 	default:
 		j.Growth.Waiting = err.Error()
 	}
@@ -121,6 +121,15 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 		j.report(j.m.Inspect.examine(j.Volume, nil))
 	}
 	return err
+}
+
+// howToRemount tells the user how to have a volume mounted anew, in the terms of the command that mounted it.
+func (j *job) howToRemount() string {
+	atFixedPath := func(u *store.Use) bool { return u.Owner == volume.OwnerMount || u.Owner == volume.OwnerFstab }
+	if slices.ContainsFunc(j.Uses, atFixedPath) {
+		return "stop what uses it, unmount it, and mount it again"
+	}
+	return "restart its pods, if it has any"
 }
 
 // growOnMount finishes a growth before a new mount is handed out, unmounting the volume for that if the kernel requires

@@ -31,6 +31,11 @@ func IsPublished(u *store.Use) bool {
 	return err == nil && u.Publish.Boot == bootID()
 }
 
+// WasPublishedThisBoot reports whether a use has been published since the machine started, whether or not it still is.
+func WasPublishedThisBoot(u *store.Use) bool {
+	return u.Publish.Progress == store.Done && u.Publish.Boot == bootID()
+}
+
 // A State is a volume's condition in one word.
 type State string
 

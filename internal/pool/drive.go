@@ -39,6 +39,35 @@ func (p Pool) driveMissing() error {
 		"(if it is gone for good, run `berth delete pool %s`)", p.Name, p.Drive.UUID, p.Name)
 }
 
+// FillDrive grows the pool's filesystem if its drive has been enlarged, as by lvextend.
+func (p Pool) FillDrive() error {
+	if !p.isOnItsDrive() {
+		return nil
+	}
+	device, err := block.Holding(p.Path)
+	if err == nil && filesystem.Fills(p.Path, device) != nil {
+		err = filesystem.Grow(p.Path, device)
+	}
+	if err != nil {
+		return fmt.Errorf("pool %s cannot grow to fill its drive: %w", p.Name, err)
+	}
+	return nil
+}
+
+// isOnItsDrive reports whether the pool has a drive, and that is what is mounted at its path.
+func (p Pool) isOnItsDrive() bool {
+	if !p.HasDrive() {
+		return false
+	}
+	mounted, _ := mount.Is(p.Path)
+	return mounted && p.Marked() && p.Check() == nil
+}
+
+// HasLostDrive reports whether the pool had a drive that was given up. It is a directory in the root since.
+func (p Pool) HasLostDrive() bool {
+	return p.Registered && !p.HasDrive() && p.Path == filepath.Join(p.root, "pools", p.Name)
+}
+
 // MountDrive finds the pool's filesystem by its UUID and mounts it, unless that has been done.
 func (p Pool) MountDrive(ctx context.Context) error {
 	if !p.AwaitsDrive() {

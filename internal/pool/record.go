@@ -48,6 +48,7 @@ type storedSpec struct {
 	Claim        string                              `json:"claim,omitempty"`
 	Class        string                              `json:"class,omitempty"`
 	AccessModes  []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
+	GivenName    string                              `json:"givenName,omitempty"`
 }
 
 type storedPod struct {
@@ -61,7 +62,7 @@ func storeSpec(s volume.Spec) storedSpec {
 	return storedSpec{
 		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
 		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*storedPod)(s.Pod), Dynamic: s.Dynamic,
-		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes,
+		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
 	}
 }
 
@@ -69,7 +70,7 @@ func (s storedSpec) load() volume.Spec {
 	return volume.Spec{
 		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
 		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*volume.Pod)(s.Pod), Dynamic: s.Dynamic,
-		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes,
+		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
 	}
 }
 

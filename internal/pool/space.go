@@ -61,7 +61,10 @@ func (p Pool) Full() bool {
 }
 
 func (p Pool) noRoom(space Space, need int64) error {
-	const format = "pool %s has %s free, and this needs %s; " +
+	format := "pool %s has %s free, and this needs %s; " +
 		`free some space, ask for less, or make a new volume with thin: "true"`
+	if p.HasDrive() {
+		format += "; if its drive has been enlarged, `berth sync` adds that space"
+	}
 	return volume.Errorf(volume.ErrNoSpace, format, p.Name, volume.FormatSize(space.Free), volume.FormatSize(need))
 }

@@ -85,6 +85,8 @@ type Spec struct {
 	Claim       string                              `json:"claim,omitempty"`
 	Class       string                              `json:"class,omitempty"`
 	AccessModes []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
+	// GivenName is the name that a person gave the volume on one machine, if its claim cannot have that name.
+	GivenName string `json:"givenName,omitempty"`
 }
 
 // SameSource reports whether two specs lead to the same data.

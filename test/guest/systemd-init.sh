@@ -35,6 +35,9 @@ printf '[Service]\nExecStart=\nExecStart=udevadm trigger --subsystem-match=block
 	>$units/systemd-udev-trigger.service.d/disks.conf
 ln -s /dev/null $units/timers.target
 
+mkdir $units/berth-mounts.service.d
+printf '[Service]\nStandardOutput=file:/dev/kmsg\n' >$units/berth-mounts.service.d/console.conf
+
 # With nofail, systemd orders a disk neither before nor after anything.
 [ "$2" = first ] && listed=defaults || listed=nofail
 cat >/etc/fstab <<END

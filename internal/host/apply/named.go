@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/reconcile"
@@ -92,10 +93,7 @@ func CreateClaim(
 	if old, err := store.OrNil(store.Claims.Get(h.Store.Tx, claim.Namespace, claim.Name)); err != nil {
 		return err
 	} else if old != nil && old.Status.Phase == corev1.ClaimBound && old.DeletionTimestamp == nil {
-		if err := acceptExisting(h, claim, old); err != nil || !host.AsksForProtection(claim) {
-			return err
-		}
-		return reconcile.SetProtected(ctx, h, old, true)
+		return acceptExisting(ctx, h, claim, old)
 	}
 	return reconcile.Change(ctx, h, func() error {
 		if err := clearLeftovers(ctx, h, set); err != nil {
@@ -107,31 +105,55 @@ func CreateClaim(
 		if err := bindNewClaim(ctx, h, claim); err != nil {
 			return host.Join(err, undoCreation(context.WithoutCancel(ctx), h, claim, pv))
 		}
-		h.Report.Changed(subject, "created")
+		h.Report.Changed(host.ClaimSubject(claim), "created")
 		return noteUnusedParameters(h, claim)
 	})
 }
 
-// acceptExisting fails unless a bound claim is what was asked for, or was that before it grew.
-func acceptExisting(h *host.Host, asked, old *corev1.PersistentVolumeClaim) error {
+// acceptExisting fails unless a bound claim is what was asked for, or was that before it grew. It adds protection if
+// that is asked for.
+func acceptExisting(ctx context.Context, h *host.Host, asked, old *corev1.PersistentVolumeClaim) error {
 	record, err := host.RecordOf(h.Store.Tx, old)
 	if err != nil {
 		return err
 	}
-	subject, has, wants := store.Claims.Subject(old), objects.Request(old), objects.Request(asked)
-	grown := has > wants && host.AskedForBefore(wants, old, record)
-	sameClass := asked.Spec.StorageClassName == nil || same(asked.Spec.StorageClassName, old.Spec.StorageClassName)
-	sameSettings := sameClass && *old.Spec.VolumeMode == *asked.Spec.VolumeMode &&
-		old.Annotations[objects.ClaimParametersKey] == asked.Annotations[objects.ClaimParametersKey]
-	if !sameSettings || has != wants && !grown {
-		return volume.Errorf(volume.ErrConflict, "%s exists already, with the size %s or other settings; "+
+	subject, has, wants := host.ClaimSubject(old), objects.Request(old), objects.Request(asked)
+	switch grown := has > wants && host.AskedForBefore(wants, old, record); {
+	case otherSettings(asked, old) != "":
+		return volume.Errorf(volume.ErrConflict, "%s exists already, with other settings: %s",
+			subject, otherSettings(asked, old))
+	case grown:
+		h.Report.Note(fmt.Sprintf("%s has been grown to %s, and keeps that size", subject, volume.FormatSize(has)))
+	case has != wants:
+		return volume.Errorf(volume.ErrConflict, "%s exists already, with the size %s; "+
 			"`berth volume grow` enlarges it", subject, volume.FormatSize(has))
 	}
-	if grown {
-		h.Report.Note(fmt.Sprintf("%s has been grown to %s, and keeps that size", subject, volume.FormatSize(has)))
+	how := "unchanged"
+	if host.AsksForProtection(asked) {
+		if err := reconcile.SetProtected(ctx, h, old, true); err != nil {
+			return err
+		}
+		if record == nil || !record.DriverState.Protected {
+			how = "is protected from now on"
+		}
 	}
-	h.Report.Changed(subject, "unchanged")
+	h.Report.Changed(subject, how)
 	return nil
+}
+
+// otherSettings says how a claim differs from the one that is asked for, apart from its size. It returns "" if it
+// does not.
+func otherSettings(asked, old *corev1.PersistentVolumeClaim) string {
+	had, wanted := old.Annotations[objects.ClaimParametersKey], asked.Annotations[objects.ClaimParametersKey]
+	switch {
+	case asked.Spec.StorageClassName != nil && !same(asked.Spec.StorageClassName, old.Spec.StorageClassName):
+		return fmt.Sprintf("its class is %q", ptr.Deref(old.Spec.StorageClassName, ""))
+	case *old.Spec.VolumeMode != *asked.Spec.VolumeMode:
+		return "its volume mode is " + string(*old.Spec.VolumeMode)
+	case had != wanted:
+		return fmt.Sprintf("its options are %s, not %s", cmp.Or(had, "none"), cmp.Or(wanted, "none"))
+	}
+	return ""
 }
 
 // bindNewClaim fails if the claim cannot be bound now, unless its class binds only when a pod uses the claim.

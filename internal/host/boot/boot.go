@@ -13,6 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Retry calls f once a second until it succeeds, or until the time is up. While a machine boots, drives appear and
@@ -62,16 +63,20 @@ func Unmount(ctx context.Context, h *host.Host) error {
 	}
 	mounts, failure := host.FixedMounts(h.Store.Tx)
 	slices.SortFunc(mounts, func(a, b host.FixedMount) int { return cmp.Compare(b.Path, a.Path) }) // Inner ones first.
+	stillAtPath := map[volume.ID]bool{}
 	for _, m := range mounts {
 		records, err := h.Store.VolumesOfPod(string(m.Pod.UID))
 		if err == nil && !slices.ContainsFunc(records, needsNetwork) {
 			err = reconcile.HideFixed(h, m)
 		}
+		for _, v := range records {
+			stillAtPath[v.Spec.ID] = stillAtPath[v.Spec.ID] || err != nil
+		}
 		failure = host.Join(failure, host.About(m.Path, err))
 	}
 	records, err := h.Store.Volumes()
 	return host.Join(failure, err, host.Each(records, func(v *store.Volume) error {
-		if !v.Plan.OnNode || v.Stage.Progress == store.NotDone {
+		if !v.Plan.OnNode || v.Stage.Progress == store.NotDone || stillAtPath[v.Spec.ID] {
 			return nil
 		}
 		return host.About(node.Subject(v.Spec.ID), h.Node.Suspend(ctx, v.Spec.ID))

@@ -6,7 +6,9 @@ import (
 
 	"github.com/coreos/go-systemd/v22/unit"
 
+	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/tool"
 	"github.com/berth-storage/berth/internal/pool"
 )
@@ -35,7 +37,14 @@ func OrderShutdown(ctx context.Context, h *host.Host) error {
 	}
 	args := []string{"start", "--no-block", "--"}
 	for _, path := range paths {
-		args = append(args, "berth-needs@"+unit.UnitNamePathEscape(path)+".service")
+		if path, err = config.Resolve(path); err != nil {
+			return err
+		}
+		mountPoint, _, err := filesystem.Holding(path)
+		if err != nil {
+			return err
+		}
+		args = append(args, "berth-needs@"+unit.UnitNamePathEscape(mountPoint)+".service")
 	}
 	if _, err := tool.Run(ctx, "systemctl", args...); err != nil {
 		return fmt.Errorf("cannot order the shutdown: %w", err)

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
@@ -24,7 +25,7 @@ import (
 // A Request describes a new pool. It has either a device or a path.
 type Request struct {
 	Name, Device, Path string
-	KeepFree           int64
+	KeepFree           *int64 // Nil leaves it as it is, which is 0 for a new pool.
 }
 
 // Create makes a pool. It succeeds if the pool exists as asked for, and finishes a creation that was interrupted.
@@ -36,10 +37,12 @@ func Create(ctx context.Context, h *host.Host, r Request) error {
 		return errors.New("this root belongs to a Kubernetes node, whose pools are set in the chart's values")
 	}
 	return withRegistry(ctx, h, func(h *host.Host, registered []config.Registration) error {
-		if p, err := pool.Find(h.Config, r.Name); err == nil && !p.BuiltIn() {
-			return acceptExisting(ctx, h, p, r)
-		} else if err == nil {
-			if err := checkEmpty(h, p); err != nil {
+		old, err := pool.Find(h.Config, r.Name)
+		exists := err == nil
+		if replaces := old.BuiltIn() || old.HasLostDrive(); exists && !replaces {
+			return acceptExisting(ctx, h, old, r, registered)
+		} else if exists {
+			if err := checkReplaceable(h, old); err != nil {
 				return fmt.Errorf("%w; or give the new pool another name", err)
 			}
 		}
@@ -47,25 +50,46 @@ func Create(ctx context.Context, h *host.Host, r Request) error {
 		if err != nil {
 			return err
 		}
-		if old, err := pool.Find(h.Config, r.Name); err == nil { // The new pool replaces the built-in one.
+		if exists {
 			if err := old.Vacate(); err != nil {
 				return err
 			}
 		}
-		if h, err = saveRegistry(ctx, h, append(registered, entry)); err != nil {
-			return err
-		}
-		p, err := pool.Find(h.Config, r.Name)
-		if err != nil {
-			return err
-		}
-		return bringUp(ctx, h, p, "created")
+		return register(ctx, h, registered, entry, "created")
 	})
+}
+
+// checkReplaceable fails if another directory in a pool's place would hide volumes. The volumes that are on record for
+// a pool that has lost its drive are no obstacle, since that drive may be what is coming back.
+func checkReplaceable(h *host.Host, p pool.Pool) error {
+	if p.BuiltIn() {
+		return checkEmpty(h, p)
+	}
+	files, err := p.Occupants()
+	if len(files) > 0 {
+		return volume.Errorf(volume.ErrInUse, "pool %s has been given volumes since it lost its drive; delete them", p.Name)
+	}
+	return err
+}
+
+// register stores an entry in place of any of the same name, and brings its pool up.
+func register(
+	ctx context.Context, h *host.Host, registered []config.Registration, entry config.Registration, how string,
+) error {
+	h, err := saveRegistry(ctx, h, append(without(registered, entry.Name), entry))
+	if err != nil {
+		return err
+	}
+	p, err := pool.Find(h.Config, entry.Name)
+	if err != nil {
+		return err
+	}
+	return bringUp(ctx, h, p, how)
 }
 
 // prepare readies the pool's drive or directory, and returns what is to be registered.
 func prepare(ctx context.Context, h *host.Host, r Request) (entry config.Registration, err error) {
-	entry = config.Registration{Name: r.Name, KeepFree: r.KeepFree}
+	entry = config.Registration{Name: r.Name, KeepFree: ptr.Deref(r.KeepFree, 0)}
 	if r.Device != "" {
 		entry.Drive, err = prepareDrive(ctx, h, r.Device)
 	} else {
@@ -74,13 +98,18 @@ func prepare(ctx context.Context, h *host.Host, r Request) (entry config.Registr
 	return entry, err
 }
 
-func acceptExisting(ctx context.Context, h *host.Host, p pool.Pool, r Request) error {
+func acceptExisting(ctx context.Context, h *host.Host, p pool.Pool, r Request, registered []config.Registration) error {
 	if same := rootdir.Same(r.Path, p.Path) || p.HasDrive() && uuidOf(ctx, r.Device) == p.Drive.UUID; !same {
 		return volume.Errorf(volume.ErrConflict, "pool %s exists already, at %s; choose another name", p.Name, p.Path)
 	}
-	if r.KeepFree != 0 && r.KeepFree != int64(p.KeepFree) {
-		return volume.Errorf(volume.ErrConflict, "pool %s exists already, and keeps %s free; to change that, "+
-			"give its name and keepFree in %s", p.Name, volume.FormatSize(int64(p.KeepFree)), h.Config.FilePath())
+	if r.KeepFree != nil && *r.KeepFree != int64(p.KeepFree) {
+		i := slices.IndexFunc(registered, func(entry config.Registration) bool { return entry.Name == p.Name })
+		if i < 0 || registered[i].KeepFree != int64(p.KeepFree) {
+			return fmt.Errorf("pool %s has its keepFree from %s; change it there", p.Name, h.Config.FilePath())
+		}
+		entry := registered[i]
+		entry.KeepFree = *r.KeepFree
+		return register(ctx, h, registered, entry, "configured")
 	}
 	return bringUp(ctx, h, p, "unchanged")
 }
@@ -93,11 +122,17 @@ func bringUp(ctx context.Context, h *host.Host, p pool.Pool, how string) error {
 	if err := p.Mark(ctx); err != nil {
 		return err
 	}
+	if err := p.FillDrive(); err != nil {
+		return err
+	}
 	space, err := p.Space()
 	if err != nil {
 		return err
 	}
 	h.Report.Changed("pool/"+p.Name, fmt.Sprintf("%s, with %s free", how, volume.FormatSize(space.Free)))
+	if space.Free == 0 && p.KeepFree > 0 {
+		h.Report.Note("it has less than it is to keep free; repeat this command with a smaller --keep-free")
+	}
 	if !space.Reserves {
 		h.Report.Note("the filesystem of " + p.Path + " cannot guarantee space, so its volumes need -o thin=true")
 	}

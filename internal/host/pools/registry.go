@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
@@ -47,4 +48,9 @@ func saveRegistry(ctx context.Context, h *host.Host, registered []config.Registr
 	}
 	h = h.WithConfig(cfg)
 	return h, h.Node.CheckRoot(ctx)
+}
+
+// without returns the registered pools except the one of that name.
+func without(registered []config.Registration, name string) []config.Registration {
+	return slices.DeleteFunc(slices.Clone(registered), func(r config.Registration) bool { return r.Name == name })
 }

@@ -31,7 +31,7 @@ func Remove(ctx context.Context, h *host.Host, name string) error {
 		} else if !p.Registered {
 			return fmt.Errorf("pool %s is listed in %s; take it out of that file", name, h.Config.FilePath())
 		}
-		rest := slices.DeleteFunc(registered, func(r config.Registration) bool { return r.Name == name })
+		rest := without(registered, name)
 		if _, err := h.Config.WithRegistrations(rest); err != nil {
 			return fmt.Errorf("%s names pool %s too; take it out of that file first", h.Config.FilePath(), name)
 		}
@@ -114,6 +114,9 @@ func Forget(ctx context.Context, h *host.Host, name string) error {
 			}
 		}
 		h.Report.Changed("pool/"+name, "forgotten; what is at "+p.Path+" becomes the pool")
+		if p.HasDrive() {
+			h.Report.Note("if the drive comes back, or for a new one, run `berth pool create " + name + " --device DEV`")
+		}
 		return nil
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/node"
@@ -19,7 +20,9 @@ import (
 // Adopt gives each volume in the pools that has no PV a retained one. It gives the volume its claim back too, unless a
 // claim of that name has another volume.
 func Adopt(ctx context.Context, h *host.Host) error {
+	_ = MountPools(ctx, h) // Adoption names each pool that is missing.
 	records, failure := h.Node.Adopt(ctx)
+	anyAdopted := false
 	if failure != nil {
 		failure = host.Join(failure, errors.New("once that is resolved, run `berth sync --adopt` again"))
 	}
@@ -35,10 +38,15 @@ func Adopt(ctx context.Context, h *host.Host) error {
 		}
 		for _, subject := range result.adopted {
 			h.Report.Changed(subject, "adopted")
+			anyAdopted = true
 		}
 		if result.note != "" {
 			h.Report.Note(result.note)
 		}
+	}
+	if anyAdopted {
+		h.Report.Note("the pools do not record fixed paths or autoGrowTo; set those again with `berth volume mount` " +
+			"and `berth volume grow --auto-grow-to`")
 	}
 	return host.Join(failure, noteUnknownPods(h))
 }
@@ -65,6 +73,9 @@ func adoptVolume(tx store.Tx, v *store.Volume) (result adoption, err error) {
 	case existing == nil:
 		if v.Growth != nil { // Asking for that size again has the growth finished.
 			claim.Spec.Resources.Requests = objects.Storage(node.PromisedSize(v))
+		}
+		if v.Spec.GivenName != "" && host.ClaimNameFor(v.Spec.GivenName) == claim.Name {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.GivenNameKey, v.Spec.GivenName)
 		}
 		host.GiveIdentity(claim)
 	case policy.WaitsForAdoptedPV(existing, pv):

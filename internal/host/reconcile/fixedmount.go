@@ -13,6 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/linux/mountpoint"
+	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/rootdir"
 	"github.com/berth-storage/berth/internal/store"
@@ -40,6 +41,9 @@ func mountFixed(ctx context.Context, h *host.Host, m host.FixedMount) error {
 		if err := guard(h, m.Path); err != nil {
 			return err
 		}
+		if err := dropUseToGrow(ctx, h, m); err != nil {
+			return err
+		}
 	}
 	if err := mountPod(ctx, h, m.Pod); err != nil {
 		return err
@@ -50,6 +54,17 @@ func mountFixed(ctx context.Context, h *host.Host, m host.FixedMount) error {
 		return errors.New("something else is mounted there; unmount that")
 	}
 	return show(h, m)
+}
+
+// dropUseToGrow takes down a volume that is away from its path and waits to grow. Some filesystems grow only while they
+// are not mounted, and Berth does that when it mounts them.
+func dropUseToGrow(ctx context.Context, h *host.Host, m host.FixedMount) error {
+	records, err := h.Store.VolumesOfPod(string(m.Pod.UID))
+	if len(records) == 0 || records[0].Growth == nil {
+		return err
+	}
+	h.NoteStoreFailure(unpublish(ctx, h, m.Pod, func(*store.Use) bool { return true })) // It is mounted all the same.
+	return nil
 }
 
 // checkNotOriginals keeps a copied root from putting its copy of a volume where a service expects the original.
@@ -126,10 +141,17 @@ func show(h *host.Host, m host.FixedMount) error {
 	return tree.Attach(m.Path)
 }
 
-// HideFixed unmounts a fixed mount's path, if its volume is there. It never unmounts anything else.
+// HideFixed unmounts a fixed mount's path, if its volume is there. It leaves anything else that is mounted there.
 func HideFixed(h *host.Host, m host.FixedMount) error {
-	if shown, err := isShown(h, m); !shown {
+	u, err := publishedUse(h, m)
+	if u == nil || !m.Present() {
 		return err
+	}
+	// The mount below the root may have been unmounted first, as by systemd. Then there is nothing to compare with.
+	if sourceHasGone := node.WasPublishedThisBoot(u) && !node.IsPublished(u); !sourceHasGone {
+		if shown, err := isShown(h, m); !shown {
+			return err
+		}
 	}
 	below, err := mount.Under(m.Path)
 	if i := slices.IndexFunc(below, m.Holds); i >= 0 {
@@ -137,7 +159,10 @@ func HideFixed(h *host.Host, m host.FixedMount) error {
 	} else if err != nil {
 		return err
 	}
-	return mount.UnmountPatiently(m.Path)
+	if err := mount.UnmountPatiently(m.Path); err != nil && m.Present() { // Somebody else may have been quicker.
+		return err
+	}
+	return nil
 }
 
 // releaseFixed takes a fixed mount's volume away from its path. A path in fstab stays guarded, since services go on

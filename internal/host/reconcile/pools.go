@@ -28,3 +28,6 @@ func MountPools(ctx context.Context, h *host.Host) error {
 	defer cancel()
 	return host.Each(pool.All(cfg), func(p pool.Pool) error { return p.MountDrive(ctx) })
 }
+
+// FillPools grows the pools whose drives have been enlarged.
+func FillPools(h *host.Host) error { return host.Each(pool.All(h.Config), pool.Pool.FillDrive) }

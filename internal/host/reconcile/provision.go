@@ -24,6 +24,9 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	if err := checkOrder(ctx, h, order); err != nil {
 		return err
 	}
+	if name := host.GivenName(claim); name != claim.Name {
+		order.Spec.GivenName = name
+	}
 	slog.Info("provisioning a volume", "volume", order.Spec.ID, "reason", "no PV fits the claim "+order.Spec.Claim)
 	record, err := h.Node.Provision(ctx, node.BySpec(order.Spec))
 	nothingWasMade := errors.Is(err, volume.ErrRefused) && record != nil && record.Provision == store.NotDone

@@ -35,6 +35,22 @@ func PV(ctx context.Context, h *host.Host, known *corev1.PersistentVolume) (err 
 	return reclaim(ctx, h, pv)
 }
 
+// EraseRetained erases the data of a released PV whose policy is Retain. It changes the policy, so that the volume is
+// wiped as its class asks, and so that `berth sync` finishes the work if it is interrupted.
+func EraseRetained(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error {
+	err := host.Edit(h, store.PVs, pv, func(_ store.Tx, now *corev1.PersistentVolume) error {
+		if now.Status.Phase != corev1.VolumeReleased {
+			return volume.Errorf(volume.ErrInUse, "%s is %s by now", store.PVs.Subject(now), now.Status.Phase)
+		}
+		now.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return PV(ctx, h, pv)
+}
+
 // reclaim erases a PV that asks for it. The user may apply the PV anew meanwhile, and then it is judged again.
 func reclaim(ctx context.Context, h *host.Host, pv *corev1.PersistentVolume) error {
 	failure := erase(ctx, h, pv)

@@ -21,7 +21,7 @@ import (
 // is not this machine's own.
 func Sync(ctx context.Context, h *host.Host) error {
 	defer h.Store.NotifyChanged()
-	errPools := MountPools(ctx, h)
+	errPools := host.Join(MountPools(ctx, h), FillPools(h))
 	errDiscovery := Discover(ctx, h)
 	agenda, err := planSync(h)
 	if err != nil {

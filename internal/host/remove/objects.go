@@ -48,6 +48,9 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 	if err := host.CheckUnprotected(h.Store.Tx, claim); err != nil {
 		return err
 	}
+	if err := h.CheckNotInFstab(claim); err != nil {
+		return err
+	}
 	subject := store.Claims.Subject(claim)
 	users, err := host.UsersOf(h.Store.Tx, claim)
 	if err != nil {
@@ -72,15 +75,19 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 	if failure == nil {
 		noteRetained(h, claim)
 	}
-	return reportDeleted(h, subject, failure)
+	return reportDeleted(h, host.ClaimSubject(claim), failure)
 }
 
 // noteRetained tells the user that a deleted claim's data has not been erased.
 func noteRetained(h *host.Host, claim *corev1.PersistentVolumeClaim) {
-	_, pv, err := host.ClaimVolume(h.Store.Tx, claim)
+	id, pv, err := host.ClaimVolume(h.Store.Tx, claim)
 	h.NoteStoreFailure(err)
 	if pv != nil && policy.OneMachine.KeepsReleasedData(pv) {
-		h.Report.Changed(store.PVs.Subject(pv), "keeps the data of "+host.QualifiedName(claim)+"; nothing was erased")
+		how := "keeps the data of " + host.QualifiedName(claim) + "; nothing was erased"
+		if policy.OriginByPV(pv) == policy.Provisioned {
+			how += ", and `berth volume rm " + string(id) + "` erases it"
+		}
+		h.Report.Changed(store.PVs.Subject(pv), how)
 	}
 }
 
@@ -91,7 +98,7 @@ func markDeletedIfUnused(tx store.Tx, claim *corev1.PersistentVolumeClaim) error
 	if users, err := host.UsersOf(tx, claim); err != nil {
 		return err
 	} else if paths := host.FixedPaths(users); len(paths) > 0 {
-		return volume.Errorf(volume.ErrInUse, "volume %s is mounted at %s, and was not deleted; "+
+		return volume.Errorf(volume.ErrInUse, "volume %s has the path %s, and was not deleted; "+
 			"run `berth volume unmount %[2]s` first", host.QualifiedName(claim), paths[0])
 	} else if len(users) > 0 {
 		return volume.Errorf(volume.ErrInUse, "%s is in use by %s, and was not deleted; delete the pod first",

@@ -103,7 +103,7 @@ func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev
 	if view.Waiting == "" && err != nil {
 		view.Waiting = err.Error()
 	}
-	view.Waiting = policy.WithBlockedGrowth(cmp.Or(view.Waiting, view.Volume.Status.Waiting, whyNotShown), pv)
+	view.Waiting = policy.WithBlockedGrowth(cmp.Or(view.Waiting, whyNotShown, view.Volume.Status.Waiting), pv)
 	return view
 }
 
@@ -115,8 +115,10 @@ func viewFixedMounts(h *host.Host, pods []*corev1.Pod) (paths []string, whyNot s
 		case !isFixed:
 		case h.PodReady(pod) && pod.Status.Message == "":
 			paths = append(paths, m.Path)
-		case !h.PodTerminated(pod) || pod.Status.Message != "":
-			whyNot = cmp.Or(whyNot, m.Path+": "+cmp.Or(pod.Status.Message, "it is not mounted; `berth sync` mounts it"))
+		case pod.Status.Message != "":
+			whyNot = cmp.Or(whyNot, m.Path+": "+pod.Status.Message)
+		case !h.PodTerminated(pod):
+			whyNot = cmp.Or(whyNot, "it is not mounted at "+m.Path+"; `berth sync` mounts it, or says why not")
 		}
 	}
 	slices.Sort(paths)

@@ -112,6 +112,19 @@ func Node(name string) (string, error) {
 	return path, err
 }
 
+// Holding returns the device that the filesystem at path is mounted from.
+func Holding(path string) (string, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(path, &st); err != nil {
+		return "", &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	dir, err := filepath.EvalSymlinks(sysDir(st.Dev))
+	if err != nil {
+		return "", err
+	}
+	return Node(filepath.Base(dir))
+}
+
 // Partitioned reports whether the kernel knows partitions on the device.
 func Partitioned(number uint64) bool {
 	parts, _ := filepath.Glob(sysDir(number) + "/*/partition")

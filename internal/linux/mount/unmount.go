@@ -26,7 +26,9 @@ func Unmount(path string) error {
 			err = unmountBusy(path)
 		}
 		if err != nil {
-			return err
+			if mounted, errIs := Is(path); mounted || errIs != nil { // Otherwise somebody else was quicker.
+				return err
+			}
 		}
 	}
 }

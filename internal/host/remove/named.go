@@ -1,0 +1,48 @@
+package remove
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// Named is `berth volume rm`. Besides named volumes it takes the id of one whose data was retained when its claim
+// went, since `berth df` lists that too.
+func Named(ctx context.Context, h *host.Host, namespace string, names []string) error {
+	return reconcile.Change(ctx, h, func() error {
+		return host.Each(names, func(name string) error {
+			claim, absent := h.FindClaim(namespace, name)
+			if absent == nil {
+				return Claim(ctx, h, namespace, claim.Name)
+			} else if !errors.Is(absent, volume.ErrNotFound) {
+				return absent
+			}
+			record, err := store.OrNil(h.Store.Volume(volume.ID(name)))
+			if record == nil || record.Provision != store.Done || record.Spec.Pod != nil {
+				return cmp.Or(err, absent)
+			}
+			return eraseRetained(ctx, h, record)
+		})
+	})
+}
+
+func eraseRetained(ctx context.Context, h *host.Host, v *store.Volume) error {
+	if v.DriverState.Protected {
+		return volume.ProtectedError(string(v.Spec.ID))
+	}
+	pv, err := host.PVOf(h.Store.Tx, v.Spec.ID)
+	if err != nil {
+		return err
+	}
+	if pv != nil && pv.Status.Phase == corev1.VolumeReleased {
+		return reconcile.EraseRetained(ctx, h, pv)
+	}
+	return deleteVolume(ctx, h, v.Spec.ID, false) // This refuses while any other PV has the volume.
+}
