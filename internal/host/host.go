@@ -47,7 +47,7 @@ func Open(ctx context.Context, cfg *config.Config, report Reporter) (*Host, erro
 	for _, notice := range m.Notices {
 		report.Note(notice)
 	}
-	m.Notify = func(v *store.Volume, e store.Event) { report.Note(e.Subject + ": " + e.Message + knownAs(v)) }
+	m.Notify = func(_ *store.Volume, e store.Event) { report.Note(e.Subject + ": " + e.Message) }
 	return &Host{m, m.Store, cfg, disks.Keeper{Config: cfg, Store: m.Store}, report}, nil
 }
 

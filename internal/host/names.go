@@ -110,15 +110,3 @@ func NameOfUnclaimed(v *store.Volume) string {
 	}
 	return string(v.Spec.ID)
 }
-
-// knownAs returns the end of a message about a volume that goes by its id, to tell people which one that is.
-func knownAs(v *store.Volume) string {
-	namespace, name, hasClaim := strings.Cut(v.Spec.Claim, "/")
-	if !hasClaim {
-		return ""
-	}
-	if ClaimNameFor(v.Spec.GivenName) == name {
-		name = v.Spec.GivenName
-	}
-	return " (volume " + qualify(namespace, name) + ")"
-}

@@ -12,7 +12,7 @@ import (
 	"github.com/berth-storage/berth/internal/testenv"
 )
 
-// releasedRecord has every field of format version 1.
+// releasedRecord has every field that the release wrote.
 const releasedRecord = `{
   "version": 1,
   "fsType": "xfs",
@@ -49,20 +49,28 @@ const releasedRecord = `{
 }
 `
 
-func TestRecordOfVersion1IsReadAndWrittenWhole(t *testing.T) {
+// rewrite reads a record, and checks that writing it gives the same text.
+func rewrite(t *testing.T, text string) Record {
 	e := Entry{Pool{Pool: config.Pool{Name: "p", Path: t.TempDir()}}, "v"}
-	testenv.Must(t, os.WriteFile(e.RecordPath(), []byte(releasedRecord), 0o600))
+	testenv.Must(t, os.WriteFile(e.RecordPath(), []byte(text), 0o600))
 	r, err := e.ReadRecord()
 	testenv.Must(t, err)
+	testenv.Must(t, os.Remove(e.RecordPath()))
+	testenv.Must(t, e.WriteRecord(r))
+	if written, err := os.ReadFile(e.RecordPath()); string(written) != text {
+		t.Errorf("the record became %s (%v)", written, err)
+	}
+	return r
+}
+
+func TestRecordOfVersion1IsReadAndWrittenWhole(t *testing.T) {
+	rewrite(t, releasedRecord)
+	// A reader that does not know this optional field passes over it, so it needs no new version.
+	r := rewrite(t, strings.Replace(releasedRecord, "]\n  }", "],\n    \"givenName\": \"Data\"\n  }", 1))
 	for field, value := range reflect.ValueOf(r.Spec).Fields() {
 		if value.IsZero() {
 			t.Errorf("a record does not keep Spec.%s, so adoption would lose it", field.Name)
 		}
-	}
-	testenv.Must(t, os.Remove(e.RecordPath()))
-	testenv.Must(t, e.WriteRecord(r))
-	if written, err := os.ReadFile(e.RecordPath()); string(written) != releasedRecord {
-		t.Errorf("the record became %s (%v)", written, err)
 	}
 }
 

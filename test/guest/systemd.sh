@@ -42,6 +42,5 @@ for boot in first second; do
 	is_clean_ext4 "$work/disk" && is_clean_ext4 "$work/listed" || fail "an ext4 disk was not unmounted"
 	xfs_logprint -t "$work/drive" | grep -q "<CLEAN>" || fail "the pool's drive was not unmounted"
 	echo "the $boot boot and its shutdown were in order"
-	[ -z "${KEEP:-}" ] || cp "$work/console" /tmp/console.$boot
 done
 echo PASS
