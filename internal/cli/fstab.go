@@ -122,7 +122,9 @@ func unmountHelper() *cobra.Command {
 			return err
 		}
 		// The path is unmounted, which is what was asked for. Whatever is left, `berth sync` finishes.
-		release := func(ctx context.Context, h *host.Host, _ []string) error { return fixed.ReleaseLine(ctx, h, args[0]) }
+		release := func(ctx context.Context, h *host.Host, _ []string) error {
+			return fixed.ReleaseLine(ctx, h, args[0])
+		}
 		if err := a.ifUsed(release)(cmd, nil); err != nil {
 			warn(err.Error())
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +18,7 @@ import (
 func (a *app) volume() *cobra.Command {
 	cmd := group("volume", "Create, mount, grow, protect and delete volumes")
 	cmd.Aliases = []string{"volumes"}
-	cmd.SuggestFor = []string{"create", "mount", "unmount", "umount", "grow", "resize", "ls", "rm", "inspect", "protect"}
+	cmd.SuggestFor = strings.Fields("create mount unmount umount grow resize ls rm inspect protect")
 	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
   berth volume mount pg /srv/pg
   berth volume grow pg --size +5Gi`

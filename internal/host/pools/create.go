@@ -67,7 +67,8 @@ func checkReplaceable(h *host.Host, p pool.Pool) error {
 	}
 	files, err := p.Occupants()
 	if len(files) > 0 {
-		return volume.Errorf(volume.ErrInUse, "pool %s has been given volumes since it lost its drive; delete them", p.Name)
+		return volume.Errorf(volume.ErrInUse,
+			"pool %s has been given volumes since it lost its drive; delete them", p.Name)
 	}
 	return err
 }

@@ -115,7 +115,8 @@ func Forget(ctx context.Context, h *host.Host, name string) error {
 		}
 		h.Report.Changed("pool/"+name, "forgotten; what is at "+p.Path+" becomes the pool")
 		if p.HasDrive() {
-			h.Report.Note("if the drive comes back, or for a new one, run `berth pool create " + name + " --device DEV`")
+			h.Report.Note("if the drive comes back, or for a new one, " +
+				"run `berth pool create " + name + " --device DEV`")
 		}
 		return nil
 	})
