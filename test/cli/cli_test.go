@@ -17,6 +17,10 @@ func TestScripts(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, dir := range dirs {
-		t.Run(dir.Name(), func(t *testing.T) { script.Run(t, filepath.Join("testdata", dir.Name()), "../..") })
+		run := script.Run
+		if dir.Name() == "daily" {
+			run = script.RunInTurn
+		}
+		t.Run(dir.Name(), func(t *testing.T) { run(t, filepath.Join("testdata", dir.Name()), "../..") })
 	}
 }

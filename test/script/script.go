@@ -59,6 +59,20 @@ tmpfs() { mkdir -p "$1" && mount -t tmpfs tmpfs "$1"; }
 // Run runs the scripts in dir. They find the repository as $REPO.
 func Run(t *testing.T, dir, repo string) { testscript.Run(t, Params(t, dir, repo)) }
 
+// RunInTurn is Run for scripts that unmount fixed paths or drives, and runs one at a time. Mounts do not propagate in
+// the tests' namespace, so a `berth run` of another script would keep copies of theirs.
+func RunInTurn(t *testing.T, dir, repo string) {
+	files, err := filepath.Glob(dir + "/*.txtar")
+	testenv.Must(t, err)
+	for _, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".txtar"), func(t *testing.T) {
+			params := Params(t, "", repo)
+			params.Files = []string{file}
+			testscript.Run(t, params)
+		})
+	}
+}
+
 // Params returns the parameters that Run uses, for a test that adds variables or commands of its own.
 func Params(t *testing.T, dir, repo string) testscript.Params {
 	testenv.Need(t, "mkfs.ext4", "blkid")
