@@ -74,7 +74,7 @@ func (o *growOptions) check(cmd *cobra.Command) error {
 }
 
 func (o *growOptions) run(ctx context.Context, h *host.Host, namespace, name string) error {
-	claim, err := store.Claims.Get(h.Store.Tx, namespace, h.ClaimCalled(name))
+	claim, err := store.Claims.Get(h.Store.Tx, namespace, h.ClaimCalled(namespace, name))
 	if err != nil {
 		return err
 	}

@@ -37,8 +37,8 @@ func ClaimNameFor(dockerName string) string {
 
 // ClaimCalled returns the name of the claim that a user means. That is the claim for the Docker name, unless that
 // claim is known to be absent. If the store cannot be read, the caller's own read of the claim reports it.
-func (h *Host) ClaimCalled(name string) string {
-	_, err := store.Claims.Get(h.Store.Tx, DockerNamespace, ClaimNameFor(name))
+func (h *Host) ClaimCalled(namespace, name string) string {
+	_, err := store.Claims.Get(h.Store.Tx, namespace, ClaimNameFor(name))
 	if errors.Is(err, volume.ErrNotFound) {
 		return name
 	}

@@ -29,8 +29,10 @@ var ErrAbsent = errors.New("absent")
 // ByName deletes things of one kind.
 func ByName(ctx context.Context, h *host.Host, kind host.Kind, namespace string, names []string, force bool) error {
 	remove := map[host.Kind]func(name string) error{
-		host.Pods:       func(name string) error { return deletePod(ctx, h, namespace, name, force) },
-		host.Claims:     func(name string) error { return deleteClaim(ctx, h, namespace, h.ClaimCalled(name), force) },
+		host.Pods: func(name string) error { return deletePod(ctx, h, namespace, name, force) },
+		host.Claims: func(name string) error {
+			return deleteClaim(ctx, h, namespace, h.ClaimCalled(namespace, name), force)
+		},
 		host.PVs:        func(name string) error { return deletePV(ctx, h, name, force) },
 		host.Classes:    func(name string) error { return deletePlainObject(h, store.Classes, "", name) },
 		host.Secrets:    func(name string) error { return deleteData(ctx, h, store.Secrets, namespace, name) },

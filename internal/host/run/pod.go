@@ -50,7 +50,7 @@ func podToRun(h *host.Host, opts Options) (*corev1.Pod, error) {
 		if err != nil {
 			return nil, err
 		}
-		v.claim = h.ClaimCalled(v.claim)
+		v.claim = h.ClaimCalled(pod.Namespace, v.claim)
 		block, err := isRawDevice(h, set, pod.Namespace, v.claim)
 		if err != nil {
 			return nil, err
