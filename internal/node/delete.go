@@ -23,6 +23,8 @@ type DeleteOptions struct {
 	Confirm func() error
 	// Force may be ForceData, which also forgets a volume whose storage belongs to another root.
 	Force Force
+	// OnDataLeft, if set, is called when the volume is forgotten and its data stays, because it is another root's.
+	OnDataLeft func()
 	// VolumeContext is what the driver's provision returned. It is needed for a cluster's volume of which this
 	// node has no record.
 	VolumeContext map[string]string
@@ -69,7 +71,7 @@ func (m *Manager) delete(ctx context.Context, id volume.ID, opts DeleteOptions) 
 	}
 	return m.ifKnown(ctx, id, func(j *job) error {
 		j.force = opts.Force
-		return j.destroyOnRequest(ctx, opts.Reason)
+		return j.destroyOnRequest(ctx, opts)
 	})
 }
 
@@ -107,7 +109,7 @@ func (m *Manager) wipeAndDelete(ctx context.Context, id volume.ID, opts DeleteOp
 			err = opts.Wipe(ctx, op, path)
 		}
 		if err == nil {
-			return step(ctx, func(j *job) error { return j.destroyOnRequest(ctx, opts.Reason) })
+			return step(ctx, func(j *job) error { return j.destroyOnRequest(ctx, opts) })
 		}
 		if erasedNothing(err) {
 			// If this cannot be recorded, the volume is shown as partly erased, which errs on the safe side.
@@ -148,7 +150,7 @@ func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string,
 }
 
 // destroyOnRequest takes an unused volume down and destroys it, for a deletion that the user may still take back.
-func (j *job) destroyOnRequest(ctx context.Context, reason string) error {
+func (j *job) destroyOnRequest(ctx context.Context, opts DeleteOptions) error {
 	if err := j.checkUnprotected(ctx); err != nil { // This comes first, since force may give data up on the way down.
 		return err
 	}
@@ -156,10 +158,12 @@ func (j *job) destroyOnRequest(ctx context.Context, reason string) error {
 		return err
 	}
 	before := j.Provision
-	err := j.destroy(ctx, reason)
+	err := j.destroy(ctx, opts.Reason)
 	if err != nil {
 		// Do not retry a failed deletion unasked: the user may change the policy to Retain.
 		j.Deleting, j.Provision = false, before
+	} else if j.leftData && opts.OnDataLeft != nil {
+		opts.OnDataLeft()
 	}
 	return err
 }
@@ -184,6 +188,7 @@ func (j *job) destroy(ctx context.Context, reason string) error {
 	if errors.Is(err, volume.ErrForeign) && mayLeaveData {
 		j.logDecision("forgetting a volume without deleting its data", err.Error())
 		j.inform("Forgotten", "its data stays: "+err.Error())
+		j.leftData = true
 	} else if err != nil {
 		return err
 	}

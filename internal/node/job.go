@@ -28,6 +28,8 @@ type job struct {
 	// keepsProblem is set for a job that does not retry whatever failed last, and so must not clear Problem.
 	keepsProblem bool
 	force        Force
+	// leftData is set once the volume has been forgotten without being erased.
+	leftData bool
 
 	// noteMu is held while a driver's note reads the record.
 	noteMu sync.Mutex

@@ -51,11 +51,13 @@ func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) e
 	if force {
 		opts = node.DeleteOptions{Reason: "`berth delete volume --force` named it", Force: node.ForceData}
 	}
+	hasDataToErase := record.Provision == store.Done
+	opts.OnDataLeft = func() { hasDataToErase = false }
 	report := reconcile.MeasureErasure(h, host.NameOfUnclaimed(record), record)
 	err = h.Node.Delete(ctx, node.ByID(id), opts)
 	if errors.Is(err, volume.ErrForeign) && !force {
 		err = fmt.Errorf("%w; --force forgets the volume here, and leaves its data", err)
-	} else if onlyForgotten := record.Copied && force; err == nil && record.Provision == store.Done && !onlyForgotten {
+	} else if err == nil && hasDataToErase {
 		report()
 	}
 	return reportDeleted(h, node.Subject(id), err)
