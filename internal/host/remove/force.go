@@ -67,7 +67,7 @@ func deleteClaim(ctx context.Context, h *host.Host, namespace, name string, forc
 		if err != nil {
 			return err
 		}
-		if err := host.CheckUnprotected(h.Store.Tx, claim); err != nil { // Force may give its data up.
+		if err := checkNotKept(h, claim); err != nil { // Force may give its data up.
 			return err
 		}
 		id, _, err := host.ClaimVolume(h.Store.Tx, claim)

@@ -45,10 +45,7 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := host.CheckUnprotected(h.Store.Tx, claim); err != nil {
-		return err
-	}
-	if err := h.CheckNotInFstab(claim); err != nil {
+	if err := checkNotKept(h, claim); err != nil {
 		return err
 	}
 	subject := store.Claims.Subject(claim)
@@ -76,6 +73,14 @@ func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 		noteRetained(h, claim)
 	}
 	return reportDeleted(h, host.ClaimSubject(claim), failure)
+}
+
+// checkNotKept refuses the deletion of a claim that is protected or that /etc/fstab names. No force overrides that.
+func checkNotKept(h *host.Host, claim *corev1.PersistentVolumeClaim) error {
+	if err := host.CheckUnprotected(h.Store.Tx, claim); err != nil {
+		return err
+	}
+	return h.CheckNotInFstab(claim)
 }
 
 // noteRetained tells the user that a deleted claim's data has not been erased.
