@@ -16,7 +16,8 @@ import (
 
 const registryVersion = 1
 
-// A Registration is a pool that `berth pool create` made. It has either a path or a drive.
+// A Registration is a pool that `berth pool create` made. It has a path or a drive, or neither once its
+// drive has been given up.
 type Registration struct {
 	Name     string `json:"name"`
 	Path     string `json:"path,omitempty"`
@@ -78,6 +79,15 @@ func (c *Config) WithRegistrations(pools []Registration) (*Config, error) {
 		return nil, err
 	}
 	return &next, next.checkPools()
+}
+
+// WithCurrentRegistry returns a copy of a loaded Config whose registered pools have been read again.
+func (c *Config) WithCurrentRegistry() (*Config, error) {
+	pools, err := c.Registrations()
+	if err != nil {
+		return nil, err
+	}
+	return c.WithRegistrations(pools)
 }
 
 // AsWritten returns the settings without the registered pools, which every process on the root reads for itself.

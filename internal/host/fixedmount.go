@@ -59,7 +59,7 @@ func (m FixedMount) NewPod(namespace, root string) *corev1.Pod {
 
 // AsFixedMount returns the mount that a pod stands for, if it stands for one.
 func AsFixedMount(pod *corev1.Pod) (FixedMount, bool) {
-	if owner := OwnerOf(pod); owner != volume.OwnerMount && owner != volume.OwnerFstab {
+	if !OwnerOf(pod).AtFixedPath() {
 		return FixedMount{}, false
 	}
 	source := pod.Spec.Volumes[0].PersistentVolumeClaim

@@ -32,7 +32,7 @@ func CheckUnprotected(tx store.Tx, claim *corev1.PersistentVolumeClaim) error {
 		return err
 	}
 	refusal := volume.ProtectedError(GivenName(claim))
-	if claim.Namespace != DockerNamespace {
+	if claim.Namespace != corev1.NamespaceDefault {
 		return fmt.Errorf("%w, with -n %s", refusal, claim.Namespace)
 	}
 	return refusal

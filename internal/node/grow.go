@@ -125,8 +125,7 @@ func (j *job) growFilesystem(ctx context.Context, u *store.Use) error {
 
 // howToRemount tells the user how to have a volume mounted anew, in the terms of the command that mounted it.
 func (j *job) howToRemount() string {
-	atFixedPath := func(u *store.Use) bool { return u.Owner == volume.OwnerMount || u.Owner == volume.OwnerFstab }
-	if slices.ContainsFunc(j.Uses, atFixedPath) {
+	if slices.ContainsFunc(j.Uses, func(u *store.Use) bool { return u.Owner.AtFixedPath() }) {
 		return "stop what uses it, unmount it, and mount it again"
 	}
 	return "restart its pods, if it has any"

@@ -65,8 +65,11 @@ func (p Pool) isOnItsDrive() bool {
 
 // HasLostDrive reports whether the pool had a drive that was given up. It is a directory in the root since.
 func (p Pool) HasLostDrive() bool {
-	return p.Registered && !p.HasDrive() && p.Path == filepath.Join(p.root, "pools", p.Name)
+	return p.Registered && !p.HasDrive() && p.isInRoot()
 }
+
+// isInRoot reports whether the pool is at the directory that Berth makes in the root for a pool of that name.
+func (p Pool) isInRoot() bool { return p.Path == filepath.Join(p.root, "pools", p.Name) }
 
 // MountDrive finds the pool's filesystem by its UUID and mounts it, unless that has been done.
 func (p Pool) MountDrive(ctx context.Context) error {
@@ -97,12 +100,8 @@ func (p Pool) MountDrive(ctx context.Context) error {
 }
 
 func (p Pool) checkDriveOwner() error {
-	originals, err := rootdir.Originals(p.root)
-	registeredIt := func(o rootdir.Original) bool { return o.Path == p.Drive.Root }
-	if i := slices.IndexFunc(originals, registeredIt); i >= 0 {
-		return originals[i].Refuse("the drive of pool "+p.Name, "copy the pool's files into "+p.Path)
-	}
-	return err
+	return rootdir.CheckNotCopiedFrom(p.root, p.Drive.Root,
+		"the drive of pool "+p.Name, "copy the pool's files into "+p.Path)
 }
 
 func (p Pool) mountDevice(device string) error {
@@ -136,7 +135,7 @@ func (p Pool) Vacate() error {
 			return err
 		}
 	}
-	if err := p.Forget(); err != nil || p.Path != filepath.Join(p.root, "pools", p.Name) {
+	if err := p.Forget(); err != nil || !p.isInRoot() {
 		return err
 	}
 	// Berth made this directory. If it holds anything else, it stays.

@@ -87,6 +87,16 @@ func Originals(root string) ([]Original, error) {
 	return slices.DeleteFunc(r.Originals, func(o Original) bool { return Same(o.Path, root) }), err
 }
 
+// CheckNotCopiedFrom refuses access to something that the root at owner made, if root is a copy of that one. The
+// arguments what and instead are those of Original.Refuse.
+func CheckNotCopiedFrom(root, owner, what, instead string) error {
+	originals, err := Originals(root)
+	if i := slices.IndexFunc(originals, func(o Original) bool { return o.Path == owner }); i >= 0 {
+		return originals[i].Refuse(what, instead)
+	}
+	return err
+}
+
 // Same reports whether two paths lead to one directory.
 func Same(a, b string) bool {
 	first, errFirst := os.Stat(a)

@@ -9,6 +9,16 @@ import (
 	"time"
 )
 
+// These options of a bounded volume have flags of their own on the command line, or are treated specially there.
+const (
+	// OptionUID, OptionGID and OptionMode are the owner, the group and the mode of a new volume's top directory.
+	OptionUID  = "uid"
+	OptionGID  = "gid"
+	OptionMode = "mode"
+	// OptionMountOptions is a list of mount options, separated by commas.
+	OptionMountOptions = "mountOptions"
+)
+
 // An OptionError is an error that is caused by the option with that key.
 type OptionError struct {
 	Key string

@@ -37,6 +37,9 @@ const (
 // a reboot. The pods of other owners end with a process or with a mount.
 func (o Owner) Lasts() bool { return o == OwnerApply || o == OwnerMount }
 
+// AtFixedPath reports whether the owner mounts volumes at paths that the user chose.
+func (o Owner) AtFixedPath() bool { return o == OwnerMount || o == OwnerFstab }
+
 // HasPods reports whether each of the owner's uses belongs to a pod in this machine's own database.
 func (o Owner) HasPods() bool {
 	return o.Lasts() || o == OwnerRun || o == OwnerDocker || o == OwnerFstab

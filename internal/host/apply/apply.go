@@ -176,8 +176,8 @@ func reconcileSet(ctx context.Context, h *host.Host, set *manifest.Set) error {
 	}
 	for _, claim := range set.Claims {
 		boundByPod := usedByPod[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}]
-		isBound := claim.Status.Phase == corev1.ClaimBound
-		if isBound && reconcile.LacksProtection(h, claim) || !isBound && !boundByPod {
+		needsBinding := claim.Status.Phase != corev1.ClaimBound && !boundByPod
+		if needsBinding || reconcile.LacksProtection(h, claim) {
 			work = append(work, func() error { return h.NoteIfWaiting(reconcile.Claim(ctx, h, claim)) })
 		}
 	}

@@ -118,10 +118,10 @@ func acceptExisting(ctx context.Context, h *host.Host, asked, old *corev1.Persis
 		return err
 	}
 	subject, has, wants := host.ClaimSubject(old), objects.Request(old), objects.Request(asked)
+	if difference := otherSettings(asked, old); difference != "" {
+		return volume.Errorf(volume.ErrConflict, "%s exists already, with other settings: %s", subject, difference)
+	}
 	switch grown := has > wants && host.AskedForBefore(wants, old, record); {
-	case otherSettings(asked, old) != "":
-		return volume.Errorf(volume.ErrConflict, "%s exists already, with other settings: %s",
-			subject, otherSettings(asked, old))
 	case grown:
 		h.Report.Note(fmt.Sprintf("%s has been grown to %s, and keeps that size", subject, volume.FormatSize(has)))
 	case has != wants:

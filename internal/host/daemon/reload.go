@@ -98,11 +98,7 @@ func (r *reloader) onEdit(ctx context.Context) error {
 // file, which somebody may be editing.
 func (r *reloader) onRegistration(ctx context.Context) error {
 	cfg := r.host().Config
-	registered, err := cfg.Registrations()
-	if err != nil {
-		return err
-	}
-	next, err := cfg.WithRegistrations(registered)
+	next, err := cfg.WithCurrentRegistry()
 	if err != nil || reflect.DeepEqual(next.File, cfg.File) {
 		return err
 	}

@@ -69,12 +69,8 @@ func dropUseToGrow(ctx context.Context, h *host.Host, m host.FixedMount) error {
 
 // checkNotOriginals keeps a copied root from putting its copy of a volume where a service expects the original.
 func checkNotOriginals(h *host.Host, m host.FixedMount) error {
-	originals, err := rootdir.Originals(h.Config.Root)
-	madeIt := func(o rootdir.Original) bool { return o.Path == m.Pod.Annotations[objects.MountRootKey] }
-	if i := slices.IndexFunc(originals, madeIt); i >= 0 {
-		return originals[i].Refuse("this path", "run `berth volume unmount "+m.Path+"` here")
-	}
-	return err
+	return rootdir.CheckNotCopiedFrom(h.Config.Root, m.Pod.Annotations[objects.MountRootKey],
+		"this path", "run `berth volume unmount "+m.Path+"` here")
 }
 
 // mountParent mounts the fixed mount in whose volume another one's directory is. The locks of such pods are taken
@@ -141,7 +137,8 @@ func show(h *host.Host, m host.FixedMount) error {
 	return tree.Attach(m.Path)
 }
 
-// HideFixed unmounts a fixed mount's path, if its volume is there. It leaves anything else that is mounted there.
+// HideFixed unmounts a fixed mount's path, if its volume is there. It leaves anything else that is mounted there, for
+// as long as the volume's mount below the root exists to tell the two apart.
 func HideFixed(h *host.Host, m host.FixedMount) error {
 	u, err := publishedUse(h, m)
 	if u == nil || !m.Present() {

@@ -16,11 +16,7 @@ func PoolsAwaitDrives(h *host.Host) bool {
 // MountPools mounts the drives of the pools that have one, as a reboot makes necessary.
 func MountPools(ctx context.Context, h *host.Host) error {
 	// The registry is read again, since a daemon must not mount a pool that has just been removed.
-	registered, err := h.Config.Registrations()
-	if err != nil {
-		return err
-	}
-	cfg, err := h.Config.WithRegistrations(registered)
+	cfg, err := h.Config.WithCurrentRegistry()
 	if err != nil {
 		return err
 	}

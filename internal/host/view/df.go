@@ -92,7 +92,7 @@ func spaceOf(name string, v node.VolumeView, mountedAt []string) Space {
 func podsOf(v *store.Volume) (users []string) {
 	for _, u := range v.Uses {
 		switch {
-		case !node.IsPublished(u), u.Owner == volume.OwnerMount, u.Owner == volume.OwnerFstab:
+		case !node.IsPublished(u), u.Owner.AtFixedPath():
 		case u.Owner == volume.OwnerDocker:
 			users = append(users, "(container)")
 		default:
