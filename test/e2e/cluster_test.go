@@ -27,11 +27,14 @@ func TestCluster(t *testing.T) {
 		{"outages", "example-drivers; chart", false},
 		{"replace", "example-drivers", false},
 	} {
-		t.Run(group.name, func(t *testing.T) {
+		passed := t.Run(group.name, func(t *testing.T) {
 			l.sh(t, group.setup)
 			t.Cleanup(func() { l.checkLeftovers(t) })
 			l.runScripts(t, group.name, group.parallel)
 		})
+		if !passed {
+			return // What a failed script left in the cluster would fail the later groups, and hide the cause.
+		}
 	}
 }
 
