@@ -41,7 +41,8 @@ func (c *checker) require(field, value string) {
 func (c *checker) name(field, name string, faults func(string) []string) {
 	c.require(field, name)
 	if len(faults(name)) > 0 {
-		c.fail(field, "%q is not a valid name; use lower-case letters, digits and dashes, and not too many", name)
+		c.fail(field, "%q is not a valid name; use up to 63 lower-case letters, digits and dashes, "+
+			"with no dash at either end", name)
 	}
 }
 

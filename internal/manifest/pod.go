@@ -110,6 +110,7 @@ func (c *checker) volume(v *corev1.Volume, field string) {
 		field += ".ephemeral.volumeClaimTemplate"
 		c.claim(&template.Spec, field+".spec", template.Annotations)
 		c.annotations("PersistentVolumeClaim", field+".metadata.annotations", template.Annotations)
+		c.ownKeys("PersistentVolumeClaim", field+".metadata", template)
 		c.unusedIf(template.Name != "" || template.GenerateName != "" || template.Namespace != "", field+".metadata",
 			"the claim is in the pod's namespace, and is named after the pod and the volume")
 		c.unusedLifecycle(&template.ObjectMeta, field+".metadata")

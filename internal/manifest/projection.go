@@ -136,5 +136,7 @@ func (p projectionChecker) file(field, file string, mode *int32, user *int64) {
 func (p projectionChecker) mode(field string, mode *int32) {
 	if mode != nil && (*mode < 0 || *mode > 0o777) {
 		p.fail(field, "%d is not a mode from 0 to 0777; an octal number starts with 0, as 0644 does", *mode)
+	} else if mode != nil && slices.Contains([]int32{400, 440, 444, 500}, *mode) { // Larger slips fail above.
+		p.note(field, "%d is a decimal number, and gives the mode %#[1]o; did you mean 0%[1]d?", *mode)
 	}
 }

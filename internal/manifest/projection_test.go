@@ -66,3 +66,9 @@ func TestAnInvalidConfigMapIsSkipped(t *testing.T) {
 		}
 	}
 }
+
+func TestAModeWithoutItsLeadingZeroIsNoted(t *testing.T) {
+	expectNote(t, "{kind: Pod, metadata: {name: p}, spec: {volumes: [{name: v, secret: {secretName: s, "+
+		"defaultMode: 400}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]}}",
+		"gives the mode 0620; did you mean 0400?")
+}

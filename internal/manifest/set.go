@@ -170,6 +170,7 @@ func (s *Set) admit(object metav1.Object, o *origin) error {
 	c := checker{origin: o}
 	kind := metav1.TypeMeta{APIVersion: "v1", Kind: reflect.TypeOf(object).Elem().Name()}
 	c.annotations(kind.Kind, "metadata.annotations", object.GetAnnotations())
+	c.ownKeys(kind.Kind, "metadata", object)
 	switch object := object.(type) {
 	case *corev1.Pod:
 		c.meta(&object.ObjectMeta, true)

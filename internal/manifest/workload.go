@@ -157,6 +157,7 @@ func (w workload) decode(b *budget) (workloadParts, error) {
 func (s *Set) checkWorkload(w workload, parts workloadParts) error {
 	c := checker{origin: w.origin}
 	c.meta(parts.meta, true)
+	c.ownKeys(w.kind, "metadata", parts.meta)
 	// A misplaced claim template would leave the pod with no claim, or with an emptyDir of that name in its place.
 	for _, field := range slices.Sorted(maps.Keys(c.lines)) {
 		_, isClaims := volume.Nearest(field[strings.LastIndex(field, ".")+1:], []string{"volumeClaimTemplates"})

@@ -54,6 +54,16 @@ const (
 	MountCountKey = KeyPrefix + "docker-mounts"
 )
 
+// AnnotationsOf lists all of Berth's own annotations, by the kind of object that has them.
+var AnnotationsOf = map[string][]string{
+	"PersistentVolume": {
+		WipeKey, UnhealthyKey, DiscoveredInKey, DriveKey, DeletingKey, NodeKey, NodeGoneKey, ContentKey, OptionsKey,
+		AutoGrowToKey, AutoGrowBlockedKey, DockerNameKey, GivenNameKey,
+	},
+	"PersistentVolumeClaim": {ClaimParametersKey, GrownFromKey, DockerNameKey, GivenNameKey, ProtectedKey},
+	"Pod":                   {GivenNameKey, MountPathKey, MountFlagsKey, MountRootKey, OwnerKey, MountCountKey},
+}
+
 // These are the annotations of Kubernetes that Berth reads.
 const (
 	// DefaultClassKey marks the default class.
