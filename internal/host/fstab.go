@@ -21,31 +21,40 @@ const SettingsFile = "/etc/default/berth"
 
 // CheckNotInFstab refuses the deletion of a volume that /etc/fstab names, since the next boot would stop at that line.
 func (h *Host) CheckNotInFstab(claim *corev1.PersistentVolumeClaim) error {
-	fstab, err := os.ReadFile("/etc/fstab")
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for line := range strings.Lines(string(fstab)) {
-		if fields := strings.Fields(line); namesClaim(fields, claim) && h.isSystemRoot() {
+	lines, err := FstabLines()
+	for _, line := range lines {
+		if ClaimNameFor(line.Name) == claim.Name && line.Namespace == claim.Namespace && h.isSystemRoot() {
 			return volume.Errorf(volume.ErrInUse, "volume %s is in /etc/fstab, for %s, and was not deleted; "+
-				"take that line out first", QualifiedName(claim), fields[1])
+				"take that line out first", QualifiedName(claim), line.Path)
 		}
 	}
 	return err
 }
 
-// namesClaim reports whether the fields of a line in fstab are those of a claim's volume.
-func namesClaim(fields []string, claim *corev1.PersistentVolumeClaim) bool {
-	if len(fields) < 3 || fields[2] != "berth" || ClaimNameFor(fields[0]) != claim.Name {
-		return false
+// An FstabLine is a line of /etc/fstab that mounts a named volume.
+type FstabLine struct{ Namespace, Name, Path string }
+
+// FstabLines returns the lines of /etc/fstab that have the type berth.
+func FstabLines() (lines []FstabLine, err error) {
+	fstab, err := os.ReadFile("/etc/fstab")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	namespace := metav1.NamespaceDefault
-	for _, option := range volume.SplitMountOptions(fields[3:min(4, len(fields))]...) {
-		if value, given := strings.CutPrefix(option, "namespace="); given {
-			namespace = value
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`)
+	for text := range strings.Lines(string(fstab)) {
+		fields := strings.Fields(text)
+		if len(fields) < 3 || fields[2] != "berth" || strings.HasPrefix(fields[0], "#") {
+			continue
 		}
+		line := FstabLine{Namespace: metav1.NamespaceDefault, Name: fields[0], Path: unescape.Replace(fields[1])}
+		for _, option := range volume.SplitMountOptions(fields[3:min(4, len(fields))]...) {
+			if value, given := strings.CutPrefix(option, "namespace="); given {
+				line.Namespace = value
+			}
+		}
+		lines = append(lines, line)
 	}
-	return namespace == claim.Namespace
+	return lines, err
 }
 
 // isSystemRoot reports whether this is the root that the lines in fstab refer to.

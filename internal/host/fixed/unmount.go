@@ -66,7 +66,7 @@ func unmount(ctx context.Context, h *host.Host, m *host.FixedMount, path string)
 	h.Report.Changed("volume "+m.Name, "unmounted from "+path)
 	if host.OwnerOf(m.Pod) == volume.OwnerFstab {
 		h.Report.Note(path + " stays unwritable, as after umount; once it is out of /etc/fstab, " +
-			"run this command again to make it an ordinary directory")
+			"`berth volume unmount " + path + "` makes it an ordinary directory")
 	}
 	return nil
 }
@@ -88,9 +88,24 @@ func unguardAlone(h *host.Host, path string) error {
 	if !mountpoint.Guarded(path) {
 		return volume.Errorf(volume.ErrNotFound, "no volume is mounted at %s; `berth df` shows where they are", path)
 	}
+	if err := checkNotInFstab(path); err != nil {
+		return err
+	}
 	if err := mountpoint.Unguard(path); err != nil {
 		return err
 	}
 	h.Report.Changed(path, "had no volume, and is an ordinary directory again")
 	return nil
+}
+
+// checkNotInFstab keeps the guard on a path that fstab names. A file that was written there would make that line fail.
+func checkNotInFstab(path string) error {
+	lines, err := host.FstabLines()
+	for _, line := range lines {
+		if resolved, _ := resolve(line.Path); resolved == path {
+			return volume.Errorf(volume.ErrInUse, "no volume is mounted at %s, and it stays unwritable, since "+
+				"/etc/fstab has volume %s there; take that line out first", path, line.Name)
+		}
+	}
+	return err
 }
