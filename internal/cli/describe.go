@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/view"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -36,6 +37,11 @@ func (a *app) describeObjects() runner {
 		for i := 0; err == nil && i < len(items); i++ {
 			if i > 0 {
 				fmt.Println()
+			}
+			if k.kind == host.Volumes && items[i].waiting == "" {
+				if items[i].waiting, err = view.ClaimWaitsFor(h, volume.ID(items[i].name)); err != nil {
+					return err
+				}
 			}
 			err = describe(h.Store, k, items[i])
 		}

@@ -25,7 +25,7 @@ func (a *app) volumeGrow() *cobra.Command {
 	var o growOptions
 	cmd := &cobra.Command{
 		Use:  "grow NAME [--size [+]SIZE] [--wait] [--auto-grow-to SIZE]",
-		Args: takes(1, 1), ValidArgsFunction: a.completeNames(host.Claims),
+		Args: takes(1, 1), Aliases: []string{"resize", "extend"}, ValidArgsFunction: a.completeNames(host.Claims),
 		Short: "Enlarge a volume, now or whenever it runs short",
 		Long: `Makes a volume larger. Its files stay, and programs can go on using it. A volume cannot
 shrink.

@@ -24,8 +24,9 @@ func (a *app) poolCreate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "create NAME (--device DEV | --path DIR)", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		Short: "Make a pool of a blank drive, or of a directory",
-		Long: `With --device, formats the drive as XFS, if it is provably blank. Berth then knows it by
-its UUID, and mounts it again at boot. A drive that is a pool already keeps its volumes.
+		Long: `With --device, formats the drive as XFS, if it is blank: it has no filesystem or partition
+table, and its first and last MiB are zeros. Berth then knows it by its UUID, and mounts it
+again at boot. A drive that is a pool already keeps its volumes.
 With --path, uses a directory on a filesystem that you mount yourself.
 
 The pool named default is for the volumes that name none. It can be replaced while it is empty.

@@ -94,9 +94,9 @@ func qualify(namespace, name string) string {
 }
 
 // NameOf returns the name by which people know a volume.
-func (h *Host) NameOf(v *store.Volume) string {
+func NameOf(tx store.Tx, v *store.Volume) string {
 	namespace, name, _ := strings.Cut(v.Spec.Claim, "/")
-	claim, err := store.Claims.Get(h.Store.Tx, namespace, name)
+	claim, err := store.Claims.Get(tx, namespace, name)
 	if err == nil && claim.Spec.VolumeName == v.Spec.Name {
 		return QualifiedName(claim)
 	}

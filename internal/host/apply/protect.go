@@ -30,7 +30,7 @@ func Protect(ctx context.Context, h *host.Host, namespace, name string, protecte
 	case protected:
 		h.Report.Changed("volume "+name, "is protected")
 	default:
-		h.Report.Changed("volume "+name, "is not protected")
+		h.Report.Changed("volume "+name, "is unprotected, and can be deleted")
 	}
 	return nil
 }

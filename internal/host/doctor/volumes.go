@@ -48,7 +48,7 @@ func checkVolumes(m *node.Manager) ([]Finding, error) {
 	var mu sync.Mutex
 	var findings []Finding
 	err = host.Each(records, func(v *store.Volume) error {
-		check, faults := "volume "+string(v.Spec.ID), m.Inspect.Faults(v)
+		check, faults := "volume "+host.NameOf(m.Store.Tx, v), m.Inspect.Faults(v)
 		mu.Lock()
 		defer mu.Unlock()
 		for _, fault := range faults {

@@ -58,6 +58,7 @@ func format(ctx context.Context, h *host.Host, device string) (none block.Signat
 	if err := driver.FormatPool(ctx, h.Config, device, usedBefore); err != nil {
 		return none, err
 	}
+	h.Report.Changed(device, "formatted as XFS")
 	made, err := block.Probe(ctx, device)
 	if err == nil && made.UUID == "" {
 		err = fmt.Errorf("%s shows no filesystem after it was formatted; see dmesg", device)

@@ -60,7 +60,7 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 	for _, v := range records {
 		beingMade := v.Plan.InPool() && v.Provision == store.Uncertain && pool.NameFor(v.Spec) == p.Name
 		if v.DriverState.Pool == p.Name && v.Provision != store.NotDone || beingMade {
-			names = append(names, h.NameOf(v))
+			names = append(names, host.NameOf(h.Store.Tx, v))
 		}
 	}
 	advice := "delete them first; `berth df` lists them"
@@ -93,6 +93,9 @@ func Forget(ctx context.Context, h *host.Host, name string) error {
 		switch err := p.Check(); {
 		case errors.Is(err, volume.ErrForeign):
 			return err
+		case err == nil && p.BuiltIn():
+			return volume.Errorf(volume.ErrInUse, "pool default is there and working, and is built in; "+
+				"`berth pool create default` puts it on a drive of its own")
 		case err == nil && p.Registered:
 			return volume.Errorf(volume.ErrInUse,
 				"pool %s is there and working; to stop using it, run `berth pool rm %[1]s`", name)

@@ -18,7 +18,8 @@ import (
 func deleteVolume(ctx context.Context, h *host.Host, id volume.ID, force bool) error {
 	record, err := h.Store.Volume(id)
 	if errors.Is(err, volume.ErrNotFound) {
-		return fmt.Errorf("%w; `berth get volumes` lists the ids, and `berth volume rm` deletes a named volume", err)
+		return volume.Errorf(volume.ErrNotFound, "a volume with the id %s does not exist; `berth get volumes` "+
+			"lists the ids, and `berth volume rm` deletes a volume by its name", id)
 	} else if err != nil {
 		return err
 	}

@@ -83,6 +83,23 @@ func ClaimsCalled(h *host.Host, namespace, name string) ([]Claim, error) {
 	return views, nil
 }
 
+// ClaimWaitsFor says what the claim of a volume waits for, such as a fixed path. The volume's record knows nothing of
+// that. It returns "" if no claim has the volume.
+func ClaimWaitsFor(h *host.Host, id volume.ID) (string, error) {
+	record, err := store.OrNil(h.Store.Volume(id))
+	if record == nil {
+		return "", err
+	}
+	namespace, name, _ := strings.Cut(record.Spec.Claim, "/")
+	claims, err := ClaimsCalled(h, namespace, name)
+	for _, claim := range claims {
+		if claim.ID == id {
+			return claim.Waiting, nil
+		}
+	}
+	return "", err
+}
+
 func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev1.Pod) Claim {
 	id, pv, err := host.ClaimVolume(h.Store.Tx, claim)
 	view := Claim{PersistentVolumeClaim: claim, ID: id, Alias: host.GivenName(claim)}
