@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/pools"
 	"github.com/berth-storage/berth/internal/volume"
@@ -38,27 +39,28 @@ Repeat the command to change --keep-free, or to use the new space of a drive tha
 			return usageError(cmd, "give either --device DEV or --path DIR")
 		}
 		if cmd.Flags().Changed("keep-free") {
-			bytes, err := parseKeepFree(keepFree)
+			headroom, err := parseKeepFree(keepFree)
 			if err != nil {
 				return fmt.Errorf("--keep-free: %w", err)
 			}
-			r.KeepFree = &bytes
+			r.KeepFree = &headroom
 		}
 		r.Name = args[0]
 		return pools.Create(ctx, h, r)
 	})
 	cmd.Flags().StringVar(&r.Device, "device", "", "a whole drive, a partition or a logical volume")
 	cmd.Flags().StringVar(&r.Path, "path", "", "a directory")
-	cmd.Flags().StringVar(&keepFree, "keep-free", "", "a `size` that is never given to volumes, such as 10Gi")
+	cmd.Flags().StringVar(&keepFree, "keep-free", "", "a `size` that is never given to volumes, such as 10Gi or 20%")
 	_ = cmd.MarkFlagDirname("path") // The flag was just defined, so this cannot fail.
 	return cmd
 }
 
-func parseKeepFree(text string) (int64, error) {
-	if text == "0" {
-		return 0, nil
+// parseKeepFree takes a small bare number for a forgotten unit, as other flags do.
+func parseKeepFree(text string) (headroom config.Headroom, err error) {
+	if err = headroom.UnmarshalText([]byte(text)); err == nil && headroom.Bytes > 0 {
+		_, err = volume.ParseVolumeSize(text)
 	}
-	return volume.ParseVolumeSize(text)
+	return headroom, err
 }
 
 func (a *app) poolLs() *cobra.Command {

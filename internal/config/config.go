@@ -63,7 +63,14 @@ type File struct {
 type Inline struct {
 	// Drivers lists the drivers that inline volumes may use. It is nil if the operator has not set it.
 	Drivers []string `json:"drivers"`
-	MaxSize Size     `json:"maxSize,omitempty"`
+	// Pools lists the pools that they may be in. If it is nil, they may be in any.
+	Pools []string `json:"pools"`
+	// MaxSize limits each volume.
+	MaxSize Size `json:"maxSize,omitempty"`
+	// MaxTotal, if set, limits the sum of the sizes of the node's inline volumes, lingering ones included.
+	MaxTotal *Size `json:"maxTotal,omitempty"`
+	// MaxCleanupDelay, if set, limits how long a volume may outlive its pod.
+	MaxCleanupDelay *Duration `json:"maxCleanupDelay,omitempty"`
 }
 
 // DefaultInlineSize is Inline.MaxSize where that is not set.
@@ -71,9 +78,10 @@ const DefaultInlineSize = Size(16 * volume.GiB)
 
 // A Pool is a directory that holds bounded volumes.
 type Pool struct {
-	Name     string `json:"name"`
-	Path     string `json:"path,omitempty"`
-	KeepFree Size   `json:"keepFree,omitempty"`
+	Name string `json:"name"`
+	Path string `json:"path,omitempty"`
+	// KeepFree is nil if the operator has not set it.
+	KeepFree *Headroom `json:"keepFree,omitempty"`
 
 	// Registered is set if `berth pool create` made the pool. Only such a pool may have a Drive.
 	Registered bool  `json:"-"`
@@ -91,19 +99,6 @@ type Discovery struct {
 	FSType        string                               `json:"fsType,omitempty"`
 	Wipe          volume.WipeMethod                    `json:"wipe,omitempty"`
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
-}
-
-// Size is a number of bytes, written as a quantity.
-type Size int64
-
-// MarshalJSON writes a quantity.
-func (s Size) MarshalJSON() ([]byte, error) { return volume.Quantity(int64(s)).MarshalJSON() }
-
-// UnmarshalJSON reads a quantity.
-func (s *Size) UnmarshalJSON(data []byte) error {
-	q, err := volume.ParseQuantity(strings.Trim(string(data), `"`))
-	*s = Size(q.Value())
-	return err
 }
 
 // Load completes a Config whose flags are set, and reads its file.
@@ -171,6 +166,9 @@ func (c *Config) readFile() error {
 	if err := c.checkPools(); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), err)
 	}
+	if err := c.checkInlinePools(); err != nil {
+		return fmt.Errorf("%s: %w", c.FilePath(), err)
+	}
 	if err := c.checkDiscovery(); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), err)
 	}
@@ -235,6 +233,20 @@ func (c *Config) checkPools() error {
 			return fmt.Errorf("pools[%d].path: must be an absolute path", i)
 		case slices.ContainsFunc(c.Pools[:i], func(q Pool) bool { return q.Name == p.Name || q.Path == p.Path }):
 			return fmt.Errorf("pools[%d]: another pool has that name or path", i)
+		}
+	}
+	return nil
+}
+
+// checkInlinePools refuses the name of a pool that does not exist, which would shut inline volumes out in silence.
+func (c *Config) checkInlinePools() error {
+	var names []string
+	for _, p := range c.Pools {
+		names = append(names, p.Name)
+	}
+	for _, name := range c.Inline.Pools {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("inline.pools: there is no pool %q; %s", name, volume.Suggest(name, names))
 		}
 	}
 	return nil

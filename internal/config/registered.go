@@ -19,10 +19,10 @@ const registryVersion = 1
 // A Registration is a pool that `berth pool create` made. It has a path or a drive, or neither once its
 // drive has been given up.
 type Registration struct {
-	Name     string `json:"name"`
-	Path     string `json:"path,omitempty"`
-	KeepFree int64  `json:"keepFree,omitempty"`
-	Drive    Drive  `json:"drive,omitzero"`
+	Name     string    `json:"name"`
+	Path     string    `json:"path,omitempty"`
+	KeepFree *Headroom `json:"keepFree,omitempty"`
+	Drive    Drive     `json:"drive,omitzero"`
 }
 
 // A Drive is the filesystem that Berth mounts for a pool.
@@ -100,7 +100,7 @@ func (c *Config) AsWritten() File {
 // addRegistered adds pools to those of the file. An entry in the file that has no path only sets keepFree.
 func (c *Config) addRegistered(pools []Registration) error {
 	for _, r := range pools {
-		p := Pool{r.Name, cmp.Or(r.Path, c.PoolDir(r.Name)), Size(r.KeepFree), true, r.Drive}
+		p := Pool{r.Name, cmp.Or(r.Path, c.PoolDir(r.Name)), r.KeepFree, true, r.Drive}
 		switch i := slices.IndexFunc(c.Pools, func(listed Pool) bool { return listed.Name == r.Name }); {
 		case i < 0:
 			c.Pools = append(c.Pools, p)

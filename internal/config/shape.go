@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding"
 	"fmt"
 	"maps"
 	"reflect"
@@ -29,8 +30,18 @@ func explainDecodeError(data []byte, failure error) error {
 
 // checkShape checks that a YAML node can be decoded into the type t. Name is what an error calls the node.
 func checkShape(n *yaml.Node, t reflect.Type, name string) (err error) {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	parser, isParsed := reflect.TypeAssert[encoding.TextUnmarshaler](reflect.New(t))
 	switch kind := t.Kind(); {
 	case n.Kind == yaml.AliasNode || n.ShortTag() == "!!null":
+	case isParsed && n.Kind == yaml.ScalarNode:
+		if bad := parser.UnmarshalText([]byte(n.Value)); bad != nil {
+			err = fmt.Errorf("line %d: %s: %w", n.Line, name, bad)
+		}
+	case isParsed:
+		err = fmt.Errorf("line %d: %s must be a single value", n.Line, name)
 	case kind == reflect.Slice && n.Kind == yaml.SequenceNode:
 		for i := 0; err == nil && i < len(n.Content); i++ {
 			err = checkShape(n.Content[i], t.Elem(), "each item of "+name)
@@ -45,10 +56,6 @@ func checkShape(n *yaml.Node, t reflect.Type, name string) (err error) {
 		err = fmt.Errorf(`line %d: %s must be "key: value" lines`, n.Line, name)
 	case n.Kind != yaml.ScalarNode:
 		err = fmt.Errorf("line %d: %s must be a single value", n.Line, name)
-	case t == reflect.TypeFor[Size]():
-		if _, bad := volume.ParseQuantity(n.Value); bad != nil {
-			err = fmt.Errorf("line %d: %s: %w", n.Line, name, bad)
-		}
 	}
 	return err
 }

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/pool"
+	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -37,12 +40,57 @@ func (in *Inspector) CheckInline(ctx context.Context, spec volume.Spec, fallback
 	if err != nil {
 		return err
 	}
+	return checkInlinePlan(limits, spec, plan)
+}
+
+func checkInlinePlan(limits config.Inline, spec volume.Spec, plan volume.Plan) error {
+	if name := pool.NameFor(spec); plan.InPool() && limits.Pools != nil && !slices.Contains(limits.Pools, name) {
+		allowed := cmp.Or(strings.Join(limits.Pools, ", "), "none")
+		return volume.Errorf(volume.ErrInvalid, "a pod's own volume may not be in pool %s here (allowed: %s); "+
+			"use a claim, or have the operator add it to inline.pools", name, allowed)
+	}
+	if longest := limits.MaxCleanupDelay; longest != nil && plan.Linger > time.Duration(*longest) {
+		return volume.Errorf(volume.ErrInvalid, "a pod's own volume may have a cleanupDelay of at most %s here, "+
+			"not %s; use a claim, or have the operator raise inline.maxCleanupDelay",
+			time.Duration(*longest), plan.Linger)
+	}
 	if most := int64(cmp.Or(limits.MaxSize, config.DefaultInlineSize)); plan.Size > most {
 		return volume.Errorf(volume.ErrInvalid, "a pod's own volume may have at most %s here, not %s; "+
 			"use a claim, or have the operator raise inline.maxSize",
 			volume.FormatSize(most), volume.FormatSize(plan.Size))
 	}
 	return nil
+}
+
+// countAgainstInlineTotal stores the record of a cluster's new inline volume, unless the node's inline volumes would
+// then exceed inline.maxTotal. The sum and the write are one transaction, since kubelet asks for volumes in parallel.
+func (j *job) countAgainstInlineTotal(use volume.Use) error {
+	limit := j.m.Config.Inline.MaxTotal
+	isNewInlineVolume := j.Spec.Pod != nil && use.Owner.IsKubelet() && !j.Served
+	if limit == nil || !isNewInlineVolume || j.Plan.Size == 0 {
+		return nil
+	}
+	err := j.saveWith(func(tx store.Tx) error {
+		records, err := tx.Volumes()
+		var taken int64
+		for _, other := range records {
+			if other.Spec.Pod != nil && other.Spec.ID != j.Spec.ID {
+				taken += other.Plan.Size
+			}
+		}
+		if err != nil || taken+j.Plan.Size <= int64(*limit) {
+			return err
+		}
+		return volume.Errorf(volume.ErrNoSpace, "pods' own volumes may have at most %s in all on this node; "+
+			"they have %s, lingering ones included, and this one asks for %s; "+
+			"use a claim, or have the operator raise inline.maxTotal",
+			volume.FormatSize(int64(*limit)), volume.FormatSize(taken), volume.FormatSize(j.Plan.Size))
+	})
+	// A refused volume that has no storage is not recorded even for a moment, in which it would count against others.
+	if errors.Is(err, volume.ErrNoSpace) && j.Provision == store.NotDone && !j.FoundMounted {
+		return errors.Join(err, j.dropRecord())
+	}
+	return err
 }
 
 // PlanNewVolume returns the plan of a volume that is to be made. It fails if the driver refuses the volume, or if this

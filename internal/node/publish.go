@@ -18,6 +18,9 @@ func (m *Manager) Publish(ctx context.Context, spec volume.Spec, use volume.Use)
 		if err != nil {
 			return err
 		}
+		if err := j.countAgainstInlineTotal(use); err != nil {
+			return err
+		}
 		return j.bringUp(ctx, u)
 	})
 	if failure == nil || !use.Owner.IsKubelet() {

@@ -115,9 +115,8 @@ func (in *Inspector) filesystemOf(v *store.Volume, health volume.Health) string 
 
 // A PoolView describes a pool's present state, for listings and metrics.
 type PoolView struct {
-	Name     string `json:"name"`
-	Path     string `json:"path"`
-	KeepFree int64  `json:"keepFree"`
+	Name string `json:"name"`
+	Path string `json:"path"`
 	// UUID is that of the pool's filesystem, if the pool has a drive of its own.
 	UUID string `json:"uuid,omitempty"`
 	pool.Space
@@ -132,11 +131,14 @@ func (in *Inspector) Pools() ([]PoolView, error) {
 	records, err := in.store.Volumes()
 	var views []PoolView
 	for _, p := range pool.All(in.config) {
-		view := PoolView{Name: p.Name, Path: p.Path, KeepFree: int64(p.KeepFree), Volumes: []volume.ID{}}
+		view := PoolView{Name: p.Name, Path: p.Path, Volumes: []volume.ID{}}
 		view.UUID = p.Drive.UUID
 		var problem error
 		if view.Space, problem = p.Space(); problem != nil {
 			view.Problem = problem.Error()
+			if p.KeepFree != nil {
+				view.KeepFree = int64(p.KeepFree.Bytes)
+			}
 		}
 		for _, v := range records {
 			if v.DriverState.Pool == p.Name {

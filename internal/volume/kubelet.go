@@ -24,3 +24,9 @@ func ParseCSITarget(target string) CSITarget {
 	}
 	return parsed
 }
+
+// IsGlobalMapPath reports whether a path is the directory in which kubelet keeps a raw volume's device for all pods.
+// Kubelet asks there for the volume's size, although it has never had the volume published there.
+func IsGlobalMapPath(path string) bool {
+	return filepath.Base(path) == "dev" && filepath.Base(filepath.Dir(filepath.Dir(path))) == "volumeDevices"
+}

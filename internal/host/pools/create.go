@@ -25,7 +25,7 @@ import (
 // A Request describes a new pool. It has either a device or a path.
 type Request struct {
 	Name, Device, Path string
-	KeepFree           *int64 // Nil leaves it as it is, which is 0 for a new pool.
+	KeepFree           *config.Headroom // Nil leaves it as it is, which is 0 for a new pool.
 }
 
 // Create makes a pool. It succeeds if the pool exists as asked for, and finishes a creation that was interrupted.
@@ -90,7 +90,7 @@ func register(
 
 // prepare readies the pool's drive or directory, and returns what is to be registered.
 func prepare(ctx context.Context, h *host.Host, r Request) (entry config.Registration, err error) {
-	entry = config.Registration{Name: r.Name, KeepFree: ptr.Deref(r.KeepFree, 0)}
+	entry = config.Registration{Name: r.Name, KeepFree: r.KeepFree}
 	if r.Device != "" {
 		entry.Drive, err = prepareDrive(ctx, h, r.Device)
 	} else {
@@ -103,13 +103,13 @@ func acceptExisting(ctx context.Context, h *host.Host, p pool.Pool, r Request, r
 	if same := rootdir.Same(r.Path, p.Path) || p.HasDrive() && uuidOf(ctx, r.Device) == p.Drive.UUID; !same {
 		return volume.Errorf(volume.ErrConflict, "pool %s exists already, at %s; choose another name", p.Name, p.Path)
 	}
-	if r.KeepFree != nil && *r.KeepFree != int64(p.KeepFree) {
+	if r.KeepFree != nil && *r.KeepFree != ptr.Deref(p.KeepFree, config.Headroom{}) {
 		i := slices.IndexFunc(registered, func(entry config.Registration) bool { return entry.Name == p.Name })
-		if i < 0 || registered[i].KeepFree != int64(p.KeepFree) {
+		if i < 0 || !ptr.Equal(registered[i].KeepFree, p.KeepFree) {
 			return fmt.Errorf("pool %s has its keepFree from %s; change it there", p.Name, h.Config.FilePath())
 		}
 		entry := registered[i]
-		entry.KeepFree = *r.KeepFree
+		entry.KeepFree = r.KeepFree
 		return register(ctx, h, registered, entry, "configured")
 	}
 	return bringUp(ctx, h, p, "unchanged")
@@ -131,7 +131,7 @@ func bringUp(ctx context.Context, h *host.Host, p pool.Pool, how string) error {
 		return err
 	}
 	h.Report.Changed("pool/"+p.Name, fmt.Sprintf("%s, with %s free", how, volume.FormatSize(space.Free)))
-	if space.Free == 0 && p.KeepFree > 0 {
+	if space.Free == 0 && space.KeepFree > 0 {
 		h.Report.Note("it has less than it is to keep free; repeat this command with a smaller --keep-free")
 	}
 	if !space.Reserves {

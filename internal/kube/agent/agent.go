@@ -27,6 +27,7 @@ import (
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/operation"
+	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -134,11 +135,7 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 		server.Container = &csi.Container{KubeletDir: opts.KubeletDir, OnHost: a.onHost}
 	}
 	if !opts.Standalone {
-		if err := a.joinCluster(ctx, opts.Kubeconfig); err != nil {
-			return err
-		}
-		// The root is marked only now, so that running an agent by mistake, outside a cluster, leaves no trace.
-		if err := m.Store.MarkCluster(); err != nil {
+		if err := a.joinCluster(ctx, opts); err != nil {
 			return err
 		}
 		server.Cluster = a
@@ -176,10 +173,17 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 
 // joinCluster starts the work on assignments. It does not wait for the API server, so that a node that boots without
 // one still mounts the volumes that are stored on it.
-func (a *agent) joinCluster(ctx context.Context, kubeconfig string) error {
-	client, err := api.Connect(kubeconfig, "")
+func (a *agent) joinCluster(ctx context.Context, opts Options) error {
+	client, err := api.Connect(opts.Kubeconfig, "")
 	if err != nil {
 		return fmt.Errorf("%w (or use --standalone)", err)
+	}
+	// The root is marked only now, so that running an agent by mistake, outside a cluster, leaves no trace.
+	if err := a.m.Store.MarkCluster(); err != nil {
+		return err
+	}
+	if err := pool.RecordKubeletDir(a.m.Config.Root, opts.KubeletDir); err != nil {
+		return err
 	}
 	a.watchAssignments(ctx, client)
 	go a.tasks.Run(ctx, "assignment", a.syncAssignment)

@@ -39,6 +39,9 @@ func (s *Server) NodeGetVolumeStats(
 	r *spec.NodeGetVolumeStatsRequest,
 ) (*spec.NodeGetVolumeStatsResponse, error) {
 	record, use, err := s.volumeAt(r.GetVolumeId(), r.GetVolumePath())
+	if errors.Is(err, volume.ErrNotFound) && volume.IsGlobalMapPath(r.GetVolumePath()) {
+		record, use, err = s.volumeAnywhere(r.GetVolumeId())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -58,13 +61,9 @@ func (s *Server) NodeGetVolumeHealth(
 	}
 	record, use, err := s.volumeAt(r.GetVolumeId(), r.GetVolumePublishPath())
 	if nothingAtPath := errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrInvalid); nothingAtPath {
-		if record, err = s.Manager.Store.Volume(volume.IDFor(r.GetVolumeId())); err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(record.Uses, func(u *store.Use) bool { return u.Hold == "" }); i >= 0 {
-			use = record.Uses[i]
-		}
-	} else if err != nil {
+		record, use, err = s.volumeAnywhere(r.GetVolumeId())
+	}
+	if err != nil {
 		return nil, err
 	}
 	health := &spec.VolumeHealth{VolumeId: r.GetVolumeId()}
@@ -75,6 +74,18 @@ func (s *Server) NodeGetVolumeHealth(
 		})
 	}
 	return &spec.NodeGetVolumeHealthResponse{VolumeHealth: health}, nil
+}
+
+// volumeAnywhere returns a persistent volume and one of the uses that publish it, which is nil if there is none.
+func (s *Server) volumeAnywhere(handle string) (*store.Volume, *store.Use, error) {
+	record, err := s.Manager.Store.Volume(volume.IDFor(handle))
+	if err != nil {
+		return nil, nil, err
+	}
+	if i := slices.IndexFunc(record.Uses, func(u *store.Use) bool { return u.Hold == "" }); i >= 0 {
+		return record, record.Uses[i], nil
+	}
+	return record, nil, nil
 }
 
 // unreachable is the fault of a use that is not mounted, or cannot be measured.
