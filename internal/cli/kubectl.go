@@ -15,72 +15,87 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
+// A plugin has the flags that all commands of `kubectl berth` share.
+type plugin struct{ kubeconfig, kubeContext, namespace string }
+
 // kubectlPlugin is the command line of the binary when it is named kubectl-berth.
 func kubectlPlugin() *cobra.Command {
-	var kubeconfig, kubeContext, namespace string
-	connected := func(f func(context.Context, *api.Client, []string) error) runner {
-		return func(cmd *cobra.Command, args []string) error {
-			client, err := api.Connect(kubeconfig, kubeContext)
-			if err != nil {
-				return err
-			}
-			if err := f(cmd.Context(), client, args); err != nil {
-				return err
-			}
-			warn(inspect.Outage(cmd.Context(), client))
-			return nil
-		}
-	}
-	list := func(kind, short string, rows func(context.Context, *api.Client) ([][]string, error)) *cobra.Command {
-		return &cobra.Command{
-			Use:   kind,
-			Short: short,
-			Args:  takes(0, 0),
-			RunE: connected(func(ctx context.Context, client *api.Client, _ []string) error {
-				if err := client.Installed(ctx); err != nil {
-					return err
-				}
-				table, err := rows(ctx, client)
-				if err == nil && len(table) == 1 {
-					fmt.Fprintf(os.Stderr, "No %s found.\n", kind)
-				} else if err == nil {
-					printTable("", table)
-				}
-				return err
-			}),
-		}
-	}
-	root := group("kubectl-berth", "Inspect Berth's volumes in a cluster",
-		list("volumes", "List persistent volumes, where they are and what they wait for", clusterVolumes),
-		list("pools", "List each node's pools", clusterPools),
-		list("disks", "List what each node has discovered, and why a disk is not offered", clusterDisks),
-		&cobra.Command{
-			Use: "why POD|PVC", Args: takes(1, 2),
-			Short: "Explain what the volumes of a pod or a claim are waiting for",
-			RunE: connected(func(ctx context.Context, client *api.Client, args []string) error {
-				lines, err := inspect.Why(ctx, client, cmp.Or(namespace, client.Namespace), strings.Join(args, "/"))
-				for _, line := range lines {
-					fmt.Println(escapeControls(line))
-				}
-				return err
-			}),
-		}, version())
+	p := &plugin{}
+	root := group("kubectl-berth", "Inspect Berth's volumes in a cluster, and look after those that are left over",
+		p.volumes(),
+		p.list("pools", "List each node's pools", clusterPools),
+		p.list("disks", "List what each node has discovered, and why a disk is not offered", clusterDisks),
+		p.why(), p.adopt(), p.delete(), version())
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
-	root.PersistentFlags().StringVar(&kubeconfig, "kubeconfig", "", kubeconfigUsage)
-	root.PersistentFlags().StringVar(&kubeContext, "context", "", "the kubeconfig's context to use")
-	root.PersistentFlags().StringVarP(&namespace, "namespace", "n", "", "the namespace of the pod or claim")
+	root.PersistentFlags().StringVar(&p.kubeconfig, "kubeconfig", "", kubeconfigUsage)
+	root.PersistentFlags().StringVar(&p.kubeContext, "context", "", "the kubeconfig's context to use")
+	root.PersistentFlags().StringVarP(&p.namespace, "namespace", "n", "", "the namespace of the pod or claim")
 	return root
 }
 
-func clusterVolumes(ctx context.Context, client *api.Client) ([][]string, error) {
-	volumes, err := inspect.Volumes(ctx, client)
-	rows := [][]string{{"NAME", "CLAIM", "DRIVER", "NODE", "SIZE", "STATE", "WAITING FOR"}}
-	for _, v := range volumes {
-		rows = append(rows,
-			[]string{v.Name, v.Claim, v.Driver, strings.Join(v.Nodes, ","), size(v.Capacity), v.State, v.Waiting})
+func (p *plugin) connected(f func(context.Context, *api.Client, []string) error) runner {
+	return func(cmd *cobra.Command, args []string) error {
+		client, err := api.Connect(p.kubeconfig, p.kubeContext)
+		if err != nil {
+			return err
+		}
+		if err := f(cmd.Context(), client, args); err != nil {
+			return err
+		}
+		warn(inspect.Outage(cmd.Context(), client))
+		return nil
 	}
-	return rows, err
+}
+
+// installed is for the commands that read Berth's own resource.
+func (p *plugin) installed(f func(context.Context, *api.Client, []string) error) runner {
+	return p.connected(func(ctx context.Context, client *api.Client, args []string) error {
+		if err := client.Installed(ctx); err != nil {
+			return err
+		}
+		return f(ctx, client, args)
+	})
+}
+
+func (p *plugin) list(kind, short string, rows func(context.Context, *api.Client) ([][]string, error)) *cobra.Command {
+	return &cobra.Command{
+		Use:   kind,
+		Short: short,
+		Args:  takes(0, 0),
+		RunE: p.installed(func(ctx context.Context, client *api.Client, _ []string) error {
+			table, err := rows(ctx, client)
+			if err == nil {
+				printClusterTable(kind, table)
+			}
+			return err
+		}),
+	}
+}
+
+func printClusterTable(kind string, table [][]string) {
+	if onlyHeading := len(table) == 1; onlyHeading {
+		fmt.Fprintf(os.Stderr, "No %s found.\n", kind)
+	} else {
+		printTable("", table)
+	}
+}
+
+func (p *plugin) why() *cobra.Command {
+	return &cobra.Command{
+		Use:   "why [pod/|pvc/|pv/|sts/|deploy/]NAME",
+		Short: "Explain what a pod, a claim, a PV or a workload is waiting for",
+		Long: `Explain what a pod, a claim, a PersistentVolume, a StatefulSet or a Deployment is waiting for,
+and say so if that is not a volume. A name without a kind is a pod's, or else a claim's.`,
+		Args: takes(1, 2),
+		RunE: p.connected(func(ctx context.Context, client *api.Client, args []string) error {
+			lines, err := inspect.Why(ctx, client, cmp.Or(p.namespace, client.Namespace), strings.Join(args, "/"))
+			for _, line := range lines {
+				fmt.Println(escapeControls(line))
+			}
+			return err
+		}),
+	}
 }
 
 func clusterPools(ctx context.Context, client *api.Client) ([][]string, error) {

@@ -13,7 +13,7 @@ const poolMargin = 8 * volume.MiB
 // GrowthRange returns the sizes to which a volume of this kind and capacity can grow, if its pool has free bytes. A
 // thin volume is held to that too, because a full pool gives it I/O errors, which are worse than a full volume.
 func GrowthRange(kind volume.Spec, capacity, free int64) volume.GrowthRange {
-	r := volume.GrowthRange{Most: Largest(spaceNeeded(kind, capacity)+max(0, free-poolMargin), kind)}
+	r := volume.GrowthRange{Most: Largest(SpaceNeeded(kind, capacity)+max(0, free-poolMargin), kind)}
 	if pool.LayoutOf(kind) == pool.LayoutImage {
 		r.Least = image.LeastGrowth(kind)
 	}

@@ -19,11 +19,12 @@ import (
 // bytes, and is a whole number of MiB.
 func Largest(free int64, kind volume.Spec) int64 {
 	return volume.MiB * int64(sort.Search(int(free/volume.MiB), func(below int) bool {
-		return spaceNeeded(kind, int64(below+1)*volume.MiB) > free
+		return SpaceNeeded(kind, int64(below+1)*volume.MiB) > free
 	}))
 }
 
-func spaceNeeded(kind volume.Spec, size int64) int64 {
+// SpaceNeeded returns how much of its pool a new volume of this kind and size takes, unless it is thin.
+func SpaceNeeded(kind volume.Spec, size int64) int64 {
 	if pool.LayoutOf(kind) == pool.LayoutQuota {
 		return quota.SpaceNeeded(size)
 	}

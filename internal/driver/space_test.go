@@ -12,9 +12,9 @@ func TestLargestFitsAndNoMoreDoes(t *testing.T) {
 	for _, kind := range kinds {
 		for _, free := range []int64{0, 5 * mib, 124 * mib, 500 * mib, 5300 * mib, 70 * volume.GiB} {
 			got := Largest(free, kind)
-			fits, oneMoreFits := got == 0 || spaceNeeded(kind, got) <= free, spaceNeeded(kind, got+mib) <= free
+			fits, oneMoreFits := got == 0 || SpaceNeeded(kind, got) <= free, SpaceNeeded(kind, got+mib) <= free
 			if !fits || oneMoreFits || got >= free && got > 0 {
-				t.Errorf("%+v with %d free: %d, which needs %d", kind, free, got, spaceNeeded(kind, got))
+				t.Errorf("%+v with %d free: %d, which needs %d", kind, free, got, SpaceNeeded(kind, got))
 			}
 		}
 	}

@@ -29,6 +29,12 @@ const (
 	OptionsKey = KeyPrefix + "provisioned-with"
 )
 
+// ProposedNodeKey is on a cluster's claim while Berth, and not the scheduler, has chosen the node that it holds.
+const ProposedNodeKey = KeyPrefix + "proposed-node"
+
+// RequestedByKey is on an assignment that the controller did not make, and names the command that did.
+const RequestedByKey = KeyPrefix + "requested-by"
+
 // These are the annotations of claims and pods on one machine.
 const (
 	// ClaimParametersKey holds, as JSON, the parameters that a claim adds to its class's.
@@ -60,8 +66,10 @@ var AnnotationsOf = map[string][]string{
 		WipeKey, UnhealthyKey, DiscoveredInKey, DriveKey, DeletingKey, NodeKey, NodeGoneKey, ContentKey, OptionsKey,
 		AutoGrowToKey, AutoGrowBlockedKey, DockerNameKey, GivenNameKey,
 	},
-	"PersistentVolumeClaim": {ClaimParametersKey, GrownFromKey, DockerNameKey, GivenNameKey, ProtectedKey},
-	"Pod":                   {GivenNameKey, MountPathKey, MountFlagsKey, MountRootKey, OwnerKey, MountCountKey},
+	"PersistentVolumeClaim": {
+		ClaimParametersKey, GrownFromKey, DockerNameKey, GivenNameKey, ProtectedKey, ProposedNodeKey,
+	},
+	"Pod": {GivenNameKey, MountPathKey, MountFlagsKey, MountRootKey, OwnerKey, MountCountKey},
 }
 
 // These are the annotations of Kubernetes that Berth reads.

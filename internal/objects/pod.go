@@ -175,3 +175,13 @@ func fileLabel(options *corev1.SELinuxOptions) string {
 func UsesClaim(pod *corev1.Pod, claim string) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return ClaimName(pod, &v) == claim })
 }
+
+// ClaimNames returns the names of a pod's claims, each once.
+func ClaimNames(pod *corev1.Pod) (names []string) {
+	for _, v := range pod.Spec.Volumes {
+		if name := ClaimName(pod, &v); name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}

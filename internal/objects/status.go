@@ -15,6 +15,10 @@ const (
 	ReasonProvisioningFailed = "ProvisioningFailed"
 	// ReasonWorking says that an agent is taking long over a task.
 	ReasonWorking = "Working"
+	// ReasonPopulating says that a claim's volume is left to a volume populator.
+	ReasonPopulating = "WaitForPopulator"
+	// ReasonUnmountFailed says why a pod's volume is still mounted.
+	ReasonUnmountFailed = "FailedUnmount"
 	// ReasonResizeFailed says why a claim has not grown.
 	ReasonResizeFailed = "VolumeResizeFailed"
 	// ReasonFailedDelete says why a released PV has not been deleted.

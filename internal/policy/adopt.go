@@ -38,8 +38,8 @@ func (s Site) CheckOrphans(wanted volume.Spec, orphans []Orphan) error {
 				"and that the database does not know; `berth sync --adopt` gives it back")
 		case orphan.ID != wanted.ID:
 			return volume.Errorf(volume.ErrRefused, "node %s has volume %s, which was made for this claim and has no "+
-				"PersistentVolume; in that node's agent pod, `berth sync --adopt` prints the PV that gives it back, "+
-				"and after that `berth delete volume --force %[2]s` would erase it", orphan.Node, orphan.ID)
+				"PersistentVolume; `kubectl berth adopt %[2]s` gives it back, "+
+				"and `kubectl berth delete %[2]s` would erase it", orphan.Node, orphan.ID)
 		}
 	}
 	return nil

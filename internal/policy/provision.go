@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
@@ -44,6 +45,9 @@ type Order struct {
 	Spec  volume.Spec
 	// HasSource is true if the volume is to start with the contents of another, or of a snapshot.
 	HasSource bool
+	// Populator names the kind and the object of a claim's source, if another controller is to fill the claim from it.
+	// That controller has a volume made for a claim of its own, and then hands it over.
+	Populator string
 	// ManyNodes is true if several nodes are to use the volume at once.
 	ManyNodes bool
 }
@@ -63,12 +67,28 @@ func (s Site) OrderForClaim(claim *corev1.PersistentVolumeClaim, class *Class) (
 	o.Claim, o.Spec.Claim, o.Spec.AccessModes = claim, claim.Namespace+"/"+claim.Name, modes
 	o.Spec.Block = objects.IsBlock(claim.Spec.VolumeMode)
 	o.HasSource = claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
+	o.Populator = populatorOf(claim)
 	o.ManyNodes = slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
 	// A class serves claims of all sizes and modes, so a limit of its own that does not fit this one is only noted.
 	if err := o.CheckAutoGrow(); err != nil && class.AutoGrowTo != limitOfClass {
 		return nil, volume.Errorf(volume.ErrInvalid, "parameter %s: %w", volume.ParamAutoGrowTo, err)
 	}
 	return o, nil
+}
+
+// populatorOf returns "" unless a claim's source is of a kind that Kubernetes leaves to a volume populator.
+func populatorOf(claim *corev1.PersistentVolumeClaim) string {
+	ref := claim.Spec.DataSourceRef
+	if ref == nil {
+		return ""
+	}
+	group := ptr.Deref(ref.APIGroup, "")
+	isClone := group == "" && ref.Kind == "PersistentVolumeClaim"
+	isSnapshot := group == "snapshot.storage.k8s.io" && ref.Kind == "VolumeSnapshot"
+	if isClone || isSnapshot {
+		return ""
+	}
+	return ref.Kind + " " + ref.Name
 }
 
 // A Request is what a CSI client asks for.
@@ -142,7 +162,8 @@ func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 	case s == Cluster && selectorErr != nil: // One machine's binder has checked this before it orders anything.
 		return OneNode, selectorErr
 	case o.HasSource:
-		return refuse("a new volume is empty: there are no clones or snapshots, so remove the claim's dataSource")
+		return refuse("Berth makes no clones or snapshots, so it cannot fill a volume from this dataSource; " +
+			"a claim without one gets an empty volume, into which the data would have to be copied")
 	case s == OneMachine: // All pods are on the one node, so every access mode is satisfied.
 		return OneNode, nil
 	case shareable:

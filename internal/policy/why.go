@@ -18,6 +18,8 @@ type PVEvidence struct {
 	Work string
 	// Misplaced says why the PV's volume cannot be used or erased where the PV says that it is.
 	Misplaced error
+	// MissingNode names the node of a cluster that has the PV's data, if that node no longer exists.
+	MissingNode string
 	// PartlyErased is set if a wipe or a deletion of the PV's volume began, and did not end.
 	PartlyErased bool
 }
@@ -25,6 +27,9 @@ type PVEvidence struct {
 // WhyPV says what a PV waits for. If that is nothing, its volume may still wait for something.
 func (s Site) WhyPV(pv *corev1.PersistentVolume, e PVEvidence) string {
 	switch {
+	case e.MissingNode != "" && e.Misplaced == nil && s.Released(pv):
+		return "its claim has been deleted, and its data is on node " + e.MissingNode + ", which no longer exists; " +
+			"unless that node is to return, delete the PV: `kubectl delete pv " + pv.Name + "`"
 	case e.Work != "":
 		return e.Work
 	// On a cluster, reclaiming is an assignment, and `kubectl get pv` shows what is released.
@@ -51,6 +56,8 @@ type ClaimEvidence struct {
 	PV *corev1.PersistentVolume
 	// Events are those of a cluster's claim. They are needed only if [NeedsEvents] says so.
 	Events []corev1.Event
+	// Users names the pods that keep a cluster's deleted claim from going.
+	Users []string
 }
 
 // NeedsEvents reports whether a cluster's claim can be explained only with its events. The PV may be nil.
@@ -67,10 +74,13 @@ func (s Site) WhyClaim(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) str
 		return whyOnOneMachine(claim, e)
 	}
 	switch {
+	case claim.DeletionTimestamp != nil && len(e.Users) > 0:
+		return "it is being deleted, once no pod uses it; it is used by pod " + strings.Join(e.Users, ", pod ")
 	case claim.DeletionTimestamp != nil:
 		return "it is being deleted, once no pod uses it"
 	case claim.Status.Phase != corev1.ClaimBound:
-		fromBerth := objects.NewestEvent(e.Events, objects.ReasonProvisioningFailed, objects.ReasonWorking)
+		fromBerth := objects.NewestEvent(e.Events,
+			objects.ReasonProvisioningFailed, objects.ReasonWorking, objects.ReasonPopulating)
 		fromKubernetes := objects.NewestEvent(e.Events,
 			"WaitForFirstConsumer", "WaitForPodScheduled", "ExternalProvisioning", "FailedBinding", "ClaimLost")
 		return cmp.Or(fromBerth.Message, fromKubernetes.Message, "it is "+string(claim.Status.Phase))

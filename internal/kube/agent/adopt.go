@@ -10,7 +10,6 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/node"
-	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
@@ -71,8 +70,7 @@ func Adopt(ctx context.Context, m *node.Manager) (manifests []byte, err error) {
 	reserved := map[string]bool{}
 	for _, v := range records {
 		pv, _ := policy.Adopt(v.Spec, node.PromisedSize(v))
-		pv.Finalizers, pv.Spec.NodeAffinity = []string{api.Finalizer}, api.OnlyOn(m.Config.NodeName)
-		pv.Annotations[objects.NodeKey] = m.Config.NodeName
+		api.PlaceOn(pv, m.Config.NodeName)
 		if reserved[v.Spec.Claim] { // A newer volume was made for a claim of the same name, and takes precedence.
 			pv.Spec.ClaimRef.UID = noClaimsUID
 		}

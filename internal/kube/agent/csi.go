@@ -151,9 +151,9 @@ func (a *agent) FSGroupOnRootMismatch(ctx context.Context, p volume.Pod) bool {
 	return pod != nil && objects.UseFor(pod).FSGroupOnRootMismatch
 }
 
-// WarnIgnored implements csi.Cluster.
-func (a *agent) WarnIgnored(p volume.Pod, sentence string) {
-	a.events.Event(api.PodRef(p.Namespace, p.Name, p.UID), corev1.EventTypeWarning, objects.ReasonIgnored, sentence)
+// Warn implements csi.Cluster.
+func (a *agent) Warn(p volume.Pod, reason, message string) {
+	a.events.Event(api.PodRef(p.Namespace, p.Name, p.UID), corev1.EventTypeWarning, reason, message)
 }
 
 // VolumeChanged implements csi.Cluster. It queues the work that may have been waiting: a mount may have finished a

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/berth-storage/berth/internal/disks"
 	"github.com/berth-storage/berth/internal/kube/api"
@@ -44,6 +45,10 @@ func (a *agent) watchNode(ctx context.Context) error {
 func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
 	a.tasks.AddAfter(report.Name, reportInterval)
 	inventory := &berthv1.Inventory{}
+	// The volumes are listed first, so that the free space that is measured next accounts for each of them.
+	if err := a.listVolumes(inventory); err != nil {
+		return err
+	}
 	pools, err := a.m.Inspect.Pools()
 	if err != nil {
 		return err
@@ -52,6 +57,7 @@ func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
 		p.Free = roundFreeSpace(p.Free)
 		inventory.Pools = append(inventory.Pools, berthv1.Pool{
 			Name: p.Name, Path: p.Path, Total: p.Total, Free: p.Free, Volumes: len(p.Volumes), Problem: p.Problem,
+			KeepFree: p.KeepFree, Filesystem: p.Filesystem,
 		})
 	}
 	// A driver whose init hangs must not hold up the report.
@@ -83,7 +89,7 @@ func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
 	}
 	inventory.Faults, inventory.Homes = a.faults(report), a.homes(report)
 	status := berthv1.ReportStatus{Features: berthv1.AllFeatures(), Inventory: inventory}
-	if report.Outcome() == berthv1.Done && reflect.DeepEqual(report.Status.ReportStatus, status) {
+	if report.Outcome() == berthv1.Done && equality.Semantic.DeepEqual(report.Status.ReportStatus, status) {
 		return nil
 	}
 	return a.storeResult(ctx, report, nil, func(s *berthv1.Status) { s.ReportStatus = status })

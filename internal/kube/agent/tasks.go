@@ -15,6 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
@@ -254,7 +255,13 @@ func (a *agent) delete(ctx context.Context, assignment *berthv1.Assignment) erro
 	if err := a.m.Reconcile(ctx, v.ID, node.ReconcileOptions{StaleOwner: volume.OwnerCSI}); err != nil {
 		return err
 	}
+	if v.Pod != nil {
+		return a.deleteInline(ctx, v.ID)
+	}
 	reason := "the controller assigned the deletion of PV " + v.PV
+	if requester := assignment.Annotations[objects.RequestedByKey]; requester != "" {
+		reason = requester + " asked for the deletion of this volume, which had no PV"
+	}
 	opts := node.DeleteOptions{Reason: reason, VolumeContext: v.VolumeContext}
 	if v.Wipe.Overwrites() {
 		opts.Wipe = func(ctx context.Context, op *operation.Operation, path string) error {
@@ -262,4 +269,20 @@ func (a *agent) delete(ctx context.Context, assignment *berthv1.Assignment) erro
 		}
 	}
 	return a.m.Delete(ctx, node.InCluster(api.SpecFromV1(v.VolumeSpec)), opts)
+}
+
+// deleteInline deletes a pod's own volume before its time. The assignment lacks the volume's options, so the volume is
+// looked up by its id.
+func (a *agent) deleteInline(ctx context.Context, id volume.ID) error {
+	ref := node.ByID(id)
+	found, err := a.m.Inspect.Strays()
+	if errors.Is(err, store.ErrUnreadable) {
+		return err
+	}
+	for _, stray := range found {
+		if stray.Spec.ID == id {
+			ref = node.BySpec(stray.Spec)
+		}
+	}
+	return a.m.Delete(ctx, ref, node.DeleteOptions{Reason: "its pod has gone, and a user asked for its deletion"})
 }

@@ -36,3 +36,8 @@ func TopologyValue(node string) string {
 func OnlyOn(node string) *corev1.VolumeNodeAffinity {
 	return objects.OnlyOn(TopologyKey, TopologyValue(node))
 }
+
+// PlaceOn marks an adopted PV as one whose data is on a node.
+func PlaceOn(pv *corev1.PersistentVolume, node string) {
+	pv.Finalizers, pv.Spec.NodeAffinity, pv.Annotations[objects.NodeKey] = []string{Finalizer}, OnlyOn(node), node
+}

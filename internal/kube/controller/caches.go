@@ -28,7 +28,8 @@ func byNode(name string) string { return "node " + name }
 // byID finds the PVs and the assignments of a volume.
 func byID(id volume.ID) string { return "volume " + string(id) }
 
-// byClaim finds, for "namespace/name", the PVs that name that claim and the reports that list a volume made for it.
+// byClaim finds, for "namespace/name", the PVs and the pods that name that claim, and the reports that list a volume
+// made for it as unconfirmed.
 func byClaim(name string) string { return "claim " + name }
 
 // byUnconfirmed finds the reports that list a volume as unconfirmed.
@@ -56,7 +57,7 @@ func assignmentTerms(a *berthv1.Assignment) (terms []string) {
 
 // slimNode keeps only the fields that the controller reads, so that a node's heartbeat is not a change.
 func slimNode(node *corev1.Node) *corev1.Node {
-	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable}}
+	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints}}
 	slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels
 	if api.Ready(node) {
 		slim.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
@@ -82,9 +83,9 @@ func pvTerms(pv *corev1.PersistentVolume) (terms []string) {
 	}
 	if objects.IsBerthCSI(pv) {
 		terms = append(terms, byID(handleID(pv)))
-		if ref := pv.Spec.ClaimRef; ref != nil {
-			terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
-		}
+	}
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
 	}
 	return terms
 }
@@ -117,6 +118,33 @@ func claimTerms(claim *corev1.PersistentVolumeClaim) []string { return []string{
 // pvNameOf returns the name of the PV that a claim has, or would be given.
 func pvNameOf(claim *corev1.PersistentVolumeClaim) string {
 	return cmp.Or(claim.Spec.VolumeName, policy.NewPVName(claim))
+}
+
+// unscheduledPods is the field selector of the pods that have no node.
+const unscheduledPods = "spec.nodeName="
+
+// pickPod keeps the claims of a pod that waits for the scheduler, and what decides where it may run.
+func pickPod(pod *corev1.Pod) *corev1.Pod {
+	slim := &corev1.Pod{Spec: corev1.PodSpec{
+		NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
+	}}
+	slim.Namespace, slim.Name, slim.UID = pod.Namespace, pod.Name, pod.UID
+	slim.Status.NominatedNodeName = pod.Status.NominatedNodeName
+	for _, name := range objects.ClaimNames(pod) {
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
+		slim.Spec.Volumes = append(slim.Spec.Volumes, corev1.Volume{VolumeSource: source})
+	}
+	if len(slim.Spec.Volumes) == 0 || api.Finished(pod) {
+		return nil
+	}
+	return slim
+}
+
+func podTerms(pod *corev1.Pod) (terms []string) {
+	for _, name := range objects.ClaimNames(pod) {
+		terms = append(terms, byClaim(pod.Namespace+"/"+name))
+	}
+	return terms
 }
 
 func pickCapacity(capacity *storagev1.CSIStorageCapacity) *storagev1.CSIStorageCapacity {

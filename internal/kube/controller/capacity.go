@@ -21,12 +21,13 @@ const driverLabel = "csi.storage.k8s.io/drivername"
 // no pod of that class there.
 func (c *controller) publishCapacity(ctx context.Context, nodeName string) error {
 	node, stale := c.nodes.Get(nodeName), c.capacities.Find(nodeName)
+	storage := c.storageOf(nodeName)
 	var errs []error
 	for _, class := range c.classes.All() {
 		if node == nil || !class.IsBerths || !class.WaitsForPod {
 			continue
 		}
-		room, err := c.room(nodeName, class.Template)
+		room, err := storage.Room(class.Template)
 		if err != nil {
 			continue
 		}

@@ -1,6 +1,7 @@
 // Package controller is Berth's one authority in a cluster. It turns claims and
 // PersistentVolumes into assignments for the agents, and their answers back into
-// those objects. Kubernetes itself binds claims and places pods.
+// those objects. Kubernetes itself binds claims and places pods, though Berth may narrow
+// its choice to a node on which all of a pod's claims fit.
 package controller
 
 import (
@@ -24,7 +25,6 @@ import (
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/metrics"
-	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
 )
 
@@ -52,6 +52,10 @@ type controller struct {
 	claims      *watchcache.Map[corev1.PersistentVolumeClaim] // It has only those that need work.
 	classes     *watchcache.Map[policy.Class]                 // It has those of every provisioner.
 	capacities  *watchcache.Map[storagev1.CSIStorageCapacity]
+	pods        *watchcache.Map[corev1.Pod] // It has only those that have claims and no node.
+
+	promises promises
+	offers   offers
 
 	volumeQueue work.Queue[string] // A volume is queued by the name of its PV, which need not exist.
 	nodeQueue   work.Queue[string]
@@ -100,6 +104,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	nodes := watchcache.Watch[*corev1.Node](core.Nodes(), "")
 	pvs := watchcache.Watch[*corev1.PersistentVolume](core.PersistentVolumes(), "")
 	claims := watchcache.Watch[*corev1.PersistentVolumeClaim](core.PersistentVolumeClaims(""), "")
+	pods := watchcache.Watch[*corev1.Pod](core.Pods(""), unscheduledPods)
 	classes := watchcache.Watch[*storagev1.StorageClass](storage.StorageClasses(), "")
 	capacities := watchcache.Watch[*storagev1.CSIStorageCapacity](storage.CSIStorageCapacities(c.Namespace), "")
 
@@ -109,12 +114,13 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	c.claims = watchcache.Pick(claims, pickClaim, claimTerms)
 	c.classes = watchcache.Pick(classes, policy.ParseClass, nil)
 	c.capacities = watchcache.Pick(capacities, pickCapacity, capacityTerms)
+	c.pods = watchcache.Pick(pods, pickPod, podTerms)
 	c.listen()
 	sources := attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims}
 	attacher := attachdetach.New(c.client, c.events, c.Attach, registry, sources)
 
 	if watchcache.Await(ctx, assignments.Start(ctx), nodes.Start(ctx), pvs.Start(ctx), claims.Start(ctx),
-		classes.Start(ctx), capacities.Start(ctx)) != nil {
+		classes.Start(ctx), capacities.Start(ctx), pods.Start(ctx)) != nil {
 		return
 	}
 	var wg sync.WaitGroup
@@ -144,10 +150,8 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 	if pv == nil {
 		return c.cleanUpAfterPV(ctx, name)
 	}
-	if objects.IsBerthCSI(pv) && claim != nil && hasAttributesClass(claim) { // A bound claim may be given one.
-		c.warn(claim, objects.ReasonIgnored, noAttributesClass)
-	}
-	return errors.Join(c.checkNode(ctx, pv), c.publishHealth(ctx, pv), c.autoGrow(ctx, pv), c.reclaim(ctx, pv))
+	return errors.Join(c.acceptAttributesClass(ctx, pv, claim), c.checkNode(ctx, pv), c.publishHealth(ctx, pv),
+		c.autoGrow(ctx, pv), c.reclaim(ctx, pv))
 }
 
 // syncNode asks a node for its report, and publishes the capacity and the disks that the report lists.

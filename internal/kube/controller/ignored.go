@@ -2,6 +2,7 @@ package controller
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 
@@ -29,6 +30,23 @@ func (c *controller) warnAboutIgnored(object runtime.Object, before, now []strin
 
 func hasAttributesClass(claim *corev1.PersistentVolumeClaim) bool {
 	return ptr.Deref(claim.Spec.VolumeAttributesClassName, "") != ""
+}
+
+// acceptAttributesClass warns of a claim's attributes class, which may be added at any time. It also gives the name
+// to a PV that was made for the claim without it, since Kubernetes binds the two only if they agree.
+func (c *controller) acceptAttributesClass(
+	ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
+) error {
+	if !objects.IsBerthCSI(pv) || claim == nil || !hasAttributesClass(claim) {
+		return nil
+	}
+	c.warn(claim, objects.ReasonIgnored, noAttributesClass)
+	if claim.Spec.VolumeName != "" {
+		return nil
+	}
+	return c.patchPV(ctx, pv, func(pv *corev1.PersistentVolume) {
+		pv.Spec.VolumeAttributesClassName = claim.Spec.VolumeAttributesClassName
+	})
 }
 
 // ignoredInOrder covers the class too, since the claim's author may not see the class's events.

@@ -29,7 +29,16 @@ func (c *controller) listen() {
 		for _, claim := range []*corev1.PersistentVolumeClaim{old, now} {
 			if claim != nil {
 				c.volumeQueue.Add(pvNameOf(claim))
+				c.queueSiblings(claim.Namespace + "/" + claim.Name)
 			}
+		}
+	})
+	c.pods.OnChange(func(old, now *corev1.Pod) {
+		if now == nil {
+			c.offers.forget(old.UID)
+		}
+		if !reflect.DeepEqual(old, now) {
+			c.queueClaimsOf(cmp.Or(now, old))
 		}
 	})
 	c.capacities.OnChange(func(old, now *storagev1.CSIStorageCapacity) {
@@ -39,6 +48,7 @@ func (c *controller) listen() {
 
 func (c *controller) assignmentChanged(old, now *berthv1.Assignment) {
 	spec := cmp.Or(now, old).Spec
+	c.reviewPromises(now)
 	switch {
 	case spec.Task == berthv1.Report:
 		c.queueFaultyVolumes(old)
@@ -46,7 +56,8 @@ func (c *controller) assignmentChanged(old, now *berthv1.Assignment) {
 	case spec.Volume != nil && spec.Volume.PV != "":
 		c.volumeQueue.Add(spec.Volume.PV)
 		c.queuePVs(c.pvs.Find(byID(spec.Volume.ID)))
-		if spec.Volume.Discovered {
+		c.queueSiblings(spec.Volume.Claim)
+		if spec.Volume.Discovered || spec.Volume.Pooled { // A new volume changes the capacity that its node offers.
 			c.nodeQueue.Add(spec.Node)
 		}
 	}
@@ -123,6 +134,21 @@ func (c *controller) queuePVs(pvs []*corev1.PersistentVolume) {
 func (c *controller) queueWaitingClaims() {
 	for _, claim := range c.claims.All() {
 		c.volumeQueue.Add(pvNameOf(claim))
+	}
+}
+
+// queueSiblings queues the claims that share a waiting pod with the claim "namespace/name".
+func (c *controller) queueSiblings(claim string) {
+	for _, pod := range c.pods.Find(byClaim(claim)) {
+		c.queueClaimsOf(pod)
+	}
+}
+
+func (c *controller) queueClaimsOf(pod *corev1.Pod) {
+	for _, name := range objects.ClaimNames(pod) {
+		if claim := c.claims.Get(pod.Namespace + "/" + name); claim != nil {
+			c.volumeQueue.Add(pvNameOf(claim))
+		}
 	}
 }
 

@@ -9,11 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/kube/placement"
 	"github.com/berth-storage/berth/internal/objects"
-	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -38,41 +37,10 @@ func (c *controller) isPooled(node, driverName string) bool {
 	return d.Pooled
 }
 
-// room returns the largest volume of a kind that a node can make, or why it can make none.
+// room returns the largest volume of a kind that a node can make, or why it can make none. It disregards promises, so
+// that claims which bind at once, and are made together for one pod, all get the same answer.
 func (c *controller) room(node string, kind volume.Spec) (int64, error) {
-	inventory := c.inventory(node)
-	d, installed := inventory.Driver(kind.Driver)
-	switch {
-	case inventory == nil:
-		return 0, fmt.Errorf("node %s has no Berth agent that has reported", node)
-	case !installed:
-		hint := suggest(kind.Driver, inventory.Drivers, func(d berthv1.Driver) string { return d.Name })
-		return 0, fmt.Errorf("node %s has no driver %s; %s", node, kind.Driver, hint)
-	case d.Problem != "":
-		return 0, fmt.Errorf("on node %s: %s", node, d.Problem)
-	case !d.Pooled:
-		return volume.MaxSize, nil
-	}
-	name := pool.NameFor(kind)
-	i := slices.IndexFunc(inventory.Pools, func(p berthv1.Pool) bool { return p.Name == name })
-	switch {
-	case i < 0:
-		hint := suggest(name, inventory.Pools, func(p berthv1.Pool) string { return p.Name })
-		return 0, fmt.Errorf("node %s has no pool %s; %s", node, name, hint)
-	case inventory.Pools[i].Problem != "":
-		return 0, fmt.Errorf("on node %s: %s", node, inventory.Pools[i].Problem)
-	case driver.IsThin(kind):
-		return volume.MaxSize, nil
-	}
-	return driver.Largest(inventory.Pools[i].Free, kind), nil
-}
-
-func suggest[T any](word string, among []T, name func(T) string) string {
-	names := make([]string, len(among))
-	for i, item := range among {
-		names[i] = name(item)
-	}
-	return volume.Suggest(word, names)
+	return placement.Storage{Node: node, Inventory: c.inventory(node)}.Room(kind)
 }
 
 // chooseNode returns the Ready node with most room for a volume, among those that the affinity allows. The error says

@@ -54,12 +54,16 @@ func (c *controller) provision(ctx context.Context, name string, claim *corev1.P
 	}
 	switch {
 	case o == nil || c.pvs.Get(name) != nil:
+	case o.Populator != "":
+		c.events.Eventf(claim, corev1.EventTypeNormal, objects.ReasonPopulating,
+			"it waits for the populator of %s, which is to make its volume; Berth makes no empty one", o.Populator)
+		c.volumeQueue.AddAfter(name, repeatEventAfter)
 	case current == nil:
 		errs = append(errs, c.beginProvisioning(ctx, o))
 	case current.Outcome() == berthv1.Done:
-		errs = append(errs, c.createPV(ctx, current, o))
+		errs = append(errs, c.finishProvisioning(ctx, current, o))
 	case current.Outcome() == berthv1.NoSpace && selectedNode(o) != "":
-		errs = append(errs, c.reschedule(ctx, o, errors.New(current.Describe())))
+		errs = append(errs, c.leaveFullNode(ctx, o, errors.New(current.Describe())))
 	default:
 		c.explain(current, claim, objects.ReasonProvisioningFailed)
 	}
@@ -71,7 +75,7 @@ func (c *controller) stillServes(a *berthv1.Assignment, o *policy.Order) bool {
 	v, node := a.Spec.Volume, c.nodes.Get(a.Spec.Node)
 	sameVolume := api.SpecFromV1(v.VolumeSpec).SameSource(o.Spec) && v.Wipe == o.Class.Wipe
 	switch {
-	case node == nil, !sameVolume, o.Class.WaitsForPod && selectedNode(o) != node.Name:
+	case node == nil, !sameVolume, o.Populator != "", o.Class.WaitsForPod && selectedNode(o) != node.Name:
 		return false
 	case v.Pooled && c.checkAdoption(o) != nil:
 		return false
@@ -135,18 +139,16 @@ func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) err
 		return nil
 	}
 	if _, err := c.room(node, o.Spec); err != nil {
-		return c.reschedule(ctx, o, err)
+		return c.leaveFullNode(ctx, o, err)
 	}
-	pooled := c.isPooled(node, o.Spec.Driver)
-	reach, err := policy.Cluster.CheckOrder(o, pooled)
+	reach, err := c.checkOrder(o, node)
 	if err != nil {
-		c.warn(o.Claim, failed, "%v", err)
-		return nil
-	}
-	if err := c.checkAdoption(o); err != nil && pooled {
 		c.warn(o.Claim, failed, "%v", err)
 		c.volumeQueue.AddAfter(pvName, repeatEventAfter)
 		return nil
+	}
+	if placed, err := c.place(ctx, o, node); !placed {
+		return err
 	}
 	for _, earlier := range c.assignmentsFor(pvName, berthv1.Provision, berthv1.Delete) {
 		// An earlier try is undone first if undoing it could erase this one's data.
@@ -160,18 +162,51 @@ func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) err
 	}
 	c.warnAboutIgnored(o.Claim, nil, ignoredInOrder(o))
 	v := &berthv1.Volume{VolumeSpec: api.SpecToV1(o.Spec), PV: pvName, Shared: reach == policy.AnyNode}
-	v.Pooled, v.Wipe = pooled, o.Class.Wipe
+	v.Pooled, v.Wipe = c.isPooled(node, o.Spec.Driver), o.Class.Wipe
 	slog.Info("assigning a new volume", "volume", v.ID, "node", node, "reason", "claim "+v.Claim+" has none")
 	err = c.assign(ctx, api.NewAssignment(berthv1.Provision, v, node))
 	return c.explainMissingFeature(err, pvName, o.Claim, failed)
 }
 
-// reschedule has the scheduler choose a node again.
-func (c *controller) reschedule(ctx context.Context, o *policy.Order, why error) error {
-	c.warn(o.Claim, objects.ReasonProvisioningFailed, "%v; the pod is scheduled anew", why)
-	unselect := func(claim *corev1.PersistentVolumeClaim) { delete(claim.Annotations, helpers.AnnSelectedNode) }
-	_, err := api.Patch(ctx, c.client.Core.PersistentVolumeClaims(o.Claim.Namespace), o.Claim, unselect)
-	return api.IgnoreNotFound(err)
+// checkOrder fails if an order is refused on a node for a reason other than space. Otherwise it says from where the
+// volume could be used.
+func (c *controller) checkOrder(o *policy.Order, node string) (policy.Reach, error) {
+	pooled := c.isPooled(node, o.Spec.Driver)
+	reach, err := policy.Cluster.CheckOrder(o, pooled)
+	if err == nil && pooled {
+		err = c.checkAdoption(o)
+	}
+	return reach, err
+}
+
+// finishProvisioning gives a volume that has been made its PV, once the other volumes of its pod have been made too.
+// Until then no pod can have mounted it, so it can still be deleted if they turn out not to fit.
+func (c *controller) finishProvisioning(ctx context.Context, a *berthv1.Assignment, o *policy.Order) error {
+	g, err := c.groupOf(ctx, o)
+	if err != nil {
+		return err
+	}
+	if !g.agreed() {
+		return c.awaitScheduler(ctx, g, o)
+	}
+	for _, sibling := range g.orders {
+		if sibling == o || c.isMade(sibling, a.Spec.Node) {
+			continue
+		}
+		if early := time.Until(a.CreationTimestamp.Add(patience)); early > 0 {
+			c.volumeQueue.AddAfter(a.Spec.Volume.PV, early)
+		} else {
+			c.explainWaitForSibling(g, o, sibling)
+		}
+		return nil
+	}
+	return c.createPV(ctx, a, o)
+}
+
+// isMade reports whether a node has answered that it has made an order's volume.
+func (c *controller) isMade(o *policy.Order, node string) bool {
+	a := c.assignments.Get(api.AssignmentName(berthv1.Provision, o.Spec.ID, node))
+	return a != nil && a.Spec.Task == berthv1.Provision && a.Outcome() == berthv1.Done && c.stillServes(a, o)
 }
 
 // createPV creates the PV of a volume that has been made. The PV names its claim, and Kubernetes binds the two.
@@ -185,6 +220,9 @@ func (c *controller) createPV(ctx context.Context, a *berthv1.Assignment, o *pol
 	pv := o.PV(api.SpecFromV1(v.VolumeSpec), state)
 	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
 	pv.Spec.ClaimRef, pv.Spec.NodeAffinity = objects.ClaimRef(o.Claim), o.Class.Topology.DeepCopy()
+	if hasAttributesClass(o.Claim) { // Kubernetes binds the two only if they agree on it.
+		pv.Spec.VolumeAttributesClassName = o.Claim.Spec.VolumeAttributesClassName
+	}
 	if !v.Shared {
 		pv.Spec.NodeAffinity, pv.Annotations[objects.NodeKey] = api.OnlyOn(node), node
 	}

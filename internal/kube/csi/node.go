@@ -81,7 +81,7 @@ func (s *Server) NodePublishVolume(
 	}
 	if inline && s.Cluster != nil { // For a PV, the controller gives these warnings.
 		for _, sentence := range objects.ParameterWarnings(r.GetVolumeContext()) {
-			s.Cluster.WarnIgnored(use.Pod, "volume "+v.Name+": "+sentence)
+			s.Cluster.Warn(use.Pod, objects.ReasonIgnored, "volume "+v.Name+": "+sentence)
 		}
 	}
 	return &spec.NodePublishVolumeResponse{}, s.publish(ctx, v, use)
@@ -175,8 +175,21 @@ func (s *Server) unpublish(ctx context.Context, handle, path string) error {
 		if s.Cluster == nil {
 			return release()
 		}
-		return s.Cluster.WhenSafeToUnmount(ctx, id, release)
+		err := s.Cluster.WhenSafeToUnmount(ctx, id, release)
+		if err != nil && record != nil {
+			s.warnOfFailedUnmount(record, target, err)
+		}
+		return err
 	})
+}
+
+// warnOfFailedUnmount tells a pod why it stays Terminating, since kubelet only logs that.
+func (s *Server) warnOfFailedUnmount(record *store.Volume, target string, failure error) {
+	for _, use := range record.Uses {
+		if use.Target == target && use.Pod.Name != "" {
+			s.Cluster.Warn(use.Pod, objects.ReasonUnmountFailed, "volume "+record.Spec.Name+": "+failure.Error())
+		}
+	}
 }
 
 // NodeExpandVolume implements the Node service.

@@ -32,8 +32,8 @@ type Cluster interface {
 	WhenSafeToUnmount(ctx context.Context, id volume.ID, unmount func() error) error
 	// FSGroupOnRootMismatch reports whether a pod's fsGroupChangePolicy is OnRootMismatch.
 	FSGroupOnRootMismatch(ctx context.Context, pod volume.Pod) bool
-	// WarnIgnored tells a pod's author about a setting that has no effect.
-	WarnIgnored(pod volume.Pod, sentence string)
+	// Warn raises a warning event on a pod.
+	Warn(pod volume.Pod, reason, message string)
 	// VolumeChanged is called after each call that has worked on a volume, whether or not that succeeded.
 	VolumeChanged(id volume.ID)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,47 +16,108 @@ import (
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
-// A Volume is one of Berth's persistent volumes, or one that is being made or deleted.
+// A Volume is one of Berth's volumes in a cluster.
 type Volume struct {
-	Name, Claim, Driver string
-	Nodes               []string // These store the volume, have it attached, or work on it.
-	Capacity            int64
-	State, Waiting      string
+	Name      string `json:"name"`
+	Kind      Kind   `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	// Claim is the "namespace/name" of the claim that a persistent volume has, or was made for.
+	Claim string `json:"claim,omitempty"`
+	// Pod is the "namespace/name" of the pod that an inline volume was made for.
+	Pod    string `json:"pod,omitempty"`
+	Driver string `json:"driver"`
+	// Nodes store the volume, have it attached, or work on it.
+	Nodes    []string `json:"nodes"`
+	Pool     string   `json:"pool,omitempty"`
+	Capacity int64    `json:"capacity"`
+	State    State    `json:"state"`
+	// Orphan is set if the volume has neither a PV nor a pod.
+	Orphan  bool      `json:"orphan"`
+	Expires time.Time `json:"expires,omitzero"`
+	Waiting string    `json:"waiting,omitempty"`
+
+	// Stored is the volume as its node lists it. It is nil for one that has a PV, or is being made or deleted.
+	Stored *berthv1.StoredVolume `json:"-"`
 }
 
-// Volumes lists Berth's volumes, sorted by name.
-func Volumes(ctx context.Context, client *api.Client) ([]*Volume, error) {
-	pvs, err := client.Core.PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
+// A Kind says what a volume belongs to.
+type Kind string
+
+// A persistent volume is made for a claim, and an inline one for a pod.
+const (
+	Persistent Kind = "persistent"
+	Inline     Kind = "inline"
+)
+
+// A State is the phase of a volume's PV, or one of the following.
+type State string
+
+// These are the states of a volume that has no PV.
+const (
+	// Pending is a volume that is being made or deleted.
+	Pending State = "Pending"
+	// InUse is a volume that is mounted for a pod.
+	InUse State = "InUse"
+	// Lingering is an inline volume that outlives its pod by its cleanupDelay.
+	Lingering State = "Lingering"
+	// Orphaned is a volume that stays until somebody deletes or adopts it.
+	Orphaned State = "Orphaned"
+)
+
+// A Listing has a cluster's volumes, sorted by name.
+type Listing struct {
+	Volumes []*Volume
+	// Gaps has a sentence for each node whose volumes may be missing from the list, or be out of date.
+	Gaps []string
+}
+
+// Volumes lists Berth's volumes.
+func Volumes(ctx context.Context, client *api.Client) (Listing, error) {
+	// A new volume has an assignment until it has a PV. In this order it cannot be seen with neither.
 	assignments, err := client.Assignments.List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, err
+		return Listing{}, err
+	}
+	pvs, err := client.Core.PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return Listing{}, err
 	}
 	nodes, err := client.Core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, err
+		return Listing{}, err
 	}
-	return newCluster(pvs.Items, nodes.Items).volumes(assignments.Items), nil
+	c := newCluster(pvs.Items, nodes.Items)
+	withPVs := c.volumes(assignments.Items)
+	volumes := slices.Concat(slices.Collect(maps.Values(withPVs)), c.withoutPVs(assignments.Items, withPVs))
+	slices.SortFunc(volumes, func(a, b *Volume) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), slices.Compare(a.Nodes, b.Nodes))
+	})
+	return Listing{volumes, c.gaps(assignments.Items)}, nil
 }
 
 // A cluster has the nodes, and those PVs that Berth mounts or has discovered.
 type cluster struct {
 	pvs      []*corev1.PersistentVolume
 	byHandle map[string][]*corev1.PersistentVolume
-	nodes    []*corev1.Node
-	byName   map[string]*corev1.Node
+	// byID has the PVs of every kind that can stand for a volume in a pool, such as those for the Flex shims.
+	byID   map[volume.ID][]*corev1.PersistentVolume
+	nodes  []*corev1.Node
+	byName map[string]*corev1.Node
 }
 
 func newCluster(pvs []corev1.PersistentVolume, nodes []corev1.Node) cluster {
 	c := cluster{byHandle: map[string][]*corev1.PersistentVolume{}, byName: map[string]*corev1.Node{}}
+	c.byID = map[volume.ID][]*corev1.PersistentVolume{}
 	for _, node := range nodes {
 		c.nodes, c.byName[node.Name] = append(c.nodes, &node), &node
 	}
 	for _, pv := range pvs {
+		if source, err := objects.FromPV(&pv); err == nil {
+			c.byID[source.ID] = append(c.byID[source.ID], &pv)
+		}
 		if objects.IsBerthCSI(&pv) {
 			c.byHandle[pv.Spec.CSI.VolumeHandle] = append(c.byHandle[pv.Spec.CSI.VolumeHandle], &pv)
 		}
@@ -65,7 +128,8 @@ func newCluster(pvs []corev1.PersistentVolume, nodes []corev1.Node) cluster {
 	return c
 }
 
-func (c cluster) volumes(assignments []berthv1.Assignment) []*Volume {
+// volumes returns, by the names of their PVs, the volumes that have one and those that are being made or deleted.
+func (c cluster) volumes(assignments []berthv1.Assignment) map[string]*Volume {
 	volumes := map[string]*Volume{}
 	for _, pv := range c.pvs {
 		volumes[pv.Name] = volumeOfPV(pv)
@@ -80,8 +144,8 @@ func (c cluster) volumes(assignments []berthv1.Assignment) []*Volume {
 			continue
 		}
 		if v == nil {
-			v = &Volume{Name: of.PV, Claim: of.Claim, Driver: of.Driver, Capacity: of.Size}
-			v.State, volumes[of.PV] = string(corev1.VolumePending), v
+			v = volumeOfSpec(of.PV, of.VolumeSpec)
+			volumes[of.PV] = v
 		}
 		v.Waiting = cmp.Or(c.describe(&a), v.Waiting)
 		if !slices.Contains(v.Nodes, a.Spec.Node) {
@@ -90,16 +154,31 @@ func (c cluster) volumes(assignments []berthv1.Assignment) []*Volume {
 	}
 	for _, pv := range c.pvs {
 		v := volumes[pv.Name]
-		v.Waiting = policy.Cluster.WhyPV(pv, policy.PVEvidence{Work: v.Waiting, Misplaced: c.doubtAbout(pv)})
+		evidence := policy.PVEvidence{Work: v.Waiting, Misplaced: c.doubtAbout(pv)}
+		if node := pv.Annotations[objects.NodeKey]; node != "" && c.byName[node] == nil {
+			evidence.MissingNode = node
+		}
+		v.Waiting = policy.Cluster.WhyPV(pv, evidence)
 	}
-	return slices.SortedFunc(maps.Values(volumes), func(a, b *Volume) int { return cmp.Compare(a.Name, b.Name) })
+	return volumes
+}
+
+func volumeOfSpec(name string, spec berthv1.VolumeSpec) *Volume {
+	v := &Volume{Name: name, Kind: Persistent, Claim: spec.Claim, Driver: spec.Driver, Capacity: spec.Size}
+	v.State = Pending
+	v.Namespace, _, _ = strings.Cut(spec.Claim, "/")
+	if pod := spec.Pod; pod != nil {
+		v.Kind, v.Namespace, v.Pod = Inline, pod.Namespace, pod.Namespace+"/"+pod.Name
+	}
+	return v
 }
 
 func volumeOfPV(pv *corev1.PersistentVolume) *Volume {
 	source, _ := objects.FromPV(pv) // A PV that cannot be translated is listed without a driver.
-	v := &Volume{Name: pv.Name, Driver: source.Driver, Capacity: source.Size, State: string(pv.Status.Phase)}
+	v := &Volume{Name: pv.Name, Kind: Persistent, Driver: source.Driver, Capacity: source.Size, Nodes: []string{}}
+	v.State = State(pv.Status.Phase)
 	if ref := pv.Spec.ClaimRef; ref != nil {
-		v.Claim = ref.Namespace + "/" + ref.Name
+		v.Namespace, v.Claim = ref.Namespace, ref.Namespace+"/"+ref.Name
 	}
 	if node := pv.Annotations[objects.NodeKey]; node != "" {
 		v.Nodes = []string{node}

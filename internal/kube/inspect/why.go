@@ -16,39 +16,63 @@ import (
 	"github.com/berth-storage/berth/internal/policy"
 )
 
-var (
-	podKinds   = []string{"", "po", "pod", "pods"}
-	claimKinds = []string{"", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"}
-)
+// A subject is a kind of object that can be explained.
+type subject struct {
+	// spellings are the names that kubectl accepts for the kind.
+	spellings []string
+	// explain returns no lines and no error if there is no such object.
+	explain func(explainer, context.Context, string) ([]string, error)
+}
 
-// Why says what the volumes of a pod or a claim wait for. The name may start with pod/ or pvc/. It needs no rights
-// outside the namespace.
+// subjects is in the order in which a name without a kind is looked up. Only the first two are tried for such a name.
+var subjects = []subject{
+	{[]string{"", "po", "pod", "pods"}, explainer.podNamed},
+	{[]string{"", "pvc", "persistentvolumeclaim", "persistentvolumeclaims"}, explainer.claimNamed},
+	{[]string{"pv", "persistentvolume", "persistentvolumes"}, explainer.pvNamed},
+	{[]string{"sts", "statefulset", "statefulsets"}, explainer.statefulSetNamed},
+	{[]string{"deploy", "deployment", "deployments"}, explainer.deploymentNamed},
+}
+
+// Why says what the volumes of a pod, a claim, a PV, a StatefulSet or a Deployment wait for. The name starts with its
+// kind, as in sts/db, unless it is a pod's or a claim's. Except for a PV, it needs no rights outside the namespace.
 func Why(ctx context.Context, client *api.Client, namespace, name string) ([]string, error) {
-	x := explainer{client, namespace}
 	kind, bare, qualified := strings.Cut(name, "/")
 	if !qualified {
 		kind, bare = "", name
 	}
-	mayBePod := slices.Contains(podKinds, strings.ToLower(kind))
-	mayBeClaim := slices.Contains(claimKinds, strings.ToLower(kind))
-	if !mayBePod && !mayBeClaim {
-		return nil, fmt.Errorf("%q is neither pod nor pvc", kind)
-	}
-	if mayBePod {
-		if pod, err := api.Fetch(ctx, client.Core.Pods(namespace), bare); err != nil {
-			return nil, err
-		} else if pod != nil {
-			return x.podAndVolumes(ctx, pod)
+	spelling, known := strings.TrimSuffix(strings.ToLower(kind), ".apps"), false
+	for _, s := range subjects {
+		if !slices.Contains(s.spellings, spelling) {
+			continue
+		}
+		known = true
+		if lines, err := s.explain(explainer{client, namespace}, ctx, bare); len(lines) > 0 || err != nil {
+			return lines, err
 		}
 	}
-	if mayBeClaim {
-		if claim, err := api.Fetch(ctx, client.Core.PersistentVolumeClaims(namespace), bare); err != nil {
-			return nil, err
-		} else if claim != nil {
-			return x.claimAndPods(ctx, claim)
-		}
+	if !known {
+		return nil, fmt.Errorf("cannot explain a %q; the kinds are pod, pvc, pv, sts and deploy", kind)
 	}
 	return nil, fmt.Errorf("namespace %s has no %s %s", namespace, cmp.Or(kind, "pod or claim"), bare)
+}
+
+func (x explainer) podNamed(ctx context.Context, name string) ([]string, error) {
+	pod, err := api.Fetch(ctx, x.client.Core.Pods(x.namespace), name)
+	if pod == nil {
+		return nil, err
+	}
+	lines, _, err := x.podAndVolumes(ctx, pod)
+	return lines, err
+}
+
+func (x explainer) claimNamed(ctx context.Context, name string) ([]string, error) {
+	claim, err := api.Fetch(ctx, x.client.Core.PersistentVolumeClaims(x.namespace), name)
+	if err != nil {
+		return nil, err
+	} else if claim == nil {
+		return x.remainsOfClaim(ctx, name)
+	}
+	return x.claimAndPods(ctx, claim)
 }
 
 // An explainer gathers the evidence about the objects of one namespace.
@@ -76,6 +100,11 @@ func (x explainer) whyClaim(ctx context.Context, claim *corev1.PersistentVolumeC
 			return "", err
 		}
 	}
+	if claim.DeletionTimestamp != nil {
+		if evidence.Users, err = x.usersOf(ctx, claim.Name); err != nil {
+			return "", err
+		}
+	}
 	if policy.NeedsEvents(claim, evidence.PV) {
 		if evidence.Events, err = x.eventsOf(ctx, claim); err != nil {
 			return "", err
@@ -99,10 +128,10 @@ func (x explainer) claimAndPods(ctx context.Context, claim *corev1.PersistentVol
 		if !objects.UsesClaim(&pod, claim.Name) {
 			continue
 		}
-		if text, waiting, err := x.whyPod(ctx, &pod); err != nil {
+		if answer, err := x.whyPod(ctx, &pod); err != nil {
 			return nil, err
-		} else if waiting {
-			lines = append(lines, "pod/"+pod.Name+": "+text)
+		} else if answer.waiting {
+			lines = append(append(lines, "pod/"+pod.Name+": "+answer.text), answer.causes...)
 		}
 	}
 	if len(lines) == 1 && waits == "" {
@@ -111,23 +140,38 @@ func (x explainer) claimAndPods(ctx context.Context, claim *corev1.PersistentVol
 	return lines, nil
 }
 
-// podAndVolumes returns a line for a pod, and one for each of its volumes that waits or has a fault.
-func (x explainer) podAndVolumes(ctx context.Context, pod *corev1.Pod) ([]string, error) {
-	text, _, err := x.whyPod(ctx, pod)
-	lines := []string{"pod/" + pod.Name + ": " + text}
+// usersOf returns the names of the pods that have been given a node with a claim. Each keeps it from going.
+func (x explainer) usersOf(ctx context.Context, claim string) (names []string, err error) {
+	pods, err := x.client.Core.Pods(x.namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return lines, err
+		return nil, err
 	}
+	for _, pod := range pods.Items {
+		if pod.Spec.NodeName != "" && objects.UsesClaim(&pod, claim) {
+			names = append(names, pod.Name)
+		}
+	}
+	return names, nil
+}
+
+// podAndVolumes returns a line for a pod, and one for each of its volumes that waits or has a fault. Troubled is false
+// if all is well.
+func (x explainer) podAndVolumes(ctx context.Context, pod *corev1.Pod) (lines []string, troubled bool, err error) {
+	answer, err := x.whyPod(ctx, pod)
+	if err != nil {
+		return nil, false, err
+	}
+	lines = append([]string{"pod/" + pod.Name + ": " + answer.text}, answer.causes...)
 	for _, v := range pod.Spec.Volumes {
 		line, err := x.whyVolume(ctx, pod, &v)
 		if err != nil {
-			return lines, err
+			return lines, true, err
 		}
 		if line != "" {
 			lines = append(lines, line)
 		}
 	}
-	return lines, nil
+	return lines, answer.waiting || len(lines) > 1, nil
 }
 
 // whyVolume returns the line for one of a pod's volumes, or "" if there is nothing to say.

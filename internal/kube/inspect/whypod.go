@@ -5,64 +5,161 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
 )
 
-// These are the reasons of the events that an attach/detach controller raises on a pod.
+// These are the reasons of the events that an attach/detach controller and kubelet raise on a pod.
 const (
+	mountFailed     = "FailedMount"
+	mapFailed       = "FailedMapVolume"
 	attachFailed    = "FailedAttachVolume"
 	attachSucceeded = "SuccessfulAttachVolume"
 )
 
-// whyPod says how far a pod is with getting its volumes, and whether it waits for something.
-func (x explainer) whyPod(ctx context.Context, pod *corev1.Pod) (text string, waiting bool, err error) {
-	var mountedAt *metav1.Time
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue {
-			return "it is not scheduled: " + c.Message, true, nil
-		}
-		if c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue {
-			mountedAt = &c.LastTransitionTime
-		}
-	}
-	switch {
-	case api.Finished(pod):
-		return "it has ended", false, nil
-	case pod.Spec.NodeName == "":
-		return "it is not scheduled yet", true, nil
-	}
-	if trouble := x.troubleWithNode(ctx, pod.Spec.NodeName); trouble != "" {
-		return trouble, true, nil
-	}
-	events, err := x.eventsOf(ctx, pod)
-	if mountedAt == nil {
-		return whyNotMounted(pod, events), true, err
-	}
-	trouble := troubleSinceMount(events, mountedAt)
-	return cmp.Or(trouble, "its volumes are mounted on node "+pod.Spec.NodeName), trouble != "", err
+// An answer says how far a pod is with getting its volumes, or with giving them up.
+type answer struct {
+	text    string
+	waiting bool
+	// causes has a line for each claim that keeps the pod from a node.
+	causes []string
 }
 
-// whyNotMounted prefers the sentence of the attach/detach controller, since kubelet only knows that it waits.
-func whyNotMounted(pod *corev1.Pod, events []corev1.Event) string {
-	e := objects.NewestEvent(events, attachFailed, attachSucceeded)
-	if e.Reason != attachFailed {
-		e = objects.NewestEvent(events, "FailedMount", "FailedMapVolume")
+func waits(text string) answer { return answer{text: text, waiting: true} }
+
+const notAVolume = "the trouble is not a volume"
+
+func (x explainer) whyPod(ctx context.Context, pod *corev1.Pod) (answer, error) {
+	hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	switch {
+	case pod.DeletionTimestamp == nil && hasEnded:
+		return answer{text: whyEnded(pod)}, nil
+	case pod.DeletionTimestamp == nil && pod.Spec.NodeName == "":
+		return x.whyUnscheduled(ctx, pod)
 	}
-	text := "node " + pod.Spec.NodeName + " is setting it up, and no volume has failed so far"
-	if time.Since(pod.CreationTimestamp.Time) > 30*time.Second {
-		text += "; if one of them attaches, see whether an attach/detach controller runs: " +
-			"Kubernetes' own, or Berth's with controller.replaceAttachDetach"
+	if trouble := x.troubleWithNode(ctx, pod.Spec.NodeName); trouble != "" {
+		return waits(trouble), nil
 	}
-	return cmp.Or(e.Message, text)
+	events, err := x.eventsOf(ctx, pod)
+	if err != nil {
+		return answer{}, err
+	}
+	if pod.DeletionTimestamp != nil {
+		return waits(whyTerminating(pod, events)), nil
+	}
+	mountedAt := mountedSince(pod)
+	if mountedAt == nil {
+		return x.whyNotStarted(ctx, pod, events)
+	}
+	if trouble := troubleSinceMount(events, mountedAt); trouble != "" {
+		return waits(trouble), nil
+	}
+	mounted := "its volumes are mounted on node " + pod.Spec.NodeName
+	if trouble := troubleWithContainers(pod); trouble != "" {
+		return waits(mounted + ", but " + trouble), nil
+	}
+	return answer{text: mounted}, nil
 }
+
+// mountedSince returns when a pod got its sandbox, which kubelet makes once all volumes are mounted, or nil.
+func mountedSince(pod *corev1.Pod) *metav1.Time {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue {
+			return &c.LastTransitionTime
+		}
+	}
+	return nil
+}
+
+func containersOf(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}
+
+func whyEnded(pod *corev1.Pod) string {
+	if cause := cmp.Or(pod.Status.Message, troubleWithContainers(pod)); cause != "" {
+		return "it has ended: " + cause
+	}
+	return "it has ended"
+}
+
+// whyTerminating says what keeps a deleted pod from going.
+func whyTerminating(pod *corev1.Pod, events []corev1.Event) string {
+	const deleted = "it is being deleted, and "
+	kubeletIsDone := ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0
+	if kubeletIsDone && len(pod.Finalizers) > 0 {
+		return deleted + "waits for the finalizer " + strings.Join(pod.Finalizers, ", ") + "; " + notAVolume
+	}
+	if e := objects.NewestEvent(events, objects.ReasonUnmountFailed); e.Message != "" {
+		return deleted + "waits for a volume to be unmounted on node " + pod.Spec.NodeName + ": " + e.Message
+	}
+	if e := objects.NewestEvent(events, "FailedKillPod"); e.Message != "" {
+		return deleted + "kubelet cannot stop it: " + e.Message
+	}
+	for _, c := range containersOf(pod) {
+		if c.State.Running != nil {
+			return deleted + "container " + c.Name + " has not stopped yet, so its volumes are still in use"
+		}
+	}
+	return deleted + "its containers have stopped; no volume has reported a failure to unmount, so if this lasts, " +
+		"see whether the berth-node pod on node " + pod.Spec.NodeName + " runs, and see kubelet's log there"
+}
+
+// whyNotStarted explains a pod that has a node and no sandbox.
+func (x explainer) whyNotStarted(ctx context.Context, pod *corev1.Pod, events []corev1.Event) (answer, error) {
+	if text, err := x.whyClaimIsWithheld(ctx, pod); text != "" || err != nil {
+		return waits(text), err
+	}
+	const sandboxFailed, networkNotReady = "FailedCreatePodSandBox", "NetworkNotReady"
+	mounted := "its volumes are mounted on node " + pod.Spec.NodeName
+	attaching := objects.NewestEvent(events, attachFailed, attachSucceeded)
+	// Kubelet makes the sandbox and pulls images only once all volumes are mounted.
+	switch e := objects.NewestEvent(events, mountFailed, mapFailed, sandboxFailed, networkNotReady, "Pulling"); {
+	case e.Reason == sandboxFailed:
+		return waits(mounted + ", and " + notAVolume + ": " + e.Message), nil
+	case e.Reason == networkNotReady:
+		return waits(notAVolume + ": " + e.Message), nil
+	case e.Reason == "Pulling":
+		return waits(mounted + ", and it waits for its image: " + e.Message), nil
+	case attaching.Reason == attachFailed: // Kubelet only knows that it waits.
+		return waits(attaching.Message), nil
+	case e.Message != "":
+		return waits(e.Message), nil
+	}
+	return waits("node " + pod.Spec.NodeName + " is setting it up, and no volume has failed so far"), nil
+}
+
+// troubleWithContainers says why one of a pod's containers does not run, or returns "".
+func troubleWithContainers(pod *corev1.Pod) string {
+	for _, c := range containersOf(pod) {
+		waiting := ptr.Deref(c.State.Waiting, corev1.ContainerStateWaiting{})
+		ended := ptr.Deref(cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated), corev1.ContainerStateTerminated{})
+		switch {
+		case c.State.Running != nil, waiting.Reason == "ContainerCreating", waiting.Reason == "PodInitializing":
+		case slices.Contains(imageFailures, waiting.Reason):
+			return fmt.Sprintf("container %s lacks its image, so %s: %s", c.Name, notAVolume, waiting.Message)
+		case waiting.Reason != "" && waiting.Reason != "CrashLoopBackOff":
+			return fmt.Sprintf("container %s cannot start: %s", c.Name, cmp.Or(waiting.Message, waiting.Reason))
+		case ended.Reason == "StartError":
+			return fmt.Sprintf("container %s cannot start: %s", c.Name, ended.Message)
+		case ended.ExitCode != 0, waiting.Reason != "":
+			return fmt.Sprintf("container %s has exited with status %d (%s); see `kubectl -n %s logs %s -c %[1]s`",
+				c.Name, ended.ExitCode, ended.Reason, pod.Namespace, pod.Name)
+		}
+	}
+	return ""
+}
+
+// imageFailures are the reasons for which a container waits if its image cannot be had.
+var imageFailures = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 
 // troubleSinceMount says what has gone wrong with the volumes of a running pod, or returns "".
 func troubleSinceMount(events []corev1.Event, mountedAt *metav1.Time) string {
@@ -75,6 +172,9 @@ func troubleSinceMount(events []corev1.Event, mountedAt *metav1.Time) string {
 
 // troubleWithNode says what is wrong with a pod's node. It returns "" if nothing is, or if the user may not read nodes.
 func (x explainer) troubleWithNode(ctx context.Context, name string) string {
+	if name == "" {
+		return ""
+	}
 	switch n, err := api.Fetch(ctx, x.client.Core.Nodes(), name); {
 	case apierrors.IsForbidden(err), n != nil && api.Ready(n):
 		return ""

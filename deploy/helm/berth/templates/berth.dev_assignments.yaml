@@ -410,7 +410,16 @@ spec:
                       description: A Pool is one of a node's pools. Its sizes are
                         in bytes.
                       properties:
+                        filesystem:
+                          description: Filesystem is the same for those of a node's
+                            pools that share their space.
+                          type: string
                         free:
+                          format: int64
+                          type: integer
+                        keepFree:
+                          description: KeepFree is the space that the pool does not
+                            offer.
                           format: int64
                           type: integer
                         name:
@@ -506,6 +515,110 @@ spec:
                         id:
                           description: ID names the volume on the node.
                           type: string
+                      type: object
+                    type: array
+                  unlisted:
+                    description: Unlisted counts the volumes for which that list has
+                      no room.
+                    type: integer
+                  volumes:
+                    description: Volumes lists the claims' volumes in the node's pools,
+                      and the pods' own volumes.
+                    items:
+                      description: |-
+                        A StoredVolume is a volume that a node has. A pod's own volume is listed without its options, which only those may
+                        see who can read the pod.
+                      properties:
+                        accessModes:
+                          description: AccessModes are that claim's access modes.
+                          items:
+                            type: string
+                          type: array
+                        block:
+                          description: Block is set if pods get a raw device.
+                          type: boolean
+                        capacity:
+                          description: Capacity is in bytes.
+                          format: int64
+                          type: integer
+                        claim:
+                          description: Claim is the "namespace/name" of the claim
+                            for which the volume was made.
+                          type: string
+                        class:
+                          description: Class is that claim's storage class.
+                          type: string
+                        driver:
+                          description: Driver names the driver that serves the volume.
+                          type: string
+                        dynamic:
+                          description: Dynamic is set if the driver creates and deletes
+                            the storage.
+                          type: boolean
+                        expires:
+                          description: Expires is when a pod's own volume is deleted.
+                            It is set once that pod has gone.
+                          format: date-time
+                          type: string
+                        fsType:
+                          description: FSType is the type of the volume's filesystem.
+                          type: string
+                        id:
+                          description: ID names the volume on a node.
+                          type: string
+                        inUse:
+                          description: InUse is set while the volume is mounted for
+                            a pod.
+                          type: boolean
+                        mountOptions:
+                          description: MountOptions are the options with which the
+                            filesystem is mounted.
+                          items:
+                            type: string
+                          type: array
+                        mustExist:
+                          description: MustExist is set if the storage was made earlier,
+                            and must not be made again.
+                          type: boolean
+                        name:
+                          description: Name is the name that the driver is given.
+                          type: string
+                        options:
+                          additionalProperties:
+                            type: string
+                          description: Options are the driver's options.
+                          type: object
+                        pod:
+                          description: Pod is the owner of an inline volume.
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                            serviceAccount:
+                              type: string
+                            uid:
+                              type: string
+                          type: object
+                        pool:
+                          description: Pool is the pool that holds the volume, if
+                            one does.
+                          type: string
+                        problem:
+                          description: Problem is the last failure of a step that
+                            has yet to succeed.
+                          type: string
+                        readOnly:
+                          description: ReadOnly is set if no pod may write.
+                          type: boolean
+                        size:
+                          description: Size is the volume's size in bytes, before
+                            any growth that the task asks for.
+                          format: int64
+                          type: integer
+                      required:
+                      - driver
+                      - id
                       type: object
                     type: array
                 type: object

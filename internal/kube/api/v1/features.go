@@ -39,6 +39,8 @@ const (
 	FeatureWipeablePVs Feature = "WipeablePVs"
 	// FeatureAutoGrow covers [ReportSpec.AutoGrow].
 	FeatureAutoGrow Feature = "AutoGrow"
+	// FeatureVolumeList covers [Inventory.Volumes].
+	FeatureVolumeList Feature = "VolumeList"
 )
 
 func firstReleaseFeatures() []Feature {
@@ -47,7 +49,8 @@ func firstReleaseFeatures() []Feature {
 
 // AllFeatures returns the features of this build's agent.
 func AllFeatures() []Feature {
-	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs, FeatureAutoGrow)
+	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs, FeatureAutoGrow,
+		FeatureVolumeList)
 }
 
 // RequiredFeatures returns the features without which an agent would ignore part of the spec.

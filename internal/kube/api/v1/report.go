@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/volume"
@@ -46,6 +47,27 @@ type Inventory struct {
 	Homes map[types.UID]Home `json:"homes,omitempty"`
 	// Shortages lists those of the volumes that grow by themselves which are running short.
 	Shortages []Shortage `json:"shortages,omitempty"`
+	// Volumes lists the claims' volumes in the node's pools, and the pods' own volumes.
+	Volumes []StoredVolume `json:"volumes,omitempty"`
+	// Unlisted counts the volumes for which that list has no room.
+	Unlisted int `json:"unlisted,omitempty"`
+}
+
+// A StoredVolume is a volume that a node has. A pod's own volume is listed without its options, which only those may
+// see who can read the pod.
+type StoredVolume struct {
+	VolumeSpec `json:",inline"`
+
+	// Pool is the pool that holds the volume, if one does.
+	Pool string `json:"pool,omitempty"`
+	// Capacity is in bytes.
+	Capacity int64 `json:"capacity,omitempty"`
+	// InUse is set while the volume is mounted for a pod.
+	InUse bool `json:"inUse,omitempty"`
+	// Expires is when a pod's own volume is deleted. It is set once that pod has gone.
+	Expires *metav1.Time `json:"expires,omitempty"`
+	// Problem is the last failure of a step that has yet to succeed.
+	Problem string `json:"problem,omitempty"`
 }
 
 // A Pool is one of a node's pools. Its sizes are in bytes.
@@ -55,6 +77,10 @@ type Pool struct {
 	Total   int64  `json:"total"`
 	Free    int64  `json:"free"`
 	Volumes int    `json:"volumes"`
+	// KeepFree is the space that the pool does not offer.
+	KeepFree int64 `json:"keepFree,omitempty"`
+	// Filesystem is the same for those of a node's pools that share their space.
+	Filesystem string `json:"filesystem,omitempty"`
 	// Problem says why the pool cannot be used.
 	Problem string `json:"problem,omitempty"`
 }
@@ -148,4 +174,9 @@ func (i *Inventory) Driver(name string) (Driver, bool) {
 		}
 	}
 	return Driver{}, false
+}
+
+// HasVolume reports whether a volume is listed. If so, the pools' free space has been measured since it was made.
+func (i *Inventory) HasVolume(id volume.ID) bool {
+	return slices.ContainsFunc(i.Volumes, func(v StoredVolume) bool { return v.ID == id })
 }
