@@ -5,7 +5,23 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: berth-system
-  labels: {pod-security.kubernetes.io/enforce: privileged}
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+  # Uninstalling Berth must not delete whatever else has been put here.
+  annotations: {helm.sh/resource-policy: keep}
+---
+# Source: berth/templates/cluster.yaml
+# GKE admits a pod of a critical priority class only where a quota covers it. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: berth-critical-pods, namespace: berth-system}
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+    - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: v1
@@ -787,6 +803,7 @@ spec:
       # Drivers run in the node's namespaces, and an NFS mount must outlive this pod's network.
       hostPID: true
       hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       priorityClassName: "system-node-critical"
       nodeSelector: {"kubernetes.io/os":"linux"}
       tolerations: [{"operator":"Exists"}]
@@ -824,14 +841,12 @@ spec:
         volumeMounts:
         - {name: config, mountPath: /etc/berth, readOnly: true}
         - {name: dev, mountPath: /dev}
-        - {name: dir-1ac0e113, mountPath: "/usr/libexec/kubernetes/kubelet-plugins/volume/exec", mountPropagation: HostToContainer}
         - {name: dir-5a2cdf17, mountPath: "/var/lib/berth", mountPropagation: Bidirectional}
         - {name: dir-586662b3, mountPath: "/var/lib/kubelet", mountPropagation: Bidirectional}
         - {name: dir-5447b34d, mountPath: "/var/log/collection", mountPropagation: Bidirectional}
       volumes:
       - {name: config, configMap: {name: berth}}
       - {name: dev, hostPath: {path: /dev, type: Directory}}
-      - {name: dir-1ac0e113, hostPath: {path: "/usr/libexec/kubernetes/kubelet-plugins/volume/exec", type: DirectoryOrCreate}}
       - {name: dir-5a2cdf17, hostPath: {path: "/var/lib/berth", type: DirectoryOrCreate}}
       - {name: dir-586662b3, hostPath: {path: "/var/lib/kubelet", type: DirectoryOrCreate}}
       - {name: dir-5447b34d, hostPath: {path: "/var/log/collection", type: DirectoryOrCreate}}

@@ -17,11 +17,12 @@ import (
 // TestCluster runs the scripts in testdata on two nodes. Each has a namespace of
 // its own, whose deletion must leave nothing behind.
 func TestCluster(t *testing.T) {
-	l := startLab(t, 2, "--node-monitor-grace-period=20s --node-monitor-period=1s")
+	l := startLab(t, 2, "--node-monitor-grace-period=20s --node-monitor-period=1s", onItsOwnDisk, withStrictAdmission)
 	for _, group := range []struct {
 		name, setup string
 		parallel    bool // Otherwise each script has the cluster to itself.
 	}{
+		{"install", "true", false},
 		{"plain", "kubectl apply -f $REPO/deploy/berth.yaml; settled", true},
 		{"configured", "example-drivers; chart", true},
 		{"outages", "example-drivers; chart", false},
@@ -70,6 +71,7 @@ func (l *lab) setUp(env *testscript.Env) error {
 		}
 	})
 	if _, err := l.try("kubectl create namespace " + namespace +
+		"; kubectl label namespace " + namespace + " pod-security.kubernetes.io/enforce=privileged" +
 		"; NS=" + namespace + " kubectl wait --for=create serviceaccount/default"); err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/linux/thread"
 	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 func TestMain(m *testing.M) {
@@ -38,27 +39,47 @@ type lab struct {
 	env       []string
 }
 
+// A labOption changes a lab before it starts.
+type labOption func(testing.TB, *lab)
+
+// onItsOwnDisk keeps the nodes on a sparse filesystem, so that what their pools offer does not depend on how full this
+// machine's disk is.
+func onItsOwnDisk(t testing.TB, l *lab) {
+	t.Helper()
+	l.dir += "/lab"
+	testenv.Filesystem(t, l.dir, "ext4", 40*volume.GiB)
+	testenv.Must(t, os.Remove(l.dir+"/lost+found"))
+}
+
+// withStrictAdmission has the API server enforce what hardened clusters and GKE do.
+func withStrictAdmission(_ testing.TB, l *lab) {
+	l.env = append(l.env, "APISERVER_FLAGS=--admission-control-config-file="+l.repo+"/test/e2e/testdata/admission.yaml")
+}
+
 // startLab starts a cluster that lasts as long as the test. With no nodes it is a control plane alone. The flags are
 // for kube-controller-manager.
-func startLab(t testing.TB, nodes int, kcmFlags string) *lab {
+func startLab(t testing.TB, nodes int, kcmFlags string, options ...labOption) *lab {
 	t.Helper()
 	testenv.Need(t, "etcd", "kube-apiserver", "kubelet", "containerd", "helm", "mkfs.xfs", "bindfs")
 	repo, err := filepath.Abs("../..")
 	testenv.Must(t, err)
 	l := &lab{dir: testenv.Dir(t), repo: repo}
+	for _, option := range options {
+		option(t, l)
+	}
 	bin := t.TempDir()
 	for _, name := range []string{"berth", "kubectl-berth"} {
 		testenv.Must(t, os.Symlink(repo+"/bin/berth", filepath.Join(bin, name)))
 	}
-	l.env = []string{
-		"PATH=" + strings.Join([]string{repo + "/test/e2e/bin", os.Getenv("PATH"), bin}, ":"),
-		"LAB_PATH=" + os.Getenv("PATH") + ":" + bin,
-		"LAB_DIR=" + l.dir,
-		"REPO=" + repo,
-		"KCM_FLAGS=" + kcmFlags,
-		"HOME=" + bin,
+	l.env = append(l.env,
+		"PATH="+strings.Join([]string{repo + "/test/e2e/bin", os.Getenv("PATH"), bin}, ":"),
+		"LAB_PATH="+os.Getenv("PATH")+":"+bin,
+		"LAB_DIR="+l.dir,
+		"REPO="+repo,
+		"KCM_FLAGS="+kcmFlags,
+		"HOME="+bin,
 		"LC_ALL=C",
-	}
+	)
 	t.Cleanup(func() {
 		if t.Failed() && nodes > 0 {
 			logs, _ := l.try(`kubectl get pods,assignments -A -o wide

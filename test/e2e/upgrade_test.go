@@ -14,7 +14,7 @@ func TestUpgrade(t *testing.T) {
 	if release == "" {
 		t.Skip("needs the release; `make test-upgrade` builds it and runs this test")
 	}
-	l := startLab(t, 2, "")
+	l := startLab(t, 2, "", onItsOwnDisk)
 	l.env = append(l.env, "RELEASE="+release)
 	l.sh(t, "lab load $RELEASE/image.tar; example-drivers; CHART=$RELEASE/chart chart --set image.tag=release")
 	l.runScripts(t, "upgrade", false)

@@ -14,8 +14,10 @@
 #   cluster.sh end-daemon NODE CMD
 #   cluster.sh restart-kcm      start kube-controller-manager again, with today's KCM_FLAGS
 #   cluster.sh restart-kubelet NODE  the same for a kubelet, with KUBELET_FLAGS; its pods run on
+#   cluster.sh start-kubelet NODE    start a kubelet that end-daemon has stopped
 #
 # LAB_DIR    state directory (required; not under /run, /var/lib or /var/log)
+# APISERVER_FLAGS  extra kube-apiserver flags
 # KCM_FLAGS  extra kube-controller-manager flags
 # KUBELET_FLAGS  extra kubelet flags
 # CNI_DIR    directory of the bridge, host-local and loopback plugins
@@ -243,6 +245,8 @@ import_image() { on "$1" ctr --namespace k8s.io images import - <"$2"; }
 kube() { on control kubectl "$@"; }
 
 start_control() {
+	local extra
+	read -ra extra <<<"${APISERVER_FLAGS:-}"
 	boot control
 	# The API server listens on the "kubernetes" Service's own address and port,
 	# so in-cluster clients work without kube-proxy. No other Service does.
@@ -270,7 +274,8 @@ start_control() {
 		--service-account-issuer=https://kubernetes.default.svc \
 		--service-account-key-file="$PKI/sa.key" --service-account-signing-key-file="$PKI/sa.key" \
 		--kubelet-client-certificate="$PKI/admin.crt" --kubelet-client-key="$PKI/admin.key" \
-		--kubelet-certificate-authority="$PKI/ca.crt" --kubelet-preferred-address-types=InternalIP
+		--kubelet-certificate-authority="$PKI/ca.crt" --kubelet-preferred-address-types=InternalIP \
+		"${extra[@]}"
 	await 120 "the API server" kube get --raw /readyz
 
 	start_kcm
@@ -479,8 +484,8 @@ restart-kcm:0)
 	end_daemon control kube-controller-manager
 	start_kcm
 	;;
-restart-kubelet:1)
-	end_daemon "$1" kubelet
+start-kubelet:1 | restart-kubelet:1)
+	[[ $verb == start-kubelet ]] || end_daemon "$1" kubelet
 	start_kubelet "$1"
 	await 120 "$1" node_ready "$1"
 	;;

@@ -4,8 +4,12 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Make the release's namespace too, with the label that lets it run privileged pods.
+# The namespace that Berth runs in, if that is not the release's.
+namespace: ""
+# Make that namespace too, with the labels that let it run privileged pods. Uninstalling leaves it in place.
 createNamespace: false
+# Let Berth's two service accounts use the SecurityContextConstraints that their pods need.
+openShift: false
 
 # Directories on each node. The agent sees them at the same paths.
 root: /var/lib/berth
@@ -15,6 +19,7 @@ collectDir: /var/log/collection
 
 # As in the configuration file. A pool named "default" is in the root unless it is listed.
 # Name a directory on a pool's disk, not its mount point, and create it on each node that has the disk.
+# keepFree is a size or a percentage. It is 20% for a pool on kubelet's filesystem, and otherwise 0.
 pools: []
 # - {name: fast, path: /mnt/nvme/berth, keepFree: 10Gi}
 discovery: []
@@ -25,6 +30,10 @@ wipeCommands: {}
 inline:
   drivers: [bounded]
   maxSize: 16Gi
+  # No ResourceQuota counts these volumes. Where tenants share nodes, set the following too.
+  # pools: [default]      # the pools that they may be in
+  # maxTotal: 64Gi        # for all of them on one node, lingering ones included
+  # maxCleanupDelay: 1h   # how long one may outlive its pod
 
 # Install the built-in drivers for kubelet's flexVolume sources.
 flexShims: false
@@ -50,6 +59,8 @@ node:
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
   priorityClassName: system-node-critical
+  # This resolves a Service's name as an NFS server. With Default, the node's own resolver is used.
+  dnsPolicy: ClusterFirstWithHostNet
   resources:
     requests: {cpu: 10m, memory: 64Mi}
 

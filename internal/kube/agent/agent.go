@@ -120,6 +120,9 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 		if err = m.Drivers.RunOnHost(); err != nil {
 			return err
 		}
+		if err = mountPluginDir(cfg.PluginDir); err != nil {
+			return err
+		}
 	}
 	var registered atomic.Bool
 	if opts.MetricsAddress != "" {

@@ -187,7 +187,7 @@ func TestAdoption(t *testing.T) {
 		{"the data is on another node, without a PV", func(c *cluster) {
 			c.addClaim()
 			c.addUnconfirmed()
-		}, []string{"node node1 has volume image", "sync --adopt"}, provisions},
+		}, []string{"node node1 has volume image", "kubectl berth adopt"}, provisions},
 		{"its PV is not bound yet", func(c *cluster) { retained(c).Spec.ClaimRef.UID = "" },
 			[]string{"pv is reserved for this claim"}, provisions},
 		{"an earlier claim's PV is retained", func(c *cluster) { retained(c) }, provisions, nil},

@@ -90,14 +90,20 @@ func (f *fixture) addClass(name string, mode storagev1.VolumeBindingMode, parame
 	})
 }
 
-// addClaim adds a claim for 1 GiB, and returns the name of its future PV. Node is the scheduler's choice, or "".
-func (f *fixture) addClaim(class, node string) (pv string) {
+// newClaim returns a claim for which Kubernetes has found no PV.
+func newClaim(name, class string, size int64) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{
 		StorageClassName: &class,
 		AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		Resources:        corev1.VolumeResourceRequirements{Requests: objects.Storage(volume.GiB)},
+		Resources:        corev1.VolumeResourceRequirements{Requests: objects.Storage(size)},
 	}}
-	claim.Name, claim.Annotations = "data", map[string]string{helpers.AnnStorageProvisioner: volume.CSIDriver}
+	claim.Name, claim.Annotations = name, map[string]string{helpers.AnnStorageProvisioner: volume.CSIDriver}
+	return claim
+}
+
+// addClaim adds a claim for 1 GiB, and returns the name of its future PV. Node is the scheduler's choice, or "".
+func (f *fixture) addClaim(class, node string) (pv string) {
+	claim := newClaim("data", class, volume.GiB)
 	if node != "" {
 		claim.Annotations[helpers.AnnSelectedNode] = node
 	}

@@ -179,3 +179,32 @@ func TestCapacityIsPublishedWhileANodeCanServeAClass(t *testing.T) {
 		}
 	})
 }
+
+func TestAPopulatorsClaimIsLeftAlone(t *testing.T) {
+	withController(t, func(t *testing.T, f *fixture) {
+		claim := newClaim("data", "berth", volume.GiB)
+		claim.Annotations[helpers.AnnSelectedNode] = "node1"
+		claim.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("example.com"), Kind: "Seed", Name: "demo"}
+		kubetest.Create(f.Cluster, f.claims, claim)
+		f.ExpectTasks()
+		events, err := f.Core.Events("").List(t.Context(), metav1.ListOptions{})
+		testenv.Must(t, err)
+		kubetest.Equal(t, "the number of events", len(events.Items), 1)
+		kubetest.Equal(t, "the event's type", events.Items[0].Type, corev1.EventTypeNormal)
+		f.ExpectEvent("data", objects.ReasonPopulating, "the populator of Seed demo")
+	})
+}
+
+func TestAPVHasItsClaimsAttributesClass(t *testing.T) {
+	withController(t, func(t *testing.T, f *fixture) {
+		claim := newClaim("data", "berth", volume.GiB)
+		claim.Annotations[helpers.AnnSelectedNode], claim.Spec.VolumeAttributesClassName = "node1", new("gold")
+		name := pvNameOf(kubetest.Create(f.Cluster, f.claims, claim))
+		f.answer("Provision on node1", berthv1.Done, volume.GiB, "")
+		kubetest.Equal(t, "the PV's", f.pv(name).Spec.VolumeAttributesClassName, new("gold"))
+
+		// The first release made such a PV without it.
+		kubetest.Edit(f.Cluster, f.pvs, name, func(pv *corev1.PersistentVolume) { pv.Spec.VolumeAttributesClassName = nil })
+		kubetest.Equal(t, "the mended PV's", f.pv(name).Spec.VolumeAttributesClassName, new("gold"))
+	})
+}

@@ -95,28 +95,28 @@ func (c *controller) awaitScheduler(ctx context.Context, g *group, o *policy.Ord
 	if len(g.orders) == 1 { // Its pod or its siblings have gone, so nothing could confirm the proposal.
 		return c.selectNode(ctx, o, "", byScheduler)
 	}
-	if i := slices.IndexFunc(g.orders, isProposal); i >= 0 && g.orders[i] != o {
-		if selectedNode(o) != selectedNode(g.orders[i]) { // The proposal was interrupted.
-			return c.selectNode(ctx, o, "", byScheduler)
-		}
+	if i := slices.IndexFunc(g.orders, isProposal); i >= 0 && selectedNode(o) != selectedNode(g.orders[i]) {
+		return c.selectNode(ctx, o, "", byScheduler) // The proposal was interrupted.
+	}
+	if first := slices.IndexFunc(g.orders, hasSelectedNode); g.orders[first] != o { // One claim acts for the group.
 		return nil
 	}
 	node := selectedNode(o)
-	candidates, _ := c.candidates(g) // If there is none, relocate says why.
-	if !slices.Contains(candidates, node) {
-		return c.relocate(ctx, g, node, errors.New("node "+node+" cannot take all of them"))
+	if err := c.checkCandidate(g, node); err != nil {
+		return c.relocate(ctx, g, node, err)
 	}
-	left := c.offers.timeLeft(g.pod.UID, node)
-	isMakingRoom := g.pod.Status.NominatedNodeName == node // The scheduler is preempting other pods there.
-	hasRival := slices.ContainsFunc(g.orders, func(other *policy.Order) bool {
-		return selectedNode(other) != "" && selectedNode(other) != node
-	})
-	switch {
-	case left > 0:
+	if left := c.offers.timeLeft(g.pod.UID, node); left > 0 {
 		c.volumeQueue.AddAfter(policy.NewPVName(o.Claim), left)
 		return nil
+	}
+	candidates, _ := c.candidates(g)                       // If there is none any more, relocate says why.
+	isMakingRoom := g.pod.Status.NominatedNodeName == node // The scheduler is preempting other pods there.
+	hasRival := slices.ContainsFunc(g.orders, func(other *policy.Order) bool {
+		return hasSelectedNode(other) && selectedNode(other) != node
+	})
+	switch {
 	case hasRival:
-		return c.propose(ctx, g, candidates[0], errors.New("they had different nodes"))
+		return c.propose(ctx, g, node, errors.New("they had different nodes"))
 	case isMakingRoom || len(candidates) == 1:
 		c.tellGroup(g, corev1.EventTypeNormal, objects.ReasonWorking,
 			"the claims of pod %s fit together on node %s, and wait for the scheduler to put the pod there",
@@ -125,6 +125,18 @@ func (c *controller) awaitScheduler(ctx context.Context, g *group, o *policy.Ord
 		return nil
 	}
 	return c.relocate(ctx, g, node, errors.New("the scheduler has not accepted node "+node))
+}
+
+func hasSelectedNode(o *policy.Order) bool { return selectedNode(o) != "" }
+
+// checkCandidate fails unless a group fits on a node, and its pod may run there.
+func (c *controller) checkCandidate(g *group, name string) error {
+	node, request := c.nodes.Get(name), g.request()
+	if node == nil {
+		return errors.New("node " + name + " no longer exists")
+	}
+	_, err := request.Candidates([]placement.Node{{Object: node, Storage: c.storageOf(name, request.Volumes...)}})
+	return err
 }
 
 // candidates returns the nodes on which a group fits and its pod may run, the best first, or why there is none.
@@ -160,6 +172,7 @@ func (c *controller) relocate(ctx context.Context, g *group, from string, why er
 	if candidates = slices.DeleteFunc(candidates, func(name string) bool { return name == from }); len(candidates) > 0 {
 		return c.propose(ctx, g, c.offers.next(g.pod.UID, from, candidates), why)
 	}
+	c.offers.forget(g.pod.UID)
 	if none != nil {
 		why = none
 	}

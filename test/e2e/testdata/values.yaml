@@ -3,6 +3,7 @@ flexShims: true
 metrics: {enabled: true}
 pools:
 - {name: small, path: /var/lib/pools/small}
+- {name: tight, path: /var/lib/pools/tight, keepFree: 10%}
 discovery:
 - {path: /var/lib/disks, class: drives}
 inline:
@@ -10,6 +11,7 @@ inline:
 classes:
 - {name: berth}
 - {name: small, parameters: {pool: small}}
+- {name: tight, parameters: {pool: tight}}
 - {name: array, parameters: {driver: example/loop, fsType: xfs}}
 - {name: manual, parameters: {driver: example/manual}}
 controller:

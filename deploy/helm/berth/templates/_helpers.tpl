@@ -2,6 +2,10 @@
 {app.kubernetes.io/name: berth, app.kubernetes.io/component: {{ . }}}
 {{- end }}
 
+{{- define "berth.namespace" -}}
+{{ .Values.namespace | default .Release.Namespace }}
+{{- end }}
+
 {{- define "berth.config" -}}
 {{ pick .Values "pools" "discovery" "wipeCommands" "inline" | toYaml }}
 {{- end }}
@@ -41,10 +45,12 @@ livenessProbe:
 {{/*
 The node's directories that the agent needs, with their propagation, as JSON. A pool's
 parent is mounted, so that a node without the pool's disk is not given an empty directory
-in its place. A directory inside another is left out: its mounts would multiply.
+in its place. A directory inside another is left out: its mounts would multiply. The agent
+mounts the Flex drivers' directory by itself, since that may be impossible to create.
 */}}
 {{- define "berth.directories" -}}
-{{- $all := dict (clean .Values.pluginDir) (ternary "Bidirectional" "HostToContainer" .Values.flexShims) -}}
+{{- $all := dict -}}
+{{- if .Values.flexShims }}{{ $_ := set $all (clean .Values.pluginDir) "Bidirectional" }}{{ end -}}
 {{- range .Values.discovery }}{{ $_ := set $all (clean .path) "HostToContainer" }}{{ end -}}
 {{- range .Values.pools }}{{ with .path }}
   {{- $parent := dir (clean .) -}}

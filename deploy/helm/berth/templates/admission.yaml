@@ -9,7 +9,7 @@ spec:
     - {apiGroups: [berth.dev], apiVersions: ["*"], operations: ["*"], resources: [assignments, assignments/status]}
   matchConditions:
   - name: agent
-    expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:berth-node"
+    expression: request.userInfo.username == "system:serviceaccount:{{ include "berth.namespace" . }}:berth-node"
   validations:
   - expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [oldObject.spec.node]
     message: an agent may answer only its own node's assignments

@@ -2,8 +2,25 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ .Release.Namespace }}
-  labels: {pod-security.kubernetes.io/enforce: privileged}
+  name: {{ include "berth.namespace" . }}
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+  # Uninstalling Berth must not delete whatever else has been put here.
+  annotations: {helm.sh/resource-policy: keep}
+---
+{{- end }}
+{{- if ne (include "berth.namespace" .) "kube-system" }}
+# GKE admits a pod of a critical priority class only where a quota covers it. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: berth-critical-pods, namespace: {{ include "berth.namespace" . }}}
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+    - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
 ---
 {{- end }}
 apiVersion: storage.k8s.io/v1

@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: berth-controller
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "berth.namespace" . }}
   labels: {{ include "berth.labels" "controller" }}
 spec:
   replicas: {{ $role.replicas }}
@@ -30,7 +30,7 @@ spec:
         {{- include "berth.container" (list . $role "") | nindent 8 }}
         args:
         - controller
-        - --namespace={{ .Release.Namespace }}
+        - --namespace={{ include "berth.namespace" . }}
         - --metrics-address=:{{ .Values.metrics.port }}
         - --max-wait-for-unmount={{ $role.maxWaitForUnmount }}
         - --release-lost-claims-after={{ $role.releaseLostClaimsAfter }}

@@ -2,7 +2,7 @@
 {{- $host := ternary "" "127.0.0.1" .Values.metrics.enabled -}}
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: berth, namespace: {{ .Release.Namespace }}}
+metadata: {name: berth, namespace: {{ include "berth.namespace" . }}}
 data:
   config.yaml: |
     {{- include "berth.config" . | nindent 4 }}
@@ -11,7 +11,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: berth-node
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ include "berth.namespace" . }}
   labels: {{ include "berth.labels" "node" }}
 spec:
   selector:
@@ -30,6 +30,7 @@ spec:
       # Drivers run in the node's namespaces, and an NFS mount must outlive this pod's network.
       hostPID: true
       hostNetwork: true
+      dnsPolicy: {{ .Values.node.dnsPolicy | default "ClusterFirstWithHostNet" }}
       {{- include "berth.pod" (list . .Values.node) | trim | nindent 6 }}
       containers:
       - name: berth

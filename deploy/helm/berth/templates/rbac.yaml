@@ -1,13 +1,13 @@
 {{- range list "berth-node" "berth-controller" }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: {{ . }}, namespace: {{ $.Release.Namespace }}}
+metadata: {name: {{ . }}, namespace: {{ include "berth.namespace" $ }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: {{ . }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ . }}}
-subjects: [{kind: ServiceAccount, name: {{ . }}, namespace: {{ $.Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: {{ . }}, namespace: {{ include "berth.namespace" $ }}}]
 ---
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,7 +44,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: berth-controller, namespace: {{ .Release.Namespace }}}
+metadata: {name: berth-controller, namespace: {{ include "berth.namespace" . }}}
 rules:
 - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -52,6 +52,22 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: berth-controller, namespace: {{ .Release.Namespace }}}
+metadata: {name: berth-controller, namespace: {{ include "berth.namespace" . }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
-subjects: [{kind: ServiceAccount, name: berth-controller, namespace: {{ .Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: berth-controller, namespace: {{ include "berth.namespace" . }}}]
+{{- if .Values.openShift }}
+{{- range $account, $constraints := dict "berth-node" "privileged" "berth-controller" "nonroot-v2" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $account }}-scc, namespace: {{ include "berth.namespace" $ }}}
+rules:
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ $constraints }}], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $account }}-scc, namespace: {{ include "berth.namespace" $ }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $account }}-scc}
+subjects: [{kind: ServiceAccount, name: {{ $account }}, namespace: {{ include "berth.namespace" $ }}}]
+{{- end }}
+{{- end }}
