@@ -25,8 +25,10 @@ func ParseCSITarget(target string) CSITarget {
 	return parsed
 }
 
-// IsGlobalMapPath reports whether a path is the directory in which kubelet keeps a raw volume's device for all pods.
-// Kubelet asks there for the volume's size, although it has never had the volume published there.
+// IsGlobalMapPath reports whether a path is a pod's entry in a raw volume's global map directory, which kubelet spells
+// .../volumeDevices/PV/dev/POD-UID. Kubelet asks there for the volume's size, although it has never had the volume
+// published there.
 func IsGlobalMapPath(path string) bool {
-	return filepath.Base(path) == "dev" && filepath.Base(filepath.Dir(filepath.Dir(path))) == "volumeDevices"
+	directory := filepath.Dir(path)
+	return filepath.Base(directory) == "dev" && filepath.Base(filepath.Dir(filepath.Dir(directory))) == "volumeDevices"
 }

@@ -47,6 +47,8 @@ func TestNFS(t *testing.T) {
 		done
 		rpc.mountd
 		rpc.nfsd --grace-time 10 --lease-time 10 2`)
+	startNameServer(t)
+	t.Run("CSI", testNFSThroughCSI)
 	t.Run("Contract", func(t *testing.T) {
 		drivertest.Run(t, func(*testing.T, *config.Config) drivertest.Subject {
 			return drivertest.Subject{Driver: nfs.Driver{}, Spec: func(*testing.T, string) volume.Spec {

@@ -131,7 +131,7 @@ machine_init() {
 	done
 
 	mkdir -p "$dir"/{lib/kubelet,log,flex}
-	mount --bind /tmp /tmp # these two stay writable when / turns read-only
+	mount --rbind /tmp /tmp # these two stay writable when / turns read-only
 	mount --bind "$LAB_DIR" "$LAB_DIR"
 	mount --bind "$dir/lib" /var/lib
 	mount --bind "$dir/log" /var/log
@@ -419,9 +419,23 @@ detach_loops() {
 	done
 }
 
+# Kubelet holds each pod's raw volume with a loop device of its own. Once the node
+# has halted, nothing shows whose that is. The path has the pod's UID in it.
+detach_kubelet_loops() {
+	local loop file
+	on "$1" losetup --list --noheadings -O NAME,BACK-FILE | while read -r loop file; do
+		if [[ $file == /var/lib/kubelet/*/volumeDevices/* ]] && on "$1" test -b "$file"; then
+			losetup --detach "$loop" || true
+		fi
+	done
+}
+
 down() {
 	local machine
 	[[ -f $MARKER ]] || return 0
+	for machine in $(nodes); do
+		if running "$machine"; then detach_kubelet_loops "$machine"; fi
+	done
 	for machine in $(nodes) control; do halt "$machine"; done
 	detach_loops
 	for machine in $(nodes) control; do rm -rf --one-file-system "${LAB_DIR:?}/$machine"; done

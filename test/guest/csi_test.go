@@ -1,0 +1,133 @@
+//go:build guest
+
+package guest_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/kube/agent"
+	"github.com/berth-storage/berth/internal/testenv"
+)
+
+// serviceName is known only to the name server that TestNFS starts, as a Service's name is only to the cluster's.
+const serviceName = "nfs.storage.svc.cluster.local"
+
+// startAgent runs an agent for the length of a test, and returns a client of its CSI socket.
+func startAgent(t *testing.T, dir string) spec.NodeClient {
+	cfg := &config.Config{
+		Root: dir + "/root", PluginDir: dir + "/plugins", CollectDir: dir + "/collect",
+		NodeName: "guest", DriverTimeout: time.Minute,
+	}
+	testenv.Must(t, cfg.Load())
+	cfg.Inline.Drivers = []string{"nfs"}
+	endpoint, ended := "unix://"+dir+"/csi.sock", make(chan error)
+	go func() { ended <- agent.Run(t.Context(), cfg, agent.Options{Standalone: true, Endpoint: endpoint}) }()
+	t.Cleanup(func() { testenv.Must(t, <-ended) })
+	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
+	conn, err := grpc.NewClient(endpoint, plaintext, grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return spec.NewNodeClient(conn)
+}
+
+// publishShare publishes the export as kubelet would for a pod of that name. The change may alter the request first.
+func publishShare(
+	t *testing.T, client spec.NodeClient, dir, pod string, change func(*spec.NodePublishVolumeRequest),
+) (*spec.NodePublishVolumeRequest, error) {
+	r := &spec.NodePublishVolumeRequest{
+		VolumeId: "share", StagingTargetPath: dir + "/staging", TargetPath: dir + "/" + pod + "/share/mount",
+		VolumeContext: map[string]string{
+			"driver": "nfs", "server": serviceName, "share": "/scratch/export",
+			"csi.storage.k8s.io/pod.name": pod, "csi.storage.k8s.io/pod.namespace": "app",
+			"csi.storage.k8s.io/pod.uid": "uid-" + pod,
+		},
+		VolumeCapability: &spec.VolumeCapability{
+			AccessType: &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{}},
+			AccessMode: &spec.VolumeCapability_AccessMode{Mode: spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER},
+		},
+	}
+	change(r)
+	testenv.Must(t, os.MkdirAll(filepath.Dir(r.GetTargetPath()), 0o750))
+	if r.GetStagingTargetPath() != "" {
+		testenv.Must(t, os.MkdirAll(r.GetStagingTargetPath(), 0o750))
+		if _, err := client.NodeStageVolume(t.Context(), &spec.NodeStageVolumeRequest{
+			VolumeId: r.GetVolumeId(), StagingTargetPath: r.GetStagingTargetPath(),
+			VolumeContext: r.GetVolumeContext(), VolumeCapability: r.GetVolumeCapability(),
+		}); err != nil {
+			return r, err
+		}
+	}
+	_, err := client.NodePublishVolume(t.Context(), r)
+	return r, err
+}
+
+func testNFSThroughCSI(t *testing.T) {
+	dir := testenv.Dir(t) // It fails the test if a mount is left behind.
+	client := startAgent(t, dir)
+	writer, err := publishShare(t, client, dir, "writer", func(*spec.NodePublishVolumeRequest) {})
+	testenv.Must(t, err)
+	reader, err := publishShare(t, client, dir, "reader", func(r *spec.NodePublishVolumeRequest) { r.Readonly = true })
+	testenv.Must(t, err)
+	inline, err := publishShare(t, client, dir, "inline", func(r *spec.NodePublishVolumeRequest) {
+		r.VolumeId, r.StagingTargetPath, r.VolumeContext["csi.storage.k8s.io/ephemeral"] = "csi-1", "", "true"
+	})
+	testenv.Must(t, err)
+	old, err := publishShare(t, client, dir, "old", func(r *spec.NodePublishVolumeRequest) {
+		r.VolumeId, r.StagingTargetPath, r.GetVolumeCapability().GetMount().MountFlags = "old", dir+"/3", []string{"vers=3"}
+	})
+	testenv.Must(t, err)
+	missing, err := publishShare(t, client, dir, "missing", func(r *spec.NodePublishVolumeRequest) {
+		r.VolumeId, r.StagingTargetPath, r.VolumeContext["share"] = "missing", dir+"/none", "/scratch/missing"
+	})
+	if err == nil || !strings.Contains(err.Error(), "check that the server exports /scratch/missing") {
+		t.Errorf("a missing export gave %v", err)
+	}
+
+	testenv.Must(t, os.WriteFile(writer.GetTargetPath()+"/csi", []byte("hello"), 0o600))
+	for _, path := range []string{"/scratch/export", reader.GetTargetPath(), inline.GetTargetPath(), old.GetTargetPath()} {
+		if got, err := os.ReadFile(path + "/csi"); string(got) != "hello" {
+			t.Errorf("%s has %q, %v", path, got, err)
+		}
+	}
+	if os.WriteFile(reader.GetTargetPath()+"/csi", nil, 0o600) == nil {
+		t.Error("the reader can write")
+	}
+	shell(t, `grep -q " `+old.GetTargetPath()+` nfs .*vers=3" /proc/self/mounts`)
+	stats, err := client.NodeGetVolumeStats(t.Context(),
+		&spec.NodeGetVolumeStatsRequest{VolumeId: "share", VolumePath: writer.GetTargetPath()})
+	if err != nil || stats.GetUsage()[0].GetTotal() == 0 {
+		t.Errorf("the statistics are %v, %v", stats, err)
+	}
+
+	published := []*spec.NodePublishVolumeRequest{writer, reader, inline, old, missing}
+	for _, r := range published {
+		_, err := client.NodeUnpublishVolume(t.Context(),
+			&spec.NodeUnpublishVolumeRequest{VolumeId: r.GetVolumeId(), TargetPath: r.GetTargetPath()})
+		testenv.Must(t, err)
+	}
+	for _, r := range []*spec.NodePublishVolumeRequest{writer, old, missing} {
+		_, err := client.NodeUnstageVolume(t.Context(),
+			&spec.NodeUnstageVolumeRequest{VolumeId: r.GetVolumeId(), StagingTargetPath: r.GetStagingTargetPath()})
+		testenv.Must(t, err)
+	}
+	testenv.Must(t, os.Remove("/scratch/export/csi")) // The data has outlived the mounts.
+}
+
+// startNameServer makes serviceName resolve to this machine for the length of a test.
+func startNameServer(t *testing.T) {
+	shell(t, "echo "+serviceName+" 127.0.0.1 >/run/dnsd.conf; echo nameserver 127.0.0.1 >/etc/resolv.conf")
+	server := exec.CommandContext(t.Context(), "busybox", "dnsd", "-c", "/run/dnsd.conf", "-i", "127.0.0.1")
+	testenv.Must(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() }) // It is killed when the test ends.
+	shell(t, "until grep -q ' 0100007F:0035 ' /proc/net/udp; do sleep 0.1; done")
+}
