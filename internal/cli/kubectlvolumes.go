@@ -109,7 +109,11 @@ A volume that has a PersistentVolume or a pod is refused. With -n, so is one of 
 		Args: takes(1, -1),
 		RunE: p.installed(func(ctx context.Context, client *api.Client, names []string) error {
 			for _, name := range names {
-				from, err := orphans.Delete(ctx, client, orphans.Deletion{Volume: name, Node: node, Namespace: p.namespace})
+				from, err := orphans.Delete(
+					ctx,
+					client,
+					orphans.Deletion{Volume: name, Node: node, Namespace: p.namespace},
+				)
 				if err != nil {
 					return err
 				}

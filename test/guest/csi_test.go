@@ -53,7 +53,9 @@ func publishShare(
 		},
 		VolumeCapability: &spec.VolumeCapability{
 			AccessType: &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{}},
-			AccessMode: &spec.VolumeCapability_AccessMode{Mode: spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER},
+			AccessMode: &spec.VolumeCapability_AccessMode{
+				Mode: spec.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER,
+			},
 		},
 	}
 	change(r)
@@ -83,7 +85,9 @@ func testNFSThroughCSI(t *testing.T) {
 	})
 	testenv.Must(t, err)
 	old, err := publishShare(t, client, dir, "old", func(r *spec.NodePublishVolumeRequest) {
-		r.VolumeId, r.StagingTargetPath, r.GetVolumeCapability().GetMount().MountFlags = "old", dir+"/3", []string{"vers=3"}
+		r.VolumeId, r.StagingTargetPath, r.GetVolumeCapability().GetMount().MountFlags = "old", dir+"/3", []string{
+			"vers=3",
+		}
 	})
 	testenv.Must(t, err)
 	missing, err := publishShare(t, client, dir, "missing", func(r *spec.NodePublishVolumeRequest) {

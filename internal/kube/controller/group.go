@@ -155,11 +155,13 @@ func (c *controller) place(ctx context.Context, o *policy.Order, node string) (p
 	if !g.confirmed() {
 		return false, c.awaitScheduler(ctx, g, o)
 	}
-	for _, sibling := range g.orders {
-		if _, refusal := c.checkOrder(sibling, node); refusal != nil {
-			c.explainWaitForSibling(g, o, sibling)
-			return false, nil
-		}
+	isRefused := func(sibling *policy.Order) bool {
+		_, refusal := c.checkOrder(sibling, node)
+		return refusal != nil
+	}
+	if i := slices.IndexFunc(g.orders, isRefused); i >= 0 {
+		c.explainWaitForSibling(g, o, g.orders[i])
+		return false, nil
 	}
 	if object := c.nodes.Get(node); object != nil {
 		err = g.request().CheckTies(object)

@@ -23,7 +23,9 @@ import (
 func (f *fixture) addPod(name string, gib int64, claims ...string) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	for _, claimName := range claims {
-		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimName}}
+		source := corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimName},
+		}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: claimName, VolumeSource: source})
 		if kubetest.Find(f.Cluster, f.claims, claimName) == nil {
 			kubetest.Create(f.Cluster, f.claims, newClaim(claimName, "berth", gib*volume.GiB))

@@ -184,7 +184,11 @@ func TestAPopulatorsClaimIsLeftAlone(t *testing.T) {
 	withController(t, func(t *testing.T, f *fixture) {
 		claim := newClaim("data", "berth", volume.GiB)
 		claim.Annotations[helpers.AnnSelectedNode] = "node1"
-		claim.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("example.com"), Kind: "Seed", Name: "demo"}
+		claim.Spec.DataSourceRef = &corev1.TypedObjectReference{
+			APIGroup: new("example.com"),
+			Kind:     "Seed",
+			Name:     "demo",
+		}
 		kubetest.Create(f.Cluster, f.claims, claim)
 		f.ExpectTasks()
 		events, err := f.Core.Events("").List(t.Context(), metav1.ListOptions{})
@@ -204,7 +208,12 @@ func TestAPVHasItsClaimsAttributesClass(t *testing.T) {
 		kubetest.Equal(t, "the PV's", f.pv(name).Spec.VolumeAttributesClassName, new("gold"))
 
 		// The first release made such a PV without it.
-		kubetest.Edit(f.Cluster, f.pvs, name, func(pv *corev1.PersistentVolume) { pv.Spec.VolumeAttributesClassName = nil })
+		kubetest.Edit(
+			f.Cluster,
+			f.pvs,
+			name,
+			func(pv *corev1.PersistentVolume) { pv.Spec.VolumeAttributesClassName = nil },
+		)
 		kubetest.Equal(t, "the mended PV's", f.pv(name).Spec.VolumeAttributesClassName, new("gold"))
 	})
 }

@@ -46,7 +46,9 @@ func (s *scene) unschedulable(message string) {
 }
 
 func (s *scene) containerWaits(reason, message string) {
-	s.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionTrue}}
+	s.pod.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionTrue},
+	}
 	state := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}
 	s.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: state}}
 }

@@ -141,7 +141,10 @@ func (x explainer) whyNotStarted(ctx context.Context, pod *corev1.Pod, events []
 func troubleWithContainers(pod *corev1.Pod) string {
 	for _, c := range containersOf(pod) {
 		waiting := ptr.Deref(c.State.Waiting, corev1.ContainerStateWaiting{})
-		ended := ptr.Deref(cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated), corev1.ContainerStateTerminated{})
+		ended := ptr.Deref(
+			cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated),
+			corev1.ContainerStateTerminated{},
+		)
 		switch {
 		case c.State.Running != nil, waiting.Reason == "ContainerCreating", waiting.Reason == "PodInitializing":
 		case slices.Contains(imageFailures, waiting.Reason):

@@ -89,13 +89,8 @@ func (x explainer) troubleWithHome(
 		return "", err
 	}
 	tied := "its data is on node " + node.Name + ", so the pod can run only there, but "
-	switch err := (placement.Request{Pod: pod}).CheckMayRun(node); {
-	case errors.Is(err, placement.ErrCordoned):
-		return tied + err.Error() + "; `kubectl uncordon " + node.Name + "` lets the pod run", nil
-	case !api.Ready(node):
-		return tied + "that node is not Ready; bring it back, or delete the claim to start afresh without its data", nil
-	case err != nil:
-		return tied + err.Error() + "; change the pod or the node", nil
+	if obstacle := whyKeptOff(pod, node); obstacle != "" {
+		return tied + obstacle, nil
 	}
 	shortage, err := x.lackOfResources(ctx, pod, node)
 	if shortage == "" && err == nil {
@@ -107,6 +102,19 @@ func (x explainer) troubleWithHome(
 		return "", err
 	}
 	return "its data is on node " + node.Name + ", so the pod can run only there", nil
+}
+
+// whyKeptOff says which state, taint or label of a node keeps a pod off it, with the way out, or returns "".
+func whyKeptOff(pod *corev1.Pod, node *corev1.Node) string {
+	switch err := (placement.Request{Pod: pod}).CheckMayRun(node); {
+	case errors.Is(err, placement.ErrCordoned):
+		return err.Error() + "; `kubectl uncordon " + node.Name + "` lets the pod run"
+	case !api.Ready(node):
+		return "that node is not Ready; bring it back, or delete the claim to start afresh without its data"
+	case err != nil:
+		return err.Error() + "; change the pod or the node"
+	}
+	return ""
 }
 
 // homeOf returns the only node that a bound claim's PV allows. It returns nil if the PV allows several, or none.

@@ -25,9 +25,13 @@ func (x explainer) whyClaimIsWithheld(ctx context.Context, pod *corev1.Pod) (str
 		if needsScheduler, err := x.waitsForScheduler(ctx, claim); err != nil {
 			return "", err
 		} else if needsScheduler { // The scheduler gives a pod its node only once all of its claims are bound.
-			return fmt.Sprintf("it has nodeName %s, which bypasses the scheduler, and claim %s gets a volume only when "+
-				"the scheduler chooses a node; replace nodeName with the nodeSelector %s: %[1]s",
-				pod.Spec.NodeName, claim.Name, corev1.LabelHostname), nil
+			return fmt.Sprintf(
+				"it has nodeName %s, which bypasses the scheduler, and claim %s gets a volume only when "+
+					"the scheduler chooses a node; replace nodeName with the nodeSelector %s: %[1]s",
+				pod.Spec.NodeName,
+				claim.Name,
+				corev1.LabelHostname,
+			), nil
 		}
 		if held, err := x.holderOf(ctx, claim, pod); err != nil {
 			return "", err

@@ -33,7 +33,9 @@ func addNodeWithOrphan(c *kubetest.Cluster, node string) {
 	report := &berthv1.Assignment{Spec: berthv1.Spec{Node: node, Task: berthv1.Report}}
 	report.Name = api.ReportName(node)
 	spec := berthv1.VolumeSpec{ID: "old", Name: "old", Driver: volume.Bounded, Claim: "app/data", Class: "secret"}
-	report.Status.Inventory = &berthv1.Inventory{Volumes: []berthv1.StoredVolume{{VolumeSpec: spec, Capacity: volume.GiB}}}
+	report.Status.Inventory = &berthv1.Inventory{
+		Volumes: []berthv1.StoredVolume{{VolumeSpec: spec, Capacity: volume.GiB}},
+	}
 	kubetest.Create(c, c.Assignments, report)
 }
 
@@ -90,11 +92,16 @@ func TestOnlyAnOrphanIsDeleted(t *testing.T) {
 	withPV := func(source corev1.PersistentVolumeSource, name string) func(*kubetest.Cluster) {
 		return func(c *kubetest.Cluster) {
 			kubetest.Create(c, c.Core.PersistentVolumes(), &corev1.PersistentVolume{
-				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: source},
+				ObjectMeta: metav1.ObjectMeta{
+					Name: name,
+				},
+				Spec: corev1.PersistentVolumeSpec{PersistentVolumeSource: source},
 			})
 		}
 	}
-	csi := corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: volume.CSIDriver, VolumeHandle: "old"}}
+	csi := corev1.PersistentVolumeSource{
+		CSI: &corev1.CSIPersistentVolumeSource{Driver: volume.CSIDriver, VolumeHandle: "old"},
+	}
 	flex := corev1.PersistentVolumeSource{FlexVolume: &corev1.FlexPersistentVolumeSource{Driver: volume.Bounded}}
 	for name, c := range map[string]struct {
 		prepare func(*kubetest.Cluster)

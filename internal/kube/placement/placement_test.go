@@ -23,7 +23,10 @@ func newNode(name string, gib int64) placement.Node {
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	inventory := &berthv1.Inventory{Drivers: []berthv1.Driver{{Name: volume.Bounded, Pooled: true}}}
 	for pool, filesystem := range map[string]string{"a": "1", "b": "1", "c": "2"} {
-		inventory.Pools = append(inventory.Pools, berthv1.Pool{Name: pool, Free: gib * volume.GiB, Filesystem: filesystem})
+		inventory.Pools = append(
+			inventory.Pools,
+			berthv1.Pool{Name: pool, Free: gib * volume.GiB, Filesystem: filesystem},
+		)
 	}
 	return placement.Node{Object: node, Storage: placement.Storage{Node: name, Inventory: inventory}}
 }

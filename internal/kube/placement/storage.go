@@ -86,7 +86,7 @@ func (s Storage) free(p *berthv1.Pool) int64 { return max(0, p.Free-s.takenFrom(
 
 // freeFor returns the least free space among the pools in which the volumes would be.
 func (s Storage) freeFor(volumes []volume.Spec) int64 {
-	least := int64(volume.MaxSize)
+	least := volume.MaxSize
 	for _, spec := range volumes {
 		if p, _ := s.poolFor(spec); p != nil {
 			least = min(least, s.free(p))
