@@ -3,14 +3,15 @@
 package guest_test
 
 import (
+	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/net/dns/dnsmessage"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
@@ -129,9 +130,28 @@ func testNFSThroughCSI(t *testing.T) {
 
 // startNameServer makes serviceName resolve to this machine for the length of a test.
 func startNameServer(t *testing.T) {
-	shell(t, "echo "+serviceName+" 127.0.0.1 >/run/dnsd.conf; echo nameserver 127.0.0.1 >/etc/resolv.conf")
-	server := exec.CommandContext(t.Context(), "busybox", "dnsd", "-c", "/run/dnsd.conf", "-i", "127.0.0.1")
-	testenv.Must(t, server.Start())
-	t.Cleanup(func() { _ = server.Wait() }) // It is killed when the test ends.
-	shell(t, "until grep -q ' 0100007F:0035 ' /proc/net/udp; do sleep 0.1; done")
+	shell(t, "echo nameserver 127.0.0.1 >/etc/resolv.conf")
+	conn, err := new(net.ListenConfig).ListenPacket(t.Context(), "udp", "127.0.0.1:53")
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	go func() {
+		for packet := make([]byte, 1500); ; {
+			n, client, err := conn.ReadFrom(packet)
+			var m dnsmessage.Message
+			if err != nil || m.Unpack(packet[:n]) != nil {
+				return
+			}
+			m.Response, m.Authoritative = true, true
+			if q := m.Questions[0]; q.Name.String() != serviceName+"." {
+				m.RCode = dnsmessage.RCodeNameError
+			} else if q.Type == dnsmessage.TypeA {
+				header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}
+				m.Answers = []dnsmessage.Resource{
+					{Header: header, Body: &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}}},
+				}
+			}
+			reply, _ := m.Pack() // If there is no reply, the test's mount fails.
+			_, _ = conn.WriteTo(reply, client)
+		}
+	}()
 }
