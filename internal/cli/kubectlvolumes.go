@@ -45,7 +45,14 @@ or it is a pod's own volume that lingers. See "kubectl berth adopt" and "kubectl
 		}
 		defer warn(strings.Join(listing.Gaps, "\n"))
 		if output == "" {
-			printClusterTable("volumes", volumeTable(volumes))
+			what := "volumes"
+			if onlyOrphans {
+				what = "orphans"
+			}
+			if p.namespace != "" && !everywhere {
+				what += " of namespace " + p.namespace
+			}
+			printClusterTable(what, volumeTable(volumes))
 			return nil
 		}
 		encoder := json.NewEncoder(os.Stdout)

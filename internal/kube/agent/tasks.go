@@ -261,6 +261,11 @@ func (a *agent) delete(ctx context.Context, assignment *berthv1.Assignment) erro
 	reason := "the controller assigned the deletion of PV " + v.PV
 	if requester := assignment.Annotations[objects.RequestedByKey]; requester != "" {
 		reason = requester + " asked for the deletion of this volume, which had no PV"
+		if machinesOwn, err := a.volumesOfLocalPVs(); err != nil {
+			return err
+		} else if machinesOwn[v.ID] {
+			return volume.Errorf(volume.ErrRefused, "volume %s belongs to a PV in this machine's own database", v.ID)
+		}
 	}
 	opts := node.DeleteOptions{Reason: reason, VolumeContext: v.VolumeContext}
 	if v.Wipe.Overwrites() {

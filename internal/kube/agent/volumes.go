@@ -11,7 +11,9 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // This file lists the node's volumes for its report, so that those without a PV can be seen from anywhere.
@@ -25,8 +27,15 @@ func (a *agent) listVolumes(inventory *berthv1.Inventory) error {
 	if err != nil {
 		return err
 	}
+	machinesOwn, err := a.volumesOfLocalPVs()
+	if err != nil {
+		return err
+	}
 	var list []berthv1.StoredVolume
 	for _, v := range records {
+		if machinesOwn[v.Spec.ID] {
+			continue
+		}
 		isMadeInPool := v.DriverState.Pool != "" && v.Provision == store.Done
 		if isMadeInPool || v.Spec.Pod != nil && v.Served {
 			list = append(list, storedVolume(v))
@@ -48,6 +57,18 @@ func (a *agent) listVolumes(inventory *berthv1.Inventory) error {
 	})
 	inventory.Volumes, inventory.Unlisted = list[:min(len(list), maxListedVolumes)], max(0, len(list)-maxListedVolumes)
 	return nil
+}
+
+// volumesOfLocalPVs returns the volumes that belong to PVs in this root's own database, as those of `berth volume
+// create` do. The cluster has no PV for them, but they are not its orphans.
+func (a *agent) volumesOfLocalPVs() (map[volume.ID]bool, error) {
+	pvs, err := store.PVs.List(a.m.Store.Tx)
+	ids := map[volume.ID]bool{}
+	for _, pv := range pvs {
+		source, _ := objects.FromPV(pv) // Only a PV that can be translated is stored.
+		ids[source.ID] = true
+	}
+	return ids, err
 }
 
 func storedVolume(v *store.Volume) berthv1.StoredVolume {

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
@@ -83,12 +84,36 @@ func pvTerms(pv *corev1.PersistentVolume) (terms []string) {
 	}
 	if objects.IsBerthCSI(pv) {
 		terms = append(terms, byID(handleID(pv)))
-	}
-	if ref := pv.Spec.ClaimRef; ref != nil {
-		terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			terms = append(terms, byClaim(ref.Namespace+"/"+ref.Name))
+		}
 	}
 	return terms
 }
+
+// A pvAffinity is what is kept of any driver's PV that has a claim, and limits that claim's pods to some nodes.
+type pvAffinity struct {
+	// claim is the claim's "namespace/name".
+	claim    string
+	claimUID types.UID
+	bound    bool
+	affinity *corev1.VolumeNodeAffinity
+}
+
+func pickAffinity(pv *corev1.PersistentVolume) *pvAffinity {
+	ref := pv.Spec.ClaimRef
+	if ref == nil || pv.Spec.NodeAffinity == nil {
+		return nil
+	}
+	return &pvAffinity{
+		ref.Namespace + "/" + ref.Name,
+		ref.UID,
+		pv.Status.Phase == corev1.VolumeBound,
+		pv.Spec.NodeAffinity,
+	}
+}
+
+func affinityTerms(a *pvAffinity) []string { return []string{byClaim(a.claim)} }
 
 // handleID returns the id of the volume behind one of Berth's CSI PVs.
 func handleID(pv *corev1.PersistentVolume) volume.ID { return volume.IDFor(pv.Spec.CSI.VolumeHandle) }

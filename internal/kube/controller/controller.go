@@ -49,6 +49,7 @@ type controller struct {
 	assignments *watchcache.Map[berthv1.Assignment]
 	nodes       *watchcache.Map[corev1.Node]
 	pvs         *watchcache.Map[corev1.PersistentVolume]
+	affinities  *watchcache.Map[pvAffinity]
 	claims      *watchcache.Map[corev1.PersistentVolumeClaim] // It has only those that need work.
 	classes     *watchcache.Map[policy.Class]                 // It has those of every provisioner.
 	capacities  *watchcache.Map[storagev1.CSIStorageCapacity]
@@ -110,6 +111,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 
 	c.assignments = watchcache.Pick(assignments, watchcache.Whole, assignmentTerms)
 	c.nodes = watchcache.Pick(nodes, slimNode, nil)
+	c.affinities = watchcache.Pick(pvs, pickAffinity, affinityTerms) // It learns of each PV before c.pvs does.
 	c.pvs = watchcache.Pick(pvs, pickPV, pvTerms)
 	c.claims = watchcache.Pick(claims, pickClaim, claimTerms)
 	c.classes = watchcache.Pick(classes, policy.ParseClass, nil)

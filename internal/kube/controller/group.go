@@ -1,12 +1,15 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	helpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/kube/placement"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
@@ -87,24 +90,35 @@ func (c *controller) groupOfPod(pod *corev1.Pod, own *policy.Order) (*group, err
 		}
 		if name == own.Claim.Name {
 			o = own
-		} else if pv := c.pvOfClaim(key, claim); pv != nil {
-			g.ties = append(g.ties, placement.Tie{Owner: "the volume of claim " + name, Affinity: pv.Spec.NodeAffinity})
+		} else if affinity := c.affinityOfClaim(key, claim); affinity != nil {
+			g.ties = append(g.ties, placement.Tie{Owner: "the volume of claim " + name, Affinity: affinity})
 			continue
 		}
-		if o != nil && c.tiesPodToNode(o, selectedNode(own)) {
+		switch isOthersToProvision := claim != nil && claim.Spec.VolumeName == "" && (o == nil || o.Populator != ""); {
+		case o != nil && c.tiesPodToNode(o, selectedNode(own)):
 			g.orders = append(g.orders, o)
 			g.ties = append(g.ties, placement.Tie{Owner: "class " + o.Class.Name, Affinity: o.Class.Topology})
+		case isOthersToProvision && claim.Annotations[helpers.AnnSelectedNode] != "":
+			// The scheduler considers no other node, and that is not Berth's to change.
+			selected := api.OnlyOn(claim.Annotations[helpers.AnnSelectedNode])
+			g.ties = append(
+				g.ties,
+				placement.Tie{Owner: "claim " + name + ", which has its node already,", Affinity: selected},
+			)
 		}
 	}
+	// A proposal goes on the first claim. On one that several pods wait for, it would hold up the others.
+	waiting := func(o *policy.Order) int { return len(c.pods.Find(byClaim(o.Spec.Claim))) }
+	slices.SortStableFunc(g.orders, func(a, b *policy.Order) int { return cmp.Compare(waiting(a), waiting(b)) })
 	return g, nil
 }
 
-// pvOfClaim returns the PV that the claim "namespace/name" has or is about to be bound to, if the cache has it. The
-// claim is nil if it is not in the cache, as most bound ones are not.
-func (c *controller) pvOfClaim(key string, claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
-	for _, pv := range c.pvs.Find(byClaim(key)) {
-		if claim != nil && pv.Spec.ClaimRef.UID == claim.UID || claim == nil && pv.Status.Phase == corev1.VolumeBound {
-			return pv
+// affinityOfClaim returns the affinity of the PV that the claim "namespace/name" has or is about to be bound to, or
+// nil. The claim is nil if it is not in the cache, as most bound ones are not.
+func (c *controller) affinityOfClaim(key string, claim *corev1.PersistentVolumeClaim) *corev1.VolumeNodeAffinity {
+	for _, pv := range c.affinities.Find(byClaim(key)) {
+		if claim != nil && pv.claimUID == claim.UID || claim == nil && pv.bound {
+			return pv.affinity
 		}
 	}
 	return nil
@@ -173,7 +187,11 @@ func (c *controller) place(ctx context.Context, o *policy.Order, node string) (p
 		return false, c.relocate(ctx, g, node, err)
 	}
 	if isProposal(o) { // The change to the claim queues it again.
-		return false, c.selectNode(ctx, o, node, byScheduler)
+		return false, c.annotate(
+			ctx,
+			o,
+			func(annotations map[string]string) { delete(annotations, objects.ProposedNodeKey) },
+		)
 	}
 	return true, nil
 }

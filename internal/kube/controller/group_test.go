@@ -267,3 +267,44 @@ func TestANetworkVolumeIsNoPartOfAGroup(t *testing.T) {
 		f.pv(f.pvNameOf("data"))
 	})
 }
+
+func TestVolumesOfOtherDriversLimitTheProposals(t *testing.T) {
+	for name, c := range map[string]struct {
+		prepare func(*fixture)
+		why     string
+	}{
+		"bound": {func(f *fixture) {
+			bound := newClaim("other", "foreign", volume.GiB)
+			bound.Spec.VolumeName = "zonal"
+			pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "zonal"}}
+			pv.Spec.ClaimRef = objects.ClaimRef(kubetest.Create(f.Cluster, f.claims, bound))
+			pv.Spec.NodeAffinity, pv.Status.Phase = api.OnlyOn("node1"), corev1.VolumeBound
+			kubetest.Create(f.Cluster, f.pvs, pv)
+		}, "the volume of claim other does not allow node node2"},
+		"being made": {func(f *fixture) {
+			kubetest.Create(f.Cluster, f.claims, newClaim("other", "foreign", volume.GiB))
+			f.schedule("node1", "other")
+		}, "claim other, which has its node already, does not allow node node2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withController(t, func(_ *testing.T, f *fixture) {
+				c.prepare(f)
+				f.addPod("db", 6, "data", "wal", "other")
+				f.schedule("node1", "data", "wal")
+				f.expectSelected(map[string]string{"data": "", "wal": ""})
+				f.ExpectEvent("data", objects.ReasonProvisioningFailed, c.why)
+			})
+		})
+	}
+}
+
+func TestAProposalDoesNotHoldUpAPodThatSharesAClaim(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		f.addPod("big", 6, "data", "wal")
+		f.addPod("small", 6, "data")
+		f.schedule("node1", "wal")
+		f.expectSelected(map[string]string{"data": "", "wal": "node2"})
+		f.schedule("node1", "data")
+		f.ExpectTasks("Provision on node1")
+	})
+}

@@ -116,11 +116,15 @@ func (c *controller) reserve(node string, specs []volume.Spec, mustFit bool) err
 	c.promises.deciding.Lock()
 	defer c.promises.deciding.Unlock()
 	promised := c.promises.on(node)
-	if !slices.ContainsFunc(specs, func(spec volume.Spec) bool { _, has := promised[spec.ID]; return !has }) {
+	needsPromise := func(spec volume.Spec) bool { return promised[spec.ID].ID == "" }
+	if !slices.ContainsFunc(specs, needsPromise) {
 		return nil
 	}
+	isMade := func(spec volume.Spec) bool { // An older agent does not list what it has made.
+		a := c.assignments.Get(api.AssignmentName(berthv1.Provision, spec.ID, node))
+		return a != nil && a.Spec.Task == berthv1.Provision && a.Outcome() == berthv1.Done && c.endsPromise(a)
+	}
 	storage := c.storageOf(node, specs...)
-	isMade := func(spec volume.Spec) bool { return storage.Inventory != nil && storage.Inventory.HasVolume(spec.ID) }
 	err := storage.CheckFit(slices.DeleteFunc(slices.Clone(specs), isMade))
 	if err != nil && (mustFit || len(storage.Promised) > 0) {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -74,6 +75,10 @@ func (c *controller) erasuresOf(
 		askedBy := a.Spec.Volume.PVUID
 		// Such a deletion removes a first try at provisioning, which is not this PV's data.
 		undoesTryElsewhere := askedBy == "" && a.Outcome() != berthv1.Done && !c.mayBeOn(pv, a.Spec.Node)
+		if isUsersDeletion(a) { // The PV may be wrong about its node, so its data must be known to be there.
+			undoesTryElsewhere = undoesTryElsewhere && c.report(node).Inventory().HasVolume(source.ID) &&
+				!c.isOverdue(a)
+		}
 		askedByThisPV := askedBy == pv.UID && (node == "" || node == a.Spec.Node)
 		switch {
 		case mayErase && askedByThisPV:
@@ -124,13 +129,26 @@ func (c *controller) allowDeletion(ctx context.Context, pv *corev1.PersistentVol
 func (c *controller) cleanUpAfterPV(ctx context.Context, name string) error {
 	var errs []error
 	for _, a := range c.assignmentsFor(name, berthv1.Delete, berthv1.Wipe) {
-		if a.Spec.Task == berthv1.Wipe || a.Outcome() == berthv1.Done {
+		if a.Spec.Task == berthv1.Wipe || a.Outcome() == berthv1.Done || isUsersDeletion(a) && c.isOverdue(a) {
 			errs = append(errs, c.unassign(ctx, a))
 		} else if c.shouldReassign(a) {
 			errs = append(errs, c.moveDeletion(ctx, a))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// isUsersDeletion reports whether `kubectl berth delete` made an assignment.
+func isUsersDeletion(a *berthv1.Assignment) bool { return a.Annotations[objects.RequestedByKey] != "" }
+
+// isOverdue reports whether a user's deletion should have been withdrawn by the command that asked for it, which may
+// have been killed. If it is too early to tell, the volume is queued again.
+func (c *controller) isOverdue(a *berthv1.Assignment) bool {
+	if early := time.Until(a.CreationTimestamp.Add(time.Minute)); early > 0 {
+		c.volumeQueue.AddAfter(a.Spec.Volume.PV, early)
+		return false
+	}
+	return a.Outcome() != berthv1.Working
 }
 
 // moveDeletion gives the deletion of a shared volume to another node.

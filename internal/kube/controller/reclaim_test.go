@@ -2,6 +2,7 @@ package controller
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -141,5 +142,40 @@ func TestALocalPVOfAnotherClassIsNotWiped(t *testing.T) {
 		f.release("a")
 		f.ExpectTasks()
 		f.ExpectEvent("a", objects.ReasonFailedDelete, "--wipe-class")
+	})
+}
+
+// requestDeletion does what `kubectl berth delete` does.
+func (f *fixture) requestDeletion(name, node string) {
+	v := &berthv1.Volume{VolumeSpec: berthv1.VolumeSpec{ID: volume.ID(name), Driver: volume.Bounded}, PV: name}
+	a := api.NewAssignment(berthv1.Delete, v, node)
+	a.Annotations = map[string]string{objects.RequestedByKey: "a test"}
+	kubetest.Create(f.Cluster, f.Assignments, a)
+}
+
+func TestAUsersDeletionNeverErasesWhatMayBeAPVsOnlyData(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		pv := f.addBoundClaim("berth")
+		f.requestDeletion(pv, "node1")
+		f.requestDeletion(pv, "node2")
+		f.ExpectTasks()
+
+		f.report("node1", func(i *berthv1.Inventory) {
+			i.Volumes = []berthv1.StoredVolume{{VolumeSpec: berthv1.VolumeSpec{ID: volume.ID(pv)}}}
+		})
+		f.requestDeletion(pv, "node2")
+		f.ExpectTasks("Delete on node2")
+	})
+}
+
+func TestAUsersDeletionThatIsNotUnderWayLapses(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		f.requestDeletion("slow", "node1")
+		f.requestDeletion("unanswered", "node2")
+		f.answer("Delete on node1", berthv1.Working, 0, "")
+		f.Pass(time.Minute)
+		f.ExpectTasks("Delete on node1")
+		f.answer("Delete on node1", berthv1.Failed, 0, "the disk is broken")
+		f.ExpectTasks()
 	})
 }

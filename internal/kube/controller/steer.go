@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	helpers "k8s.io/component-helpers/storage/volume"
 
@@ -93,10 +92,10 @@ func (o *offers) next(pod types.UID, failed string, candidates []string) (node s
 // and has a selected node.
 func (c *controller) awaitScheduler(ctx context.Context, g *group, o *policy.Order) error {
 	if len(g.orders) == 1 { // Its pod or its siblings have gone, so nothing could confirm the proposal.
-		return c.selectNode(ctx, o, "", byScheduler)
+		return c.clearNode(ctx, o)
 	}
 	if i := slices.IndexFunc(g.orders, isProposal); i >= 0 && selectedNode(o) != selectedNode(g.orders[i]) {
-		return c.selectNode(ctx, o, "", byScheduler) // The proposal was interrupted.
+		return c.clearNode(ctx, o) // The proposal was interrupted.
 	}
 	if first := slices.IndexFunc(g.orders, hasSelectedNode); g.orders[first] != o { // One claim acts for the group.
 		return nil
@@ -184,7 +183,9 @@ func (c *controller) relocate(ctx context.Context, g *group, from string, why er
 // propose narrows the scheduler's choice for a group's pod to one node.
 func (c *controller) propose(ctx context.Context, g *group, node string, why error) error {
 	// The proposal is written first. Otherwise the scheduler could fill in the old node again on a claim just cleared.
-	if err := c.selectNode(ctx, g.orders[0], node, byBerth); err != nil {
+	if err := c.annotate(ctx, g.orders[0], func(annotations map[string]string) {
+		annotations[helpers.AnnSelectedNode], annotations[objects.ProposedNodeKey] = node, node
+	}); err != nil {
 		return err
 	}
 	c.offers.with(g.pod.UID, func(current *offer) { current.node, current.since = node, time.Now() })
@@ -204,31 +205,26 @@ func (c *controller) tellGroup(g *group, eventType, reason, format string, args 
 func (c *controller) handBack(ctx context.Context, orders []*policy.Order) error {
 	var errs []error
 	for _, o := range orders {
-		errs = append(errs, c.selectNode(ctx, o, "", byScheduler))
+		errs = append(errs, c.clearNode(ctx, o))
 	}
 	return errors.Join(errs...)
 }
 
-// A chooser is who has chosen a claim's node.
-type chooser int
+func (c *controller) clearNode(ctx context.Context, o *policy.Order) error {
+	return c.annotate(ctx, o, func(annotations map[string]string) {
+		delete(annotations, helpers.AnnSelectedNode)
+		delete(annotations, objects.ProposedNodeKey)
+	})
+}
 
-const (
-	byScheduler chooser = iota
-	byBerth
-)
-
-// selectNode sets a claim's selected node, or removes it if the node is "".
-func (c *controller) selectNode(ctx context.Context, o *policy.Order, node string, by chooser) error {
+// annotate changes the annotations of an order's claim, on condition that the claim is still as it was read.
+func (c *controller) annotate(ctx context.Context, o *policy.Order, change func(map[string]string)) error {
 	claims := c.client.Core.PersistentVolumeClaims(o.Claim.Namespace)
 	_, err := api.Patch(ctx, claims, o.Claim, func(claim *corev1.PersistentVolumeClaim) {
-		delete(claim.Annotations, helpers.AnnSelectedNode)
-		delete(claim.Annotations, objects.ProposedNodeKey)
-		if node != "" {
-			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, helpers.AnnSelectedNode, node)
+		if claim.Annotations == nil {
+			claim.Annotations = map[string]string{}
 		}
-		if by == byBerth {
-			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.ProposedNodeKey, node)
-		}
+		change(claim.Annotations)
 	})
 	return api.IgnoreNotFound(err)
 }

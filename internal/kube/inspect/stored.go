@@ -23,8 +23,13 @@ func (c cluster) withoutPVs(assignments []berthv1.Assignment, others map[string]
 		id   volume.ID
 		node string
 	}
-	assigned := map[place]bool{}
+	assigned, foundAtHome := map[place]bool{}, map[volume.ID]bool{}
 	for _, a := range assignments {
+		for _, stored := range a.Inventory().Volumes {
+			if c.byName[a.Spec.Node] != nil && c.pvOf(stored.ID, a.Spec.Node) != nil {
+				foundAtHome[stored.ID] = true
+			}
+		}
 		if a.Spec.Volume != nil {
 			assigned[place{a.Spec.Volume.ID, a.Spec.Node}] = true
 		}
@@ -34,7 +39,13 @@ func (c cluster) withoutPVs(assignments []berthv1.Assignment, others map[string]
 		for _, stored := range report.Inventory().Volumes {
 			switch pv := c.pvOf(stored.ID, node); {
 			case pv == nil && !assigned[place{stored.ID, node}]:
-				volumes = append(volumes, volumeOnNode(&stored, node))
+				v := volumeOnNode(&stored, node)
+				if elsewhere := c.byID[stored.ID]; len(elsewhere) > 0 && !foundAtHome[stored.ID] {
+					v.State, v.Orphan = Misplaced, false
+					v.Waiting = "PersistentVolume " + elsewhere[0].Name + " stands for it, but names another node; " +
+						"if the data has moved here, set that PV to Retain and write it again for node " + node
+				}
+				volumes = append(volumes, v)
 			case pv != nil && others[pv.Name] != nil:
 				others[pv.Name].Pool = stored.Pool
 			}
@@ -65,7 +76,7 @@ func volumeOnNode(stored *berthv1.StoredVolume, node string) *Volume {
 		v.State, v.Expires = Lingering, stored.Expires.UTC()
 		v.Waiting = "its pod has gone; it is deleted at " + v.Expires.Format(time.RFC3339)
 	case v.Kind == Inline:
-		v.State, v.Waiting = Orphaned, "its pod has gone; `kubectl berth delete` erases it"
+		v.State, v.Waiting = Orphaned, "no pod has it mounted; once its pod has gone, `kubectl berth delete` erases it"
 	default:
 		v.State = Orphaned
 		v.Waiting = "it has no PV; `kubectl berth adopt` gives it a claim, and `kubectl berth delete` erases it"

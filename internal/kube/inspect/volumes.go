@@ -65,6 +65,8 @@ const (
 	Lingering State = "Lingering"
 	// Orphaned is a volume that stays until somebody deletes or adopts it.
 	Orphaned State = "Orphaned"
+	// Misplaced is a volume whose PV names another node, which is not known to have it. It may be that PV's only data.
+	Misplaced State = "Misplaced"
 )
 
 // A Listing has a cluster's volumes, sorted by name.

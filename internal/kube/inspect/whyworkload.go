@@ -67,8 +67,11 @@ func (x explainer) workloadNamed(
 		return owner == nil || !owns(owner, &pod)
 	})
 	var lines []string
-	var troubled int
+	var active, troubled int
 	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil && !api.Finished(&pod) {
+			active++
+		}
 		if ofPod, isTroubled, err := x.podAndVolumes(ctx, &pod); err != nil {
 			return nil, err
 		} else if isTroubled {
@@ -76,8 +79,8 @@ func (x explainer) workloadNamed(
 		}
 	}
 	summary := fmt.Sprintf("%s/%s: pods wanted: %d, created: %d, waiting or in trouble: %d",
-		kind, name, w.Spec.Replicas, len(pods), troubled)
-	if len(pods) < w.Spec.Replicas {
+		kind, name, w.Spec.Replicas, active, troubled)
+	if active < w.Spec.Replicas {
 		failure, err := x.whyPodsAreMissing(ctx, &w)
 		if err != nil {
 			return nil, err

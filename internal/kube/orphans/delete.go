@@ -41,9 +41,11 @@ func Delete(ctx context.Context, client *api.Client, d Deletion) (string, error)
 	if d.Namespace != "" && d.Namespace != v.Namespace {
 		return "", fmt.Errorf("volume %s was not made in namespace %s", v.Name, d.Namespace)
 	}
+	if err := checkPodHasEnded(ctx, client, v.Stored.Pod); err != nil {
+		return "", fmt.Errorf("volume %s: %w", v.Name, err)
+	}
 	node := v.Nodes[0]
 	task := &berthv1.Volume{VolumeSpec: v.Stored.VolumeSpec, PV: v.Name}
-	task.MustExist = false
 	if task.Class != "" {
 		if class, err := api.Fetch(ctx, client.Storage.StorageClasses(), task.Class); err != nil {
 			return "", err
@@ -63,6 +65,19 @@ func Delete(ctx context.Context, client *api.Client, d Deletion) (string, error)
 	return node, awaitGone(ctx, client, v)
 }
 
+// checkPodHasEnded fails if a volume's pod, which may be nil, could still want it. A node that has just rebooted or
+// lost its database cannot tell.
+func checkPodHasEnded(ctx context.Context, client *api.Client, owner *berthv1.Pod) error {
+	if owner == nil {
+		return nil
+	}
+	pod, err := api.Fetch(ctx, client.Core.Pods(owner.Namespace), owner.Name)
+	if pod != nil && string(pod.UID) == owner.UID && !api.Finished(pod) {
+		return fmt.Errorf("its pod %s/%s still exists; delete that first", owner.Namespace, owner.Name)
+	}
+	return err
+}
+
 // awaitAnswer waits until a deletion is done, or its assignment has gone.
 func awaitAnswer(ctx context.Context, client *api.Client, assignment *berthv1.Assignment) error {
 	for giveUpAt := time.Now().Add(patience); ; {
@@ -75,7 +90,7 @@ func awaitAnswer(ctx context.Context, client *api.Client, assignment *berthv1.As
 		case ended:
 			return err
 		case interrupted:
-			return errors.New("its deletion may go on; `kubectl berth volumes` shows how it stands")
+			return fmt.Errorf("its deletion goes on; `kubectl delete assignment %s` stops it", assignment.Name)
 		case err != nil:
 			return fmt.Errorf("its deletion may go on, but cannot be followed: %w", err)
 		}
@@ -93,7 +108,7 @@ func review(ctx context.Context, client *api.Client, name string, outOfPatience 
 		return true, nil
 	}
 	hasFailed := a.Outcome() == berthv1.Failed || a.Outcome() == berthv1.NoSpace
-	if neverBegan := a.Outcome() == berthv1.Pending && outOfPatience; !hasFailed && !neverBegan {
+	if isOverdue := a.Outcome() != berthv1.Working && outOfPatience; !hasFailed && !isOverdue {
 		return false, nil
 	}
 	if err := api.Remove(ctx, client.Assignments, a); apierrors.IsConflict(err) { // The agent has just answered.

@@ -34,7 +34,8 @@ func find(ctx context.Context, client *api.Client, name, node string) (*inspect.
 	case len(named) == 0:
 		return nil, fmt.Errorf("there is no volume %s; see `kubectl berth volumes --orphans`", name)
 	case orphan == nil:
-		return nil, whyNoOrphan(named[0])
+		misplaced := slices.IndexFunc(named, func(v *inspect.Volume) bool { return v.State == inspect.Misplaced })
+		return nil, whyNoOrphan(named[max(0, misplaced)])
 	case len(named) > 1 && node == "":
 		return nil, fmt.Errorf("several nodes have a volume %s; say with --node which is meant; it is an orphan on %s",
 			name, strings.Join(nodes, " and "))
@@ -46,6 +47,8 @@ func whyNoOrphan(v *inspect.Volume) error {
 	switch v.State {
 	case inspect.InUse:
 		return fmt.Errorf("volume %s is no orphan: a pod uses it on node %s", v.Name, v.Nodes[0])
+	case inspect.Misplaced:
+		return fmt.Errorf("volume %s on node %s is no orphan: %s", v.Name, v.Nodes[0], v.Waiting)
 	case inspect.Pending:
 		return fmt.Errorf("volume %s is being made or deleted; see `kubectl berth why pv/%[1]s`", v.Name)
 	default:

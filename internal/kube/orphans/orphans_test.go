@@ -81,6 +81,9 @@ func TestADeletionThatFailsOrNeverBeginsIsWithdrawn(t *testing.T) {
 	withOrphan(t, func(t *testing.T, c *kubetest.Cluster) {
 		expectRefusal(t, <-startDeletion(c), "has not begun to delete it")
 		c.ExpectTasks()
+		queued := startDeletion(c)
+		c.Answer(c.Task("Delete on node1").Name, berthv1.Status{Result: berthv1.Waiting, Message: "others come first"})
+		expectRefusal(t, <-queued, "the request has been withdrawn")
 		ended := startDeletion(c)
 		c.Answer(c.Task("Delete on node1").Name, berthv1.Status{Result: berthv1.Failed, Message: "it is busy"})
 		expectRefusal(t, <-ended, "it is busy; the request has been withdrawn")
@@ -111,6 +114,17 @@ func TestOnlyAnOrphanIsDeleted(t *testing.T) {
 		"it has a PV of another name": {withPV(csi, "renamed"), "there is no volume old"},
 		"it has a flexVolume PV":      {withPV(flex, "old"), "there is no volume old"},
 		"it is on two nodes":          {func(c *kubetest.Cluster) { addNodeWithOrphan(c, "node2") }, "--node"},
+		"its PV names a node that has gone": {func(c *kubetest.Cluster) {
+			pv := objects.NewPV(volume.Spec{ID: "old", Name: "old"}, volume.DriverState{})
+			api.PlaceOn(pv, "former-name")
+			kubetest.Create(c, c.Core.PersistentVolumes(), pv)
+		}, "stands for it, but names another node"},
+		"its pod has yet to mount it again": {func(c *kubetest.Cluster) {
+			pod := kubetest.Create(c, c.Core.Pods("app"), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}})
+			changeInventory(c, func(i *berthv1.Inventory) {
+				i.Volumes[0].Pod = &berthv1.Pod{Namespace: "app", Name: "web", UID: string(pod.UID)}
+			})
+		}, "its pod app/web still exists"},
 		"it is in use": {func(c *kubetest.Cluster) {
 			changeInventory(c, func(i *berthv1.Inventory) { i.Volumes[0].InUse = true })
 		}, "a pod uses it"},

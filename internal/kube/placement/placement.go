@@ -83,8 +83,8 @@ func (r Request) CheckMayRun(node *corev1.Node) error {
 	if err := r.CheckTies(node); err != nil {
 		return err
 	}
-	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(r.Pod).
-		Match(node); !matches { // A faulty term matches nothing.
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(r.Pod).Match(node) // A faulty term matches nothing.
+	if !matches {
 		return fmt.Errorf("node %s does not match the pod's nodeSelector or node affinity", node.Name)
 	}
 	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}

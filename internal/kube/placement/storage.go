@@ -32,8 +32,10 @@ func (s Storage) Room(kind volume.Spec) (int64, error) {
 	return driver.Largest(s.free(p), kind), nil
 }
 
-// CheckFit fails unless the node can make all of the volumes.
+// CheckFit fails unless the node can make all of the volumes that it does not have yet.
 func (s Storage) CheckFit(volumes []volume.Spec) error {
+	isMade := func(spec volume.Spec) bool { return s.Inventory != nil && s.Inventory.HasVolume(spec.ID) }
+	volumes = slices.DeleteFunc(slices.Clone(volumes), isMade)
 	for _, spec := range volumes {
 		p, err := s.poolFor(spec)
 		if err != nil {
