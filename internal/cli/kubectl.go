@@ -103,6 +103,9 @@ func clusterPools(ctx context.Context, client *api.Client) ([][]string, error) {
 	rows := [][]string{{"NODE", "POOL", "PATH", "SIZE", "FREE", "VOLUMES", "PROBLEM"}}
 	for _, n := range nodes {
 		for _, p := range n.Pools {
+			if n.NotReady {
+				p.Problem = cmp.Or(p.Problem, "its node is not Ready, so these figures may be old")
+			}
 			rows = append(rows, []string{
 				n.Name, p.Name, p.Path, size(p.Total), volume.FormatSize(p.Free), strconv.Itoa(p.Volumes), p.Problem,
 			})

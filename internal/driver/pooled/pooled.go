@@ -5,6 +5,7 @@ package pooled
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/berth-storage/berth/internal/config"
@@ -22,7 +23,12 @@ type Base struct {
 // Locate finds a volume's place in its pool. It fails if the pool is not there, but does not look for the volume.
 func (b Base) Locate(v *volume.Volume) (pool.Entry, error) {
 	p, err := pool.Find(b.Config, cmp.Or(v.Pool, pool.NameFor(v.Spec)))
-	if err != nil {
+	if err != nil && v.Pool != "" {
+		return pool.Entry{}, fmt.Errorf(
+			"%w; the volume was made there, so put that pool back into the configuration",
+			err,
+		)
+	} else if err != nil {
 		return pool.Entry{}, err
 	}
 	return pool.Entry{Pool: p, ID: v.ID}, p.Check()

@@ -175,8 +175,9 @@ func (c *controller) relocate(ctx context.Context, g *group, from string, why er
 	if none != nil {
 		why = none
 	}
-	c.tellGroup(g, corev1.EventTypeWarning, failed, "no node has room for the %d claims of pod %s together and may "+
-		"run it: %v; free some space, add a node or ask for less", len(g.orders), g.pod.Name, why)
+	c.tellGroup(g, corev1.EventTypeWarning, failed, "no node has room for the %d claims of pod %s together, "+
+		"among the nodes that may run it: %v; free some space, add a node or ask for less",
+		len(g.orders), g.pod.Name, why)
 	return c.handBack(ctx, g.orders)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Outage says why Berth as a whole cannot work. It returns "" if it can, or if the caller may not look.
@@ -20,6 +21,10 @@ func Outage(ctx context.Context, client *api.Client) string {
 	if definitionIsBeingDeleted(ctx, client) {
 		return "Berth can begin nothing while its custom resource is being deleted; " +
 			"stop the pods of all attached volumes, and once it has gone, install Berth again"
+	}
+	if driver, err := api.Fetch(ctx, client.Storage.CSIDrivers(), volume.CSIDriver); driver == nil && err == nil {
+		return "Berth is not installed, since there is no CSIDriver " + volume.CSIDriver + "; " +
+			"its volumes keep their data, and can be mounted once it is installed again"
 	}
 	onlyBerths := metav1.ListOptions{FieldSelector: "metadata.name=" + api.LeaseName}
 	leases, err := client.Leases.Leases("").List(ctx, onlyBerths)

@@ -53,6 +53,9 @@ func Why(ctx context.Context, client *api.Client, namespace, name string) ([]str
 	if !known {
 		return nil, fmt.Errorf("cannot explain a %q; the kinds are pod, pvc, pv, sts and deploy", kind)
 	}
+	if !qualified && strings.HasPrefix(name, "pvc-") {
+		return nil, fmt.Errorf("namespace %s has no pod or claim %s; for a volume, ask about pv/%[2]s", namespace, name)
+	}
 	return nil, fmt.Errorf("namespace %s has no %s %s", namespace, cmp.Or(kind, "pod or claim"), bare)
 }
 
@@ -109,8 +112,14 @@ func (x explainer) whyClaim(ctx context.Context, claim *corev1.PersistentVolumeC
 		if evidence.Events, err = x.eventsOf(ctx, claim); err != nil {
 			return "", err
 		}
+		evidence.Events = slices.DeleteFunc(evidence.Events, isRetriedConflict)
 	}
 	return policy.Cluster.WhyClaim(claim, evidence), nil
+}
+
+// isRetriedConflict reports whether an event only says that Kubernetes lost a race to write a claim, and tries again.
+func isRetriedConflict(e corev1.Event) bool {
+	return strings.HasPrefix(e.Message, "Error saving claim")
 }
 
 // claimAndPods returns a line for a claim, and one for each of its pods that waits.

@@ -1,6 +1,7 @@
 package inspect_test
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -24,6 +25,8 @@ type scene struct {
 	pv     *corev1.PersistentVolume
 	node   *corev1.Node
 	events []corev1.Event
+	// neighbour, if set, is another pod.
+	neighbour *corev1.Pod
 }
 
 func newScene() *scene {
@@ -64,10 +67,13 @@ func (s *scene) store(c *kubetest.Cluster) {
 	if s.claim != nil {
 		kubetest.Create(c, c.Core.PersistentVolumeClaims("app"), s.claim)
 	}
+	if s.neighbour != nil {
+		kubetest.Create(c, c.Core.Pods("other"), s.neighbour)
+	}
 	kubetest.Create(c, c.Core.PersistentVolumes(), s.pv)
 	pod := kubetest.Create(c, c.Core.Pods("app"), s.pod)
 	for _, e := range s.events {
-		e.Name, e.InvolvedObject.UID, e.LastTimestamp = e.Reason, pod.UID, metav1.Now()
+		e.Name, e.InvolvedObject.UID, e.LastTimestamp = e.Reason, pod.UID, cmp.Or(e.LastTimestamp, metav1.Now())
 		kubetest.Create(c, c.Core.Events("app"), &e)
 	}
 	if len(pod.Finalizers) > 0 {
@@ -97,6 +103,13 @@ func TestWhy(t *testing.T) {
 			s.pod.Finalizers, s.pod.Status.Phase = []string{"test"}, corev1.PodFailed
 			s.event(objects.ReasonUnmountFailed, "process 7 (less) is using it")
 		}, "db", "to be unmounted on node node1: process 7 (less)", "it has ended"},
+		"a dead node, as a tenant sees it": {func(s *scene) {
+			s.containerWaits("", "")
+			s.event("NodeNotReady", "Node is not ready")
+			marked := corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse}
+			marked.LastTransitionTime, s.events[0].LastTimestamp = metav1.Now(), metav1.Now()
+			s.pod.Status.Conditions = append(s.pod.Status.Conditions, marked)
+		}, "db", "node1 has stopped being Ready", "are mounted"},
 		"a cordoned node": {func(s *scene) {
 			s.unschedulable("1 node(s) were unschedulable")
 			s.node.Spec.Unschedulable = true
@@ -104,11 +117,13 @@ func TestWhy(t *testing.T) {
 		"a full node": {func(s *scene) {
 			s.unschedulable("1 Insufficient cpu")
 			s.node.Status.Allocatable = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}
-			requests := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("3")}
+			requests := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("2")}
+			s.neighbour = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "neighbour"}}
 			s.pod.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}}
-		}, "pvc/data", "node node1, so the pod can run only there, but that node is full: it has 2 of cpu", notAVolume},
+			s.neighbour.Spec = corev1.PodSpec{NodeName: "node1", Containers: s.pod.Spec.Containers}
+		}, "pvc/data", "node node1, so the pod can run only there, but that node is full: it has 0 of cpu", notAVolume},
 		"a network volume ties nothing": {func(s *scene) {
-			s.unschedulable("1 Insufficient cpu")
+			s.unschedulable("1 Insufficient cpu. no new claims to deallocate")
 			s.pv.Spec.NodeAffinity = nil
 		}, "db", notAVolume, "only there"},
 		"a deleted claim on a node that has gone": {func(s *scene) {

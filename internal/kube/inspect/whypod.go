@@ -53,6 +53,11 @@ func (x explainer) whyPod(ctx context.Context, pod *corev1.Pod) (answer, error) 
 	if err != nil {
 		return answer{}, err
 	}
+	if lostItsNode(pod, events) {
+		return waits(
+			"its node " + pod.Spec.NodeName + " has stopped being Ready, so its volumes' state is not known",
+		), nil
+	}
 	if pod.DeletionTimestamp != nil {
 		return waits(whyTerminating(pod, events)), nil
 	}
@@ -68,6 +73,20 @@ func (x explainer) whyPod(ctx context.Context, pod *corev1.Pod) (answer, error) 
 		return waits(mounted + ", but " + trouble), nil
 	}
 	return answer{text: mounted}, nil
+}
+
+// lostItsNode reports whether a pod is still as Kubernetes marked it when its node failed. That is all that a user who
+// may not read nodes can see. Once kubelet is back, it sets the condition anew.
+func lostItsNode(pod *corev1.Pod, events []corev1.Event) bool {
+	failed := objects.NewestEvent(events, "NodeNotReady").LastTimestamp
+	kubeletSpokeSince := slices.ContainsFunc(events, func(e corev1.Event) bool {
+		return e.Source.Component == "kubelet" && failed.Before(&e.LastTimestamp)
+	})
+	return !failed.IsZero() && !kubeletSpokeSince &&
+		slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			markedWithEvent := c.LastTransitionTime.Sub(failed.Time).Abs() < 5*time.Second
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionFalse && markedWithEvent
+		})
 }
 
 // mountedSince returns when a pod got its sandbox, which kubelet makes once all volumes are mounted, or nil.
@@ -149,6 +168,9 @@ func troubleWithContainers(pod *corev1.Pod) string {
 		case c.State.Running != nil, waiting.Reason == "ContainerCreating", waiting.Reason == "PodInitializing":
 		case slices.Contains(imageFailures, waiting.Reason):
 			return fmt.Sprintf("container %s lacks its image, so %s: %s", c.Name, notAVolume, waiting.Message)
+		case strings.Contains(waiting.Message, "subPath"): // Kubelet keeps the cause out of the pod's status.
+			return fmt.Sprintf("container %s cannot start: %s; a subPath must not lead out of its volume, even by a "+
+				"link, and kubelet's log has the exact cause", c.Name, waiting.Message)
 		case waiting.Reason != "" && waiting.Reason != "CrashLoopBackOff":
 			return fmt.Sprintf("container %s cannot start: %s", c.Name, cmp.Or(waiting.Message, waiting.Reason))
 		case ended.Reason == "StartError":
@@ -187,8 +209,9 @@ func (x explainer) troubleWithNode(ctx context.Context, name string) string {
 		return "its node " + name + " no longer exists; Kubernetes deletes the pod within a minute"
 	}
 	return fmt.Sprintf("its node %s is not Ready, so nothing can be mounted or unmounted there, "+
-		"and its attached volumes may have been taken; if the node is powered off, "+
-		"`kubectl taint node %[1]s %s=nodeshutdown:NoExecute` frees them", name, corev1.TaintNodeOutOfService)
+		"and any attached network disks may have been taken; if the node is powered off, "+
+		"`kubectl taint node %[1]s %s=nodeshutdown:NoExecute` frees those, "+
+		"but a volume that is stored on the node can be used only once it is back", name, corev1.TaintNodeOutOfService)
 }
 
 // inlineFault says what is wrong with one of a pod's own volumes, or returns "".

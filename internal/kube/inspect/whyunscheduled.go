@@ -26,7 +26,8 @@ import (
 // this finds the one node that the pod's volumes allow, and what is wrong with that.
 
 // aboutVolumes matches every reason of the scheduler's that concerns a volume.
-var aboutVolumes = regexp.MustCompile(`(?i)volume|storage|disk\b|claim|pvc`)
+// It must not match "no new claims to deallocate", which is about devices, and follows any refusal.
+var aboutVolumes = regexp.MustCompile(`(?i)volume|storage|disk\b|create claim|pvc`)
 
 func (x explainer) whyUnscheduled(ctx context.Context, pod *corev1.Pod) (answer, error) {
 	claims, err := x.claimsOf(ctx, pod)
@@ -80,11 +81,11 @@ func (x explainer) troubleWithHome(
 	}
 	node, err := x.homeOf(ctx, claim)
 	if madeOn := claim.Annotations[helpers.AnnSelectedNode]; apierrors.IsForbidden(err) && madeOn != "" {
-		return "its volume was made on node " + madeOn + "; somebody who may read nodes and PersistentVolumes " +
-			"is told whether that keeps the pod from running", nil
+		return "its volume was made on node " + madeOn + "; to see whether that node is the obstacle, " +
+			"ask again with the right to read nodes and PersistentVolumes", nil
 	} else if apierrors.IsForbidden(err) {
-		return "its volume may limit the pod to some nodes, which takes the right to read nodes and " +
-			"PersistentVolumes to see", nil
+		return "to see whether its volume limits the pod to some nodes, " +
+			"ask again with the right to read nodes and PersistentVolumes", nil
 	} else if node == nil {
 		return "", err
 	}
@@ -147,6 +148,14 @@ func (x explainer) lackOfResources(ctx context.Context, pod *corev1.Pod, node *c
 	wanted := resource.PodRequests(pod, resource.PodResourcesOptions{})
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		left, want := node.Status.Allocatable[name], wanted[name]
+		if left.Cmp(want) < 0 {
+			return fmt.Sprintf(
+				"that node is too small: it offers %s of %s in all, and the pod requests %s; request less",
+				&left,
+				name,
+				&want,
+			), nil
+		}
 		for _, other := range others.Items {
 			left.Sub(resource.PodRequests(&other, resource.PodResourcesOptions{})[name])
 		}

@@ -86,6 +86,9 @@ func (x explainer) workloadNamed(
 			return nil, err
 		} else if failure != "" {
 			summary += "; the next pod cannot be created: " + failure
+			if !aboutVolumes.MatchString(failure) {
+				summary += " (" + notAVolume + ")"
+			}
 		}
 	} else if troubled == 0 {
 		summary += "; it waits for no volume"

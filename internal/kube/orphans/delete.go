@@ -45,6 +45,11 @@ func Delete(ctx context.Context, client *api.Client, d Deletion) (string, error)
 		return "", fmt.Errorf("volume %s: %w", v.Name, err)
 	}
 	node := v.Nodes[0]
+	if object, err := api.Fetch(ctx, client.Core.Nodes(), node); err != nil {
+		return "", err
+	} else if object == nil || !api.Ready(object) {
+		return "", fmt.Errorf("volume %s is on node %s, which is not Ready; try again once it is back", v.Name, node)
+	}
 	task := &berthv1.Volume{VolumeSpec: v.Stored.VolumeSpec, PV: v.Name}
 	if task.Class != "" {
 		if class, err := api.Fetch(ctx, client.Storage.StorageClasses(), task.Class); err != nil {

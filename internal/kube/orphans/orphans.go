@@ -14,6 +14,7 @@ import (
 
 // find returns the orphan of that name. The node may be "" unless several nodes have one.
 func find(ctx context.Context, client *api.Client, name, node string) (*inspect.Volume, error) {
+	name = strings.TrimPrefix(name, "pv/") // That is how `kubectl berth why` takes it.
 	listing, err := inspect.Volumes(ctx, client)
 	if err != nil {
 		return nil, err
@@ -32,7 +33,7 @@ func find(ctx context.Context, client *api.Client, name, node string) (*inspect.
 	case len(named) == 0 && node != "":
 		return nil, fmt.Errorf("node %s has no volume %s; see `kubectl berth volumes --orphans`", node, name)
 	case len(named) == 0:
-		return nil, fmt.Errorf("there is no volume %s; see `kubectl berth volumes --orphans`", name)
+		return nil, fmt.Errorf("no node of this cluster lists a volume %s; see `kubectl berth volumes --orphans`", name)
 	case orphan == nil:
 		misplaced := slices.IndexFunc(named, func(v *inspect.Volume) bool { return v.State == inspect.Misplaced })
 		return nil, whyNoOrphan(named[max(0, misplaced)])

@@ -111,8 +111,8 @@ func TestOnlyAnOrphanIsDeleted(t *testing.T) {
 		refusal string
 	}{
 		"it has a PV":                 {withPV(csi, "old"), "it has a PersistentVolume"},
-		"it has a PV of another name": {withPV(csi, "renamed"), "there is no volume old"},
-		"it has a flexVolume PV":      {withPV(flex, "old"), "there is no volume old"},
+		"it has a PV of another name": {withPV(csi, "renamed"), "lists a volume old"},
+		"it has a flexVolume PV":      {withPV(flex, "old"), "lists a volume old"},
 		"it is on two nodes":          {func(c *kubetest.Cluster) { addNodeWithOrphan(c, "node2") }, "--node"},
 		"its PV names a node that has gone": {func(c *kubetest.Cluster) {
 			pv := objects.NewPV(volume.Spec{ID: "old", Name: "old"}, volume.DriverState{})

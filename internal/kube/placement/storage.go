@@ -48,7 +48,7 @@ func (s Storage) CheckFit(volumes []volume.Spec) error {
 			if bytes := s.takenFrom(p, s.Promised); bytes > 0 {
 				promised = " after the " + volume.FormatSize(bytes) + " promised to other claims"
 			}
-			return fmt.Errorf("pool %s on node %s has %s free%s, and would need %s",
+			return fmt.Errorf("pool %s on node %s has %s free%s, and would need %s, overhead included",
 				p.Name, s.Node, volume.FormatSize(free), promised, volume.FormatSize(need))
 		}
 	}

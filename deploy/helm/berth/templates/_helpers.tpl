@@ -6,7 +6,16 @@
 {{ .Values.namespace | default .Release.Namespace }}
 {{- end }}
 
+{{/* The agent's configuration file. What is refused here would keep every agent from starting. */}}
 {{- define "berth.config" -}}
+{{- $pools := list "default" -}}
+{{- range .Values.pools -}}
+  {{- if and (not .path) (ne .name "default") }}{{ fail (printf "pools: pool %s needs a path" .name) }}{{ end -}}
+  {{- $pools = append $pools .name | uniq -}}
+{{- end -}}
+{{- range (.Values.inline | default dict).pools }}{{ if not (has . $pools) -}}
+  {{- fail (printf "inline.pools: there is no pool %s; the pools are %s" . (join ", " $pools)) -}}
+{{- end }}{{ end -}}
 {{ pick .Values "pools" "discovery" "wipeCommands" "inline" | toYaml }}
 {{- end }}
 

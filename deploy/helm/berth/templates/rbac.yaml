@@ -1,3 +1,8 @@
+{{- if .Release.IsUpgrade }}{{ range (lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "berth-node").subjects }}
+{{- if and (eq .name "berth-node") (ne .namespace (include "berth.namespace" $)) }}
+{{- fail (printf "Berth runs in namespace %s, and this upgrade would move it; give the flags that it was installed with, such as --set namespace=%s,createNamespace=true" .namespace .namespace) }}
+{{- end }}
+{{- end }}{{ end }}
 {{- range list "berth-node" "berth-controller" }}
 apiVersion: v1
 kind: ServiceAccount
