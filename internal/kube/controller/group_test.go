@@ -308,3 +308,15 @@ func TestAProposalDoesNotHoldUpAPodThatSharesAClaim(t *testing.T) {
 		f.ExpectTasks("Provision on node1")
 	})
 }
+
+func TestASingleClaimIsLeftToTheAgentUnlessItWouldTakePromisedSpace(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		for name, gib := range map[string]int64{"first": 6, "second": 6, "huge": 99} {
+			f.addPod(name, gib, name)
+		}
+		f.schedule("node1", "first")
+		f.schedule("node1", "second", "huge")
+		f.expectSelected(map[string]string{"first": "node1", "second": "", "huge": "node1"})
+		f.ExpectTasks("Provision on node1", "Provision on node1")
+	})
+}

@@ -125,9 +125,12 @@ func (c *controller) reserve(node string, specs []volume.Spec, mustFit bool) err
 		return a != nil && a.Spec.Task == berthv1.Provision && a.Outcome() == berthv1.Done && c.endsPromise(a)
 	}
 	storage := c.storageOf(node, specs...)
-	err := storage.CheckFit(slices.DeleteFunc(slices.Clone(specs), isMade))
-	if err != nil && (mustFit || len(storage.Promised) > 0) {
-		return err
+	unmade := slices.DeleteFunc(slices.Clone(specs), isMade)
+	if err := storage.CheckFit(unmade); err != nil {
+		storage.Promised = nil
+		if failsOnlyForPromises := storage.CheckFit(unmade) == nil; mustFit || failsOnlyForPromises {
+			return err
+		}
 	}
 	c.promises.add(node, specs)
 	c.nodeQueue.AddAfter(node, promiseLifetime)

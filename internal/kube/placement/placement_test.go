@@ -44,6 +44,7 @@ func TestWhatFitsTogether(t *testing.T) {
 		"pools on one filesystem": {[]volume.Spec{inPool("a", 6), inPool("b", 6)}, nil, "would need 12"},
 		"pools on two":            {volumes: []volume.Spec{inPool("a", 6), inPool("c", 6)}},
 		"a promise":               {[]volume.Spec{inPool("a", 6)}, []volume.Spec{inPool("b", 6)}, "promised to other"},
+		"a hopeless promise":      {volumes: []volume.Spec{inPool("a", 6)}, promised: []volume.Spec{inPool("a", 99)}},
 		"a promise elsewhere":     {volumes: []volume.Spec{inPool("a", 6)}, promised: []volume.Spec{inPool("c", 6)}},
 		"thin takes nothing":      {volumes: []volume.Spec{inPool("a", 6), thin}, promised: []volume.Spec{thin}},
 		"a missing pool":          {[]volume.Spec{inPool("a", 1), inPool("fast", 1)}, nil, "has no pool fast"},

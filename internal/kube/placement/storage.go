@@ -45,7 +45,7 @@ func (s Storage) CheckFit(volumes []volume.Spec) error {
 		}
 		if need, free := s.takenFrom(p, volumes), s.free(p); need > free {
 			promised := ""
-			if bytes := s.takenFrom(p, s.Promised); bytes > 0 {
+			if bytes := s.promisedFrom(p); bytes > 0 {
 				promised = " after the " + volume.FormatSize(bytes) + " promised to other claims"
 			}
 			return fmt.Errorf("pool %s on node %s has %s free%s, and would need %s, overhead included",
@@ -84,7 +84,18 @@ func (s Storage) poolFor(kind volume.Spec) (p *berthv1.Pool, err error) {
 }
 
 // free returns what a pool has left once the promises are kept.
-func (s Storage) free(p *berthv1.Pool) int64 { return max(0, p.Free-s.takenFrom(p, s.Promised)) }
+func (s Storage) free(p *berthv1.Pool) int64 { return max(0, p.Free-s.promisedFrom(p)) }
+
+// promisedFrom returns how much of a pool's free space is promised. A volume that is larger than all of that is left
+// out, since its node will refuse it or has taken its space already.
+func (s Storage) promisedFrom(p *berthv1.Pool) (bytes int64) {
+	for _, spec := range s.Promised {
+		if need := s.takenFrom(p, []volume.Spec{spec}); need <= p.Free {
+			bytes += need
+		}
+	}
+	return bytes
+}
 
 // freeFor returns the least free space among the pools in which the volumes would be.
 func (s Storage) freeFor(volumes []volume.Spec) int64 {
