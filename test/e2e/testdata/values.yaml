@@ -3,7 +3,7 @@ flexShims: true
 metrics: {enabled: true}
 pools:
 - {name: small, path: /var/lib/pools/small}
-- {name: tight, path: /var/lib/pools/tight, keepFree: 10%}
+- {name: tight, path: /var/lib/pools/tight}
 discovery:
 - {path: /var/lib/disks, class: drives}
 inline:
