@@ -18,10 +18,15 @@ func Ready(node *corev1.Node) bool {
 	return false
 }
 
+// Ended reports whether a pod has succeeded or failed.
+func Ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
 // Finished reports whether a pod no longer needs its volumes. As in Kubernetes' own controller, that is so once it has
 // ended, or once it is being deleted and none of its containers may be running.
 func Finished(pod *corev1.Pod) bool {
-	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if Ended(pod) {
 		return true
 	}
 	s := pod.Status

@@ -158,8 +158,7 @@ func (g *group) request() placement.Request {
 // If not, it has done what is needed for the group to be placed elsewhere, or has said what the claim waits for.
 func (c *controller) place(ctx context.Context, o *policy.Order, node string) (placed bool, err error) {
 	if selectedNode(o) == "" { // The claim binds at once, so no scheduler is involved.
-		c.promises.add(node, []volume.Spec{o.Spec})
-		c.nodeQueue.AddAfter(node, promiseLifetime)
+		c.promise(node, o.Spec)
 		return true, nil
 	}
 	g, err := c.groupOf(ctx, o)
@@ -187,11 +186,8 @@ func (c *controller) place(ctx context.Context, o *policy.Order, node string) (p
 		return false, c.relocate(ctx, g, node, err)
 	}
 	if isProposal(o) { // The change to the claim queues it again.
-		return false, c.annotate(
-			ctx,
-			o,
-			func(annotations map[string]string) { delete(annotations, objects.ProposedNodeKey) },
-		)
+		unmark := func(annotations map[string]string) { delete(annotations, objects.ProposedNodeKey) }
+		return false, c.annotate(ctx, o, unmark)
 	}
 	return true, nil
 }

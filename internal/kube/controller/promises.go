@@ -120,19 +120,24 @@ func (c *controller) reserve(node string, specs []volume.Spec, mustFit bool) err
 	if !slices.ContainsFunc(specs, needsPromise) {
 		return nil
 	}
-	isMade := func(spec volume.Spec) bool { // An older agent does not list what it has made.
+	madeByOlderAgent := func(spec volume.Spec) bool { // Such an agent does not list what it has made.
 		a := c.assignments.Get(api.AssignmentName(berthv1.Provision, spec.ID, node))
 		return a != nil && a.Spec.Task == berthv1.Provision && a.Outcome() == berthv1.Done && c.endsPromise(a)
 	}
 	storage := c.storageOf(node, specs...)
-	unmade := slices.DeleteFunc(slices.Clone(specs), isMade)
+	unmade := slices.DeleteFunc(slices.Clone(specs), madeByOlderAgent)
 	if err := storage.CheckFit(unmade); err != nil {
 		storage.Promised = nil
 		if failsOnlyForPromises := storage.CheckFit(unmade) == nil; mustFit || failsOnlyForPromises {
 			return err
 		}
 	}
+	c.promise(node, specs...)
+	return nil
+}
+
+// promise counts volumes against a node's space, and has its capacity published again when that promise lapses.
+func (c *controller) promise(node string, specs ...volume.Spec) {
 	c.promises.add(node, specs)
 	c.nodeQueue.AddAfter(node, promiseLifetime)
-	return nil
 }

@@ -39,9 +39,8 @@ func waits(text string) answer { return answer{text: text, waiting: true} }
 const notAVolume = "the trouble is not a volume"
 
 func (x explainer) whyPod(ctx context.Context, pod *corev1.Pod) (answer, error) {
-	hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 	switch {
-	case pod.DeletionTimestamp == nil && hasEnded:
+	case pod.DeletionTimestamp == nil && api.Ended(pod):
 		return answer{text: whyEnded(pod)}, nil
 	case pod.DeletionTimestamp == nil && pod.Spec.NodeName == "":
 		return x.whyUnscheduled(ctx, pod)

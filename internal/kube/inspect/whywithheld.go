@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/objects"
 )
 
@@ -67,8 +68,8 @@ func (x explainer) holderOf(ctx context.Context, claim *corev1.PersistentVolumeC
 	}
 	var holder *corev1.Pod
 	for _, other := range pods.Items {
-		hasEnded := other.Status.Phase == corev1.PodSucceeded || other.Status.Phase == corev1.PodFailed
-		if other.UID == pod.UID || other.Spec.NodeName == "" || hasEnded || !objects.UsesClaim(&other, claim.Name) {
+		isOnANode := other.Spec.NodeName != "" && !api.Ended(&other)
+		if other.UID == pod.UID || !isOnANode || !objects.UsesClaim(&other, claim.Name) {
 			continue
 		}
 		if mountedSince(&other) != nil || holder == nil && pod.Spec.NodeName == "" {
