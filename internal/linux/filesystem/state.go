@@ -75,14 +75,3 @@ func ext4State(device uint64) State {
 	}
 	return Working
 }
-
-// Thaw ends a freeze of the filesystem at dir, and reports whether there was one.
-func Thaw(dir string) (wasFrozen bool) {
-	const thaw = 0xc0045878 // FITHAW
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	return unix.IoctlSetInt(fd, thaw, 0) == nil
-}

@@ -40,7 +40,11 @@ func (d directory) qgroups() (string, error) {
 }
 
 // A Tally is a directory's limit and usage, in bytes. A Limit of 0 means that it has none.
-type Tally struct{ Limit, Used int64 }
+type Tally struct {
+	Limit, Used int64
+	// Exclusive is the part of Used that no btrfs snapshot shares.
+	Exclusive int64
+}
 
 // Measure reads the limit and usage of a directory that Make created.
 func Measure(path string) (t Tally, err error) {
@@ -57,7 +61,8 @@ func Measure(path string) (t Tally, err error) {
 	}
 	use := make([]byte, diskQuotaSize)
 	err = d.quotactl(getQuota, uint32(id), use)
-	return Tally{Limit: int64(native.Uint64(use)) * 1024, Used: int64(native.Uint64(use[16:]))}, err
+	used := int64(native.Uint64(use[16:]))
+	return Tally{Limit: int64(native.Uint64(use)) * 1024, Used: used, Exclusive: used}, err
 }
 
 func (d directory) measureSubvolume(id uint64) (t Tally, err error) {
@@ -66,7 +71,9 @@ func (d directory) measureSubvolume(id uint64) (t Tally, err error) {
 		return t, err
 	}
 	// Data that is written but not yet committed appears only in rsv_data.
-	for name, sum := range map[string]*int64{"max_referenced": &t.Limit, "referenced": &t.Used, "rsv_data": &t.Used} {
+	for name, sum := range map[string]*int64{
+		"max_referenced": &t.Limit, "referenced": &t.Used, "rsv_data": &t.Used, "exclusive": &t.Exclusive,
+	} {
 		text, err := os.ReadFile(fmt.Sprintf("%s/0_%d/%s", dir, id, name))
 		if err != nil {
 			return t, err

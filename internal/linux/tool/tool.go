@@ -1,5 +1,5 @@
-// Package tool runs the few system programs that Berth needs: mkfs, fsck, blkid
-// and resize2fs. Arguments go to them as they are, never through a shell.
+// Package tool runs the few system programs that Berth needs, such as mkfs, fsck
+// and blkid. Arguments go to them as they are, never through a shell.
 package tool
 
 import (
@@ -22,6 +22,7 @@ import (
 var packages = map[string]string{
 	"mkfs.ext2": "e2fsprogs", "mkfs.ext3": "e2fsprogs", "mkfs.ext4": "e2fsprogs", "e2fsck": "e2fsprogs",
 	"resize2fs": "e2fsprogs", "mkfs.xfs": "xfsprogs", "mkfs.btrfs": "btrfs-progs", "blkid": "util-linux",
+	"tune2fs": "e2fsprogs", "xfs_db": "xfsprogs", "cp": "coreutils",
 }
 
 // Names lists the programs that Berth may run.
