@@ -20,6 +20,17 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Pool {{ $labels.pool }} on {{ $labels.instance }} has under 10% free. Thin and quota volumes fail when it is full.
+  - alert: BerthHeldSpaceTaken
+    expr: berth_pool_shortfall_bytes > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: Something else has filled pool {{ $labels.pool }} on {{ $labels.instance }}, so volumes with snapshots or clones can get I/O errors. Free some space, or delete snapshots.
+  - alert: BerthSnapshotScheduleFailing
+    expr: berth_snapshot_schedule_failing == 1
+    labels: {severity: warning}
+    annotations:
+      summary: Schedule {{ $labels.schedule }} could not take a snapshot of {{ $labels.volume }} on {{ $labels.instance }}. `berth snapshot schedule` says why.
   - alert: BerthPoolMissing
     expr: berth_pool_up == 0 and berth_pool_given_bytes > 0
     for: 5m

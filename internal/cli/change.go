@@ -92,7 +92,7 @@ the pod is released. Named volumes, claims and PersistentVolumes are kept.`,
 		return usageError(cmd, err.Error()+"; if that is the command's, put -- before the command")
 	})
 	cmd.Flags().StringArrayVarP(&named, "volume", "v", nil,
-		"a named volume and where to mount it, as NAME:PATH[:ro]; may be repeated")
+		"a named volume or a snapshot, and where to mount it, as NAME[@SNAPSHOT]:PATH[:ro]; may be repeated")
 	cmd.Flags().StringVarP(&user, "user", "u", "", "run as USER or USER:GROUP, with that user's HOME")
 	completeFlag(cmd, "volume", a.completeVolumeFlag)
 	return a.namespaced(filesFlag(cmd, &files))

@@ -91,7 +91,7 @@ Each global flag can also be set in the environment: --root is BERTH_ROOT, and s
 	root.Flags().Bool("version", false, "print the version") // Cobra's own would take -v, which run has for volumes.
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
-	addGroup(root, "Store data:", a.volume(), a.pool(), a.df(), a.run())
+	addGroup(root, "Store data:", a.volume(), a.snapshot(), a.pool(), a.df(), a.run())
 	addGroup(root, "Keep it working:", a.serve(), a.sync(), a.doctor(), a.boot())
 	addGroup(root, "Work with Kubernetes manifests on this machine:", a.apply(), a.get(), a.describe(), a.path(),
 		a.delete())

@@ -72,7 +72,16 @@ func (a *app) completeVolumeFlag(cmd *cobra.Command, _ []string, typed string) (
 	if strings.Contains(typed, ":") {
 		return nil, partOfArgument
 	}
-	return surround("", a.namesOf(cmd, host.Claims), ":"), partOfArgument
+	return surround("", a.sources(cmd), ":"), partOfArgument
+}
+
+// sources returns the names of the volumes and of their snapshots.
+func (a *app) sources(cmd *cobra.Command) []string {
+	return append(a.namesOf(cmd, host.Claims), a.namesOf(cmd, host.Snapshots)...)
+}
+
+func (a *app) completeSources(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return a.sources(cmd), cobra.ShellCompDirectiveNoFileComp
 }
 
 var optionKeys = slices.Concat(driver.OptionKeys(), volume.OwnParameters, []string{volume.ParamAutoGrowTo})

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -26,12 +27,6 @@ func (s *sizeValue) Set(text string) error {
 	bytes, err := volume.ParseVolumeSize(text)
 	*s = sizeValue(bytes)
 	return err
-}
-
-func sizeFlag(cmd *cobra.Command, bytes *int64) *cobra.Command {
-	cmd.Flags().Var((*sizeValue)(bytes), "size", "the volume's capacity, such as 512Mi or 4Gi")
-	_ = cmd.MarkFlagRequired("size") // The flag was just defined, so this cannot fail.
-	return cmd
 }
 
 // optionsValue is the flag -o. It takes several KEY=VALUE at once, separated by commas, except that a list of mount
@@ -81,13 +76,18 @@ func (f createFlags) addTo(options map[string]string, given func(flag string) bo
 
 func (a *app) volumeCreate() *cobra.Command {
 	var n apply.NamedVolume
-	var class string
+	var class, from string
 	var short createFlags
 	cmd := &cobra.Command{
-		Use: "create NAME --size SIZE", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "create NAME (--size SIZE | --from SOURCE)", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		Short: "Create a volume that holds a size, and no more",
 		Long: `Creates an empty volume, and reserves its space in a pool. Anybody may write to it,
-unless it is given an owner or a mode. These options may follow -o:
+unless it is given an owner or a mode.
+
+With --from, it starts as a copy of a snapshot, or of another volume as that is now. It has
+that source's filesystem, and also its size, pool and class unless others are given.
+
+These options may follow -o:
 
   fsType=xfs             its filesystem: ext4 (the default), xfs or btrfs
   mountOptions=noatime   options for mounting it, separated by commas
@@ -96,6 +96,7 @@ unless it is given an owner or a mode. These options may follow -o:
   layout=quota           make it a directory under a quota, and not an image
   logCollectCopy=true    show it read-only to log collectors`,
 		Example: `  berth volume create data --size 1Gi
+  berth volume create staging --from data@before-16
   berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect -o mountOptions=noatime`,
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
@@ -106,9 +107,22 @@ unless it is given an owner or a mode. These options may follow -o:
 			return err
 		}
 		n.Namespace, n.Name = a.namespace, args[0]
+		if cmd.Flags().Changed("from") {
+			if err := n.CopyOf(h, from); err != nil {
+				return err
+			}
+		}
 		return apply.CreateClaim(ctx, h, n.Claim(), nil)
 	})
 	flags := cmd.Flags()
+	flags.Var((*sizeValue)(&n.Size), "size", "the volume's capacity, such as 512Mi or 4Gi")
+	flags.StringVar(&from, "from", "", "a volume, or a snapshot as VOLUME@NAME, whose contents it starts with")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !flags.Changed("size") && !flags.Changed("from") {
+			return errors.New(`required flag(s) "size" not set`)
+		}
+		return nil
+	}
 	flags.StringVar(&short.owner, "owner", "", "who owns it, as USER or USER:GROUP, by name or by number")
 	flags.StringVar(&short.mode, "mode", "", "its permissions, such as 0700 (default 0755 with an owner, else 0777)")
 	flags.StringVar(&short.pool, "pool", "", "the pool that stores it (default the pool named default)")
@@ -121,5 +135,6 @@ unless it is given an owner or a mode. These options may follow -o:
 	completeFlag(cmd, "class", a.completeNames(host.Classes))
 	completeFlag(cmd, "pool", a.completeNames(host.Pools))
 	completeFlag(cmd, "option", a.completeOptions)
-	return a.namespaced(sizeFlag(cmd, &n.Size))
+	completeFlag(cmd, "from", a.completeSources)
+	return a.namespaced(cmd)
 }

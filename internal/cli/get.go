@@ -163,7 +163,7 @@ func (a *app) get() *cobra.Command {
 	flags := listFlags{asKubectl: true}
 	cmd := &cobra.Command{
 		Use: "get KIND [NAME...]", Short: "List objects", ValidArgsFunction: a.completeObjects,
-		Long:    "Lists pods, pvc, pv, sc, configmaps, secrets, volumes, pools, disks, drivers or events.",
+		Long:    "Lists pods, pvc, pv, sc, configmaps, secrets, volumes, snapshots, pools, disks, drivers or events.",
 		Example: "  berth get pods\n  berth get pvc data -o yaml\n  berth describe $(berth get pods -o name)",
 		RunE:    a.list(&flags),
 	}

@@ -102,6 +102,9 @@ func claimItem(c view.Claim) item {
 		{"Mounted at", strings.Join(c.MountedAt, ", ")},
 		{"Options", c.Annotations[objects.ClaimParametersKey]},
 	})
+	if source := c.Spec.DataSource; source != nil {
+		it.details = append(it.details, []string{"Made from", source.Name})
+	}
 	for _, condition := range c.Status.Conditions {
 		it.details = append(it.details, []string{"Condition", string(condition.Type)})
 		if c.Status.Phase == corev1.ClaimBound {
@@ -207,7 +210,12 @@ func poolItem(p node.PoolView) item {
 		p.Path,
 		size(p.KeepFree),
 		strconv.FormatBool(p.Reserves),
+		size(p.Held),
 	}}
+	if p.Shortfall > 0 {
+		it.waiting = "something has taken " + size(p.Shortfall) + " of the space that is held for overwriting " +
+			"volumes with snapshots or clones; free that much, or delete snapshots"
+	}
 	if p.UUID != "" {
 		it.details = append(it.details, []string{"UUID", p.UUID})
 	}
@@ -234,7 +242,7 @@ func driverItem(d driver.Info) item {
 	var capabilities []string
 	for name, has := range map[string]bool{
 		"fsGroup": d.FSGroup, "provision": d.Provisions, "requiresFSResize": d.RequiresFSResize,
-		"selinuxRelabel": d.SELinuxRelabel, "supportsMetrics": d.SupportsMetrics,
+		"selinuxRelabel": d.SELinuxRelabel, "supportsMetrics": d.SupportsMetrics, "snapshot": d.Snapshots,
 	} {
 		if has {
 			capabilities = append(capabilities, name)

@@ -7,6 +7,7 @@ import (
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/snapshot"
 	"github.com/berth-storage/berth/internal/host/view"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/store"
@@ -102,9 +103,17 @@ var kinds = []kind{
 		find: finding(ignoringNamespace(volumesCalled), volumeItem),
 	},
 	{
+		kind:    host.Snapshots,
+		aliases: []string{"snapshot", "volumesnapshot", "volumesnapshots", "vs"},
+		columns: "Name Status Size Holds Pool Age Taken Schedule Thin ID",
+		narrow:  6,
+		list:    listing(stored(snapshot.List), snapshotItem),
+		find:    finding(snapshot.Called, snapshotItem),
+	},
+	{
 		kind:    host.Pools,
 		aliases: []string{"pool"},
-		columns: "Name Size Free Given Volumes Path Keep-free Reserves",
+		columns: "Name Size Free Given Volumes Path Keep-free Reserves Held",
 		narrow:  6,
 		list: listing(
 			func(_ context.Context, h *host.Host) ([]node.PoolView, error) { return h.Node.Inspect.Pools() },

@@ -18,14 +18,14 @@ import (
 func (a *app) volume() *cobra.Command {
 	cmd := group("volume", "Create, mount, grow, protect and delete volumes")
 	cmd.Aliases = []string{"volumes"}
-	cmd.SuggestFor = strings.Fields("create mount unmount umount grow resize ls rm inspect protect")
+	cmd.SuggestFor = strings.Fields("create mount unmount umount grow resize ls rm inspect protect rollback")
 	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
   berth volume mount pg /srv/pg
   berth volume grow pg --size +5Gi`
 	addGroup(cmd, "Use a volume:", a.volumeCreate(), a.volumeMount(), a.volumeUnmount(), a.volumeGrow())
 	addGroup(cmd, "Look at volumes:", a.volumeLs(), a.volumeInspect())
-	addGroup(cmd, "Keep or erase data:", a.volumeProtect(), a.volumeUnprotect(), a.volumeRm(), a.volumeWipe(),
-		a.volumeFormatOnce())
+	addGroup(cmd, "Keep or erase data:", a.volumeRollback(), a.volumeProtect(), a.volumeUnprotect(), a.volumeRm(),
+		a.volumeWipe(), a.volumeFormatOnce())
 	return cmd
 }
 
@@ -132,18 +132,30 @@ func (a *app) setProtected(verb string, protected bool) *cobra.Command {
 }
 
 func (a *app) volumeRm() *cobra.Command {
-	return a.namespaced(&cobra.Command{
+	var withSnapshots, keepSnapshots bool
+	cmd := &cobra.Command{
 		Use: "rm NAME...", Aliases: []string{"delete", "remove"}, Args: takes(1, -1),
 		Short: "Delete volumes and erase their data, at once",
 		Long: `Deletes the volumes, and erases their data unless their class retains it. It refuses a
-volume that is mounted, protected or in /etc/fstab. There is no way back. To erase data
-that was retained, give the id under which berth df lists it.`,
+volume that is mounted, protected or in /etc/fstab, and one that has snapshots unless a
+flag says what becomes of those. There is no way back. To erase data that was retained,
+give the id under which berth df lists it.`,
 		Example:           "  berth volume rm scratch",
 		ValidArgsFunction: a.completeNames(host.Claims),
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-			return remove.Named(ctx, h, a.namespace, args)
+			fate := remove.RefuseIfSnapshots
+			if withSnapshots {
+				fate = remove.DeleteSnapshots
+			} else if keepSnapshots {
+				fate = remove.KeepSnapshots
+			}
+			return remove.Named(ctx, h, a.namespace, args, fate)
 		}),
-	})
+	}
+	cmd.Flags().BoolVar(&withSnapshots, "with-snapshots", false, "delete the volumes' snapshots too")
+	cmd.Flags().BoolVar(&keepSnapshots, "keep-snapshots", false, "leave the volumes' snapshots, which stay usable")
+	cmd.MarkFlagsMutuallyExclusive("with-snapshots", "keep-snapshots")
+	return a.namespaced(cmd)
 }
 
 func (a *app) volumeWipe() *cobra.Command {

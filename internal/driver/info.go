@@ -62,6 +62,7 @@ func (r *Registry) builtInInfo(name, canonical string) Info {
 			Attaches:        flex.AttachNo,
 			Provisions:      true,
 			SupportsMetrics: true,
+			Snapshots:       isBounded,
 			FSGroup:         isBounded,
 			Why:             "built in",
 		},

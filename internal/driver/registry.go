@@ -5,6 +5,7 @@ package driver
 
 import (
 	"context"
+	"os/exec"
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/device"
@@ -14,7 +15,6 @@ import (
 	"github.com/berth-storage/berth/internal/driver/nfs"
 	"github.com/berth-storage/berth/internal/driver/projected"
 	"github.com/berth-storage/berth/internal/driver/quota"
-	"github.com/berth-storage/berth/internal/linux/hostns"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -94,11 +94,8 @@ func (r *Registry) Watch(ctx context.Context, changed func()) error {
 	return r.flex.Watch(ctx, changed)
 }
 
-// RunOnHost has drivers' programs run in the host's namespaces, for a process that is in a container.
-func (r *Registry) RunOnHost() (err error) {
-	r.flex.Launch, err = hostns.Launcher()
-	return err
-}
+// RunWith has drivers' programs started by launch, as a process in a container does to run them on its host.
+func (r *Registry) RunWith(launch func(*exec.Cmd) error) { r.flex.Launch = launch }
 
 // IsExternal reports whether the driver that a plan names is a program outside Berth. Such a driver may depend on
 // kubelet's paths and on a real pod's secrets, and may fail where the kernel would not.

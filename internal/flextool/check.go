@@ -156,6 +156,22 @@ func (c *checker) checkLifeCycle(ctx context.Context, work string, t Trial) {
 			return
 		}
 	}
+	c.checkUse(ctx, plan, use)
+	if plan.Provision && c.driver.Snapshots && !slices.ContainsFunc(c.findings, Finding.isFault) {
+		c.checkSnapshots(ctx, plan, use)
+	}
+}
+
+func (f Finding) isFault() bool { return f.Verdict == Fault }
+
+// targetOf returns the directory at which kubelet would have a pod's volume mounted.
+func (c *checker) targetOf(v *volume.Volume, use volume.Use) string {
+	return filepath.Join(c.work, "pods", use.Pod.UID, "volumes", strings.ReplaceAll(v.Driver, "/", "~"), v.Name)
+}
+
+// checkUse attaches and mounts the volume, and takes it down again.
+func (c *checker) checkUse(ctx context.Context, plan volume.Plan, use volume.Use) {
+	undo := context.WithoutCancel(ctx)
 	if plan.Attach {
 		defer c.checkRepeatable(undo, "detach", func() error { return c.driver.Detach(undo, c.volume) })
 		if !c.checkRepeatable(ctx, "attach", func() error { return c.driver.Attach(ctx, c.volume, use) }) {
@@ -171,8 +187,7 @@ func (c *checker) checkLifeCycle(ctx context.Context, work string, t Trial) {
 			return
 		}
 	}
-	driverDir := strings.ReplaceAll(c.volume.Driver, "/", "~")
-	use.Target = filepath.Join(work, "pods", use.Pod.UID, "volumes", driverDir, c.volume.Name)
+	use.Target = c.targetOf(c.volume, use)
 	if c.whileMounted(ctx, "mount", use, func() { c.checkWriteAndGrowth(ctx, use, plan) }) {
 		use.ReadOnly = true
 		c.whileMounted(ctx, "mount read-only", use, func() { c.checkReadOnly(use) })

@@ -3,6 +3,7 @@
 //
 //   - reconcile binds, mounts, grows and reclaims as Kubernetes would, and has the volume manager do the rest.
 //   - apply and remove store and delete objects, and then reconcile them.
+//   - snapshot takes, lists and deletes snapshots, and runs their schedules.
 //   - view lists objects with what they wait for, and doctor checks the machine.
 //   - run, docker and daemon are `berth run`, the Docker plugin and `berth serve`.
 package host
@@ -78,6 +79,7 @@ const (
 	Secrets    Kind = "secrets"
 	ConfigMaps Kind = "configmaps"
 	Volumes    Kind = "volumes"
+	Snapshots  Kind = "snapshots"
 	Pools      Kind = "pools"
 	Disks      Kind = "disks"
 	Drivers    Kind = "drivers"

@@ -126,9 +126,7 @@ func (c *checker) claim(spec *corev1.PersistentVolumeClaimSpec, field string, an
 	if _, err := metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
 		c.fail(field+".selector", "%w", err)
 	}
-	if spec.DataSource != nil || spec.DataSourceRef != nil {
-		c.fail(field+".dataSource", "Berth cannot fill a volume from a snapshot or another claim")
-	}
+	c.dataSource(spec, field)
 }
 
 func (c *checker) pv(pv *corev1.PersistentVolume) {

@@ -49,7 +49,7 @@ var storageFields = strings.Fields(`
 	accessModes resources requests storage storageClassName volumeMode volumeName selector matchLabels matchExpressions
 	capacity claimRef nodeAffinity required nodeSelectorTerms mountOptions persistentVolumeReclaimPolicy
 	provisioner parameters reclaimPolicy allowVolumeExpansion volumeBindingMode data stringData
-	size cleanupDelay logCollectCopy thin pool share`)
+	size cleanupDelay logCollectCopy thin pool share dataSource dataSourceRef persistentVolumeClaimName`)
 
 // explainUnknownField says what is wrong with an unknown key in a struct. It returns "" if the key may be a field from
 // a newer Kubernetes.

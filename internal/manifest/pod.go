@@ -101,8 +101,9 @@ func (c *checker) volume(v *corev1.Volume, field string) {
 	case v.FlexVolume != nil:
 		c.require(field+".flexVolume.driver", v.FlexVolume.Driver)
 	case v.PersistentVolumeClaim != nil:
-		c.name(field+".persistentVolumeClaim.claimName", v.PersistentVolumeClaim.ClaimName,
-			validation.IsDNS1123Subdomain)
+		if name := v.PersistentVolumeClaim.ClaimName; !strings.Contains(name, "@") { // VOLUME@NAME is a snapshot.
+			c.name(field+".persistentVolumeClaim.claimName", name, validation.IsDNS1123Subdomain)
+		}
 	case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate == nil:
 		c.fail(field+".ephemeral.volumeClaimTemplate", "is missing")
 	case v.Ephemeral != nil:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -24,6 +25,7 @@ type Set struct {
 	Claims     []*corev1.PersistentVolumeClaim
 	PVs        []*corev1.PersistentVolume
 	Classes    []*storagev1.StorageClass
+	Snapshots  []*snapshotv1.VolumeSnapshot
 	// Notes say what was skipped, or has no effect.
 	Notes []string
 	// Invalid says what is wrong with each ConfigMap that was skipped.
@@ -108,6 +110,7 @@ func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth in
 	kind := cmp.Or(head.Kind, kindOfList)
 	o.object = strings.TrimSuffix(fmt.Sprintf("%s %q", kind, head.Metadata.Name), ` ""`)
 	otherAPIGroup := strings.Contains(head.APIVersion, "/") && !strings.HasPrefix(head.APIVersion, "storage.k8s.io/")
+	inSnapshotGroup := strings.HasPrefix(head.APIVersion, objects.SnapshotGroup+"/")
 	switch near, misspelt := volume.Nearest(kind, kinds); {
 	case kind == "":
 		o.object = "document"
@@ -126,6 +129,8 @@ func (s *Set) document(file string, root *yaml.Node, kindOfList string, depth in
 	case kind == string(objects.ConfigMapKind) && !otherAPIGroup:
 		s.configMap(d, root)
 		return nil
+	case kind == string(objects.FromSnapshot) && (inSnapshotGroup || !otherAPIGroup):
+		return s.object(d, root, kind)
 	case isWorkload(head.APIVersion, kind):
 		w := workload{kind, root, o}
 		s.skipped++
@@ -147,7 +152,7 @@ func (s *Set) object(d decoder, root *yaml.Node, kind string) error {
 	object := map[string]metav1.Object{
 		"Pod": &corev1.Pod{}, "Secret": &corev1.Secret{}, "PersistentVolumeClaim": &corev1.PersistentVolumeClaim{},
 		"PersistentVolume": &corev1.PersistentVolume{}, "StorageClass": &storagev1.StorageClass{},
-		"ConfigMap": &corev1.ConfigMap{},
+		"ConfigMap": &corev1.ConfigMap{}, "VolumeSnapshot": &snapshotv1.VolumeSnapshot{},
 	}[kind]
 	if err := d.value(root, reflect.ValueOf(object).Elem(), "", 0); err != nil {
 		return err
@@ -199,6 +204,10 @@ func (s *Set) admit(object metav1.Object, o *origin) error {
 		c.class(object)
 		kind.APIVersion = storagev1.SchemeGroupVersion.String()
 		object.TypeMeta, s.Classes = kind, append(s.Classes, object)
+	case *snapshotv1.VolumeSnapshot:
+		c.meta(&object.ObjectMeta, true)
+		c.snapshot(object)
+		object.TypeMeta, s.Snapshots = kind, append(s.Snapshots, object)
 	}
 	c.unknownFields(object)
 	key := objectKey(kind.Kind, object)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +46,10 @@ func pvWith(metadata, spec string) string {
 
 func csiWith(fields string) string {
 	return pvWith("", "csi: {driver: berth.dev, volumeHandle: h, "+fields+"}")
+}
+
+func snapshotWith(spec string) string {
+	return "{kind: VolumeSnapshot, metadata: {name: s}, spec: {" + spec + "}}"
 }
 
 func classWith(fields string) string {
@@ -183,12 +188,28 @@ var verdicts = map[reflect.Type]verdict{
 
 	reflect.TypeFor[corev1.PersistentVolumeClaim](): {honoured: "kind apiVersion metadata spec", unrelated: "status"},
 	reflect.TypeFor[corev1.PersistentVolumeClaimSpec](): {
-		honoured: "accessModes selector resources volumeName storageClassName volumeMode",
+		honoured: "accessModes selector resources volumeName storageClassName volumeMode dataSource dataSourceRef",
 		noted:    examples{"volumeAttributesClassName": claimWith("", "volumeAttributesClassName: fast")},
+	},
+	reflect.TypeFor[corev1.TypedLocalObjectReference](): {honoured: "apiGroup kind name"},
+	reflect.TypeFor[corev1.TypedObjectReference](): {
+		honoured: "apiGroup kind name",
 		refused: examples{
-			"dataSource":    claimWith("", "dataSource: {kind: PersistentVolumeClaim, name: a}"),
-			"dataSourceRef": claimWith("", "dataSourceRef: {kind: PersistentVolumeClaim, name: a}"),
+			"namespace": claimWith("", "dataSourceRef: {kind: PersistentVolumeClaim, name: a, namespace: b}"),
 		},
+	},
+	reflect.TypeFor[snapshotv1.VolumeSnapshot](): {honoured: "kind apiVersion metadata spec", unrelated: "status"},
+	reflect.TypeFor[snapshotv1.VolumeSnapshotSpec](): {
+		honoured: "source",
+		noted: examples{
+			"volumeSnapshotClassName": snapshotWith(
+				"volumeSnapshotClassName: a, source: {persistentVolumeClaimName: a}",
+			),
+		},
+	},
+	reflect.TypeFor[snapshotv1.VolumeSnapshotSource](): {
+		honoured: "persistentVolumeClaimName",
+		refused:  examples{"volumeSnapshotContentName": snapshotWith("source: {volumeSnapshotContentName: a}")},
 	},
 	reflect.TypeFor[corev1.VolumeResourceRequirements](): {
 		honoured: "requests",
@@ -236,7 +257,7 @@ func TestEveryFieldIsAccountedFor(t *testing.T) {
 	queue := []reflect.Type{
 		reflect.TypeFor[corev1.Pod](), reflect.TypeFor[corev1.PersistentVolumeClaim](),
 		reflect.TypeFor[corev1.PersistentVolume](), reflect.TypeFor[storagev1.StorageClass](),
-		reflect.TypeFor[corev1.ConfigMap](),
+		reflect.TypeFor[corev1.ConfigMap](), reflect.TypeFor[snapshotv1.VolumeSnapshot](),
 	}
 	for i := 0; i < len(queue); i++ {
 		api, v := queue[i], verdicts[queue[i]]

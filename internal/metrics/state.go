@@ -28,6 +28,13 @@ var (
 	poolSize         = poolGauge("size_bytes", "The size of the pool's filesystem.")
 	poolFree         = poolGauge("free_bytes", "What new volumes may take.")
 	poolGiven        = poolGauge("given_bytes", "The sum of its volumes' capacities.")
+	poolHeld         = poolGauge(
+		"held_bytes",
+		"What is set aside so that volumes with snapshots or clones can be overwritten.",
+	)
+	poolShortfall   = poolGauge("shortfall_bytes", "How much of that something else has taken.")
+	scheduleFailing = prometheus.NewDesc("berth_snapshot_schedule_failing",
+		"1 if the last run of the volume's schedule failed.", []string{"schedule", "volume"}, nil)
 )
 
 func oneIf(condition bool) int64 {
@@ -78,6 +85,17 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 		if p.Problem == "" {
 			gauge(poolSize, p.Total, p.Name)
 			gauge(poolFree, p.Free, p.Name)
+			gauge(poolHeld, p.Held, p.Name)
+			gauge(poolShortfall, p.Shortfall, p.Name)
+		}
+	}
+	schedules, err := c.manager().Store.Schedules()
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(scheduleFailing, err)
+	}
+	for _, s := range schedules {
+		for _, id := range s.Volumes {
+			gauge(scheduleFailing, oneIf(s.Problem != ""), s.Name, string(id))
 		}
 	}
 }

@@ -145,6 +145,10 @@ func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string,
 			return "", err
 		}
 	}
+	if j.HadSnapshots || !j.Spec.Source.IsZero() {
+		j.warn("NotAllWiped", "the wipe overwrites only the blocks that this volume alone has now; data that its "+
+			"snapshots, clones or source have or had stays on the disk, since deleting a snapshot overwrites nothing")
+	}
 	j.PartlyErased = j.mayHoldData()
 	return path, nil
 }

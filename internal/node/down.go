@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-storage/berth/internal/linux/filesystem"
+	"github.com/berth-storage/berth/internal/linux/freeze"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/linux/tree"
@@ -87,7 +87,7 @@ func (j *job) unstage(ctx context.Context) error {
 	j.Stage.Progress, j.FoundMounted = store.Uncertain, false
 	err = runStep(ctx, j, stepUnstage, func(ctx context.Context, d volume.Stager, v *volume.Volume) error {
 		// A frozen filesystem would keep its device, with no mount left through which to thaw it.
-		if ownFilesystem := staged && v.Device != "" && !v.Block; ownFilesystem && filesystem.Thaw(v.StagePath) {
+		if ownFilesystem := staged && v.Device != "" && !v.Block; ownFilesystem && freeze.Thaw(v.StagePath) {
 			v.Journal.Note("Thawed", "its filesystem was frozen, and was thawed to unmount it; "+
 				"a copy that was being made of it is not consistent")
 		}

@@ -5,8 +5,9 @@
 // needs only the journal, so any process can finish that.
 //
 // The Manager's verbs change volumes, and each has an opposite: Provision and Delete, Attach and Detach, Publish
-// and Unpublish. Grow enlarges a volume, Forget drops its record and leaves its data, and Reconcile and Repair
-// finish or repair what is on record. The Inspector only looks.
+// and Unpublish, Snapshot and DeleteSnapshot. Grow enlarges a volume, Rollback gives it a snapshot's contents, Forget
+// drops its record and leaves its data, and Reconcile and Repair finish or repair what is on record. The Inspector
+// only looks.
 package node
 
 import (
@@ -18,6 +19,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver"
+	"github.com/berth-storage/berth/internal/linux/freeze"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
@@ -32,6 +34,9 @@ type Manager struct {
 	Drivers    *driver.Registry
 	Operations operation.Runner
 	Inspect    *Inspector
+
+	// Freezer freezes filesystems for snapshots.
+	Freezer freeze.Freezer
 
 	// Notices are messages for the user about what was found when the root was opened.
 	Notices []string

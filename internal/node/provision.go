@@ -10,7 +10,14 @@ import (
 
 // Provision puts a persistent volume on record, has its driver create it if it is dynamic, and returns the record.
 // After a failure it returns the record too, if there is one.
-func (m *Manager) Provision(ctx context.Context, ref Ref) (v *store.Volume, err error) {
+func (m *Manager) Provision(ctx context.Context, ref Ref) (*store.Volume, error) {
+	if ref.spec != nil && !ref.spec.Source.IsZero() {
+		return m.provisionFromSource(ctx, ref)
+	}
+	return m.provision(ctx, ref)
+}
+
+func (m *Manager) provision(ctx context.Context, ref Ref) (v *store.Volume, err error) {
 	err = m.withVolume(ctx, ref, func(j *job) error {
 		v = j.Volume
 		if ref.spec != nil && !ref.spec.Dynamic {
@@ -21,24 +28,32 @@ func (m *Manager) Provision(ctx context.Context, ref Ref) (v *store.Volume, err 
 	return v, err
 }
 
+// provision makes sure that the volume exists, and has the contents that it is meant to have.
 func (j *job) provision(ctx context.Context) error {
 	if !j.Plan.Provision || j.Provision == store.Done {
-		return nil
+		return j.finishRollback(ctx)
 	}
 	if !j.Spec.MustExist { // With MustExist, the driver only finds what was made earlier.
 		j.logDecision("creating a volume", creationReason(j.Spec))
 	}
 	before := j.Provision
 	j.Provision = store.Uncertain
-	err := runStep(ctx, j, stepProvision, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
-		return d.Provision(ctx, v)
-	})
+	err := j.create(ctx)
 	if err == nil {
 		j.Provision = store.Done
 	} else if errors.Is(err, volume.ErrRefused) {
 		j.Provision = before
 	}
 	return err
+}
+
+func (j *job) create(ctx context.Context) error {
+	if !j.Spec.Source.IsZero() {
+		return j.copySource(ctx)
+	}
+	return runStep(ctx, j, stepProvision, func(ctx context.Context, d volume.Provisioner, v *volume.Volume) error {
+		return d.Provision(ctx, v)
+	})
 }
 
 func creationReason(spec volume.Spec) string {

@@ -35,6 +35,9 @@ func (m *Manager) Reconcile(ctx context.Context, id volume.ID, opts ReconcileOpt
 				u.Released = u.Released || u.Owner == opts.StaleOwner
 			}
 		}
+		if err := j.finishRollback(ctx); err != nil {
+			return err
+		}
 		return j.reconcile(ctx)
 	})
 }

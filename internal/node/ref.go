@@ -1,9 +1,11 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -25,6 +27,9 @@ func BySpec(spec volume.Spec) Ref { return Ref{id: spec.ID, spec: &spec} }
 // InCluster is BySpec for a cluster's volume. Other nodes may use a network volume too, so this node keeps a record
 // of one only while that volume is attached or mounted here.
 func InCluster(spec volume.Spec) Ref { return Ref{id: spec.ID, spec: &spec, inCluster: true} }
+
+// ID returns the id of the volume.
+func (r Ref) ID() volume.ID { return r.id }
 
 // errUnknown means that a volume is not on record, as opposed to one whose storage or driver is missing.
 var errUnknown = fmt.Errorf("no such volume: %w", volume.ErrNotFound)
@@ -58,6 +63,28 @@ func (m *Manager) withVolume(ctx context.Context, ref Ref, f func(*job) error) e
 		}
 		return failure
 	})
+}
+
+// withVolumes is withVolume for several volumes. It takes their locks in the order of their ids, and passes the jobs
+// in the order of the references.
+func (m *Manager) withVolumes(ctx context.Context, refs []Ref, f func([]*job) error) error {
+	sorted := slices.SortedFunc(slices.Values(refs), func(a, b Ref) int { return cmp.Compare(a.id, b.id) })
+	jobs := make([]*job, len(refs))
+	var lockFrom func(int) error
+	lockFrom = func(next int) error {
+		if next == len(sorted) {
+			return f(jobs)
+		}
+		ref := sorted[next]
+		if next > 0 && ref.id == sorted[next-1].id {
+			return volume.Errorf(volume.ErrInvalid, "volume %s is named twice", ref.id)
+		}
+		return m.withVolume(ctx, ref, func(j *job) error {
+			jobs[slices.Index(refs, ref)] = j
+			return lockFrom(next + 1)
+		})
+	}
+	return lockFrom(0)
 }
 
 // ifKnown is withVolume for a verb that has nothing to do if the volume is not on record.

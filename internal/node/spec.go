@@ -46,7 +46,8 @@ func (j *job) beginRecord(spec volume.Spec, plan volume.Plan) error {
 // Otherwise it discards the record if no data can be lost by that, and fails if some can.
 func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 	made := j.Spec.Pod == nil && j.Provision == store.Done
-	sameVolume := j.Spec.SameSource(spec) && (!spec.Dynamic || spec.Size == j.Spec.Size || made)
+	sameOrder := made || spec.Source == j.Spec.Source && spec.Size == j.Spec.Size
+	sameVolume := j.Spec.SameSource(spec) && (!spec.Dynamic || sameOrder)
 	// A PV need not repeat the options with which its volume was made.
 	refersToIt := made && !spec.Dynamic && j.Spec.Driver == spec.Driver && j.Spec.Block == spec.Block
 	neverHeldData := !made && !j.Served

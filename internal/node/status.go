@@ -89,6 +89,8 @@ func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 	case v.Lingers():
 		until := v.Expires.Format(time.RFC3339)
 		return Lingering, fmt.Sprintf("its pod has gone; the data is at %s until %s", in.StagePath(v.Spec), until)
+	case v.Rollback != nil:
+		return Pending, "its rollback to " + v.Rollback.Name + " has not ended; `berth sync` finishes or undoes it"
 	case due:
 		return Releasing, "it is no longer wanted; `berth sync` takes it down"
 	case slices.ContainsFunc(v.Uses, notMounted):

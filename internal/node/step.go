@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth-storage/berth/internal/volume"
@@ -30,13 +31,18 @@ const (
 	stepVerify        step = "verify"
 	stepProtect       step = "change its protection"
 	stepRepair        step = "mend"
+	stepSnapshot      step = "take a snapshot"
+	stepClone         step = "copy a snapshot"
+	stepRollback      step = "roll back"
 )
 
 // readOnly reports whether the step changes nothing, and so needs no record of intent.
 func (s step) readOnly() bool { return s == stepLocate || s == stepVerify }
 
 // long reports whether the step takes time in proportion to the data, and so has no deadline.
-func (s step) long() bool { return s == stepOwn || s == stepGrowUnmounted }
+func (s step) long() bool {
+	return slices.Contains([]step{stepOwn, stepGrowUnmounted, stepSnapshot, stepClone, stepRollback}, s)
+}
 
 // gracePeriod is how long a call gets to notice that its deadline has passed.
 const gracePeriod = time.Second

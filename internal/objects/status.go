@@ -13,6 +13,8 @@ import (
 const (
 	// ReasonProvisioningFailed says why a claim has no volume yet.
 	ReasonProvisioningFailed = "ProvisioningFailed"
+	// ReasonSnapshotFailed is on a VolumeSnapshot or a VolumeGroupSnapshot that cannot be taken or deleted yet.
+	ReasonSnapshotFailed = "SnapshotFailed"
 	// ReasonWorking says that an agent is taking long over a task.
 	ReasonWorking = "Working"
 	// ReasonPopulating says that a claim's volume is left to a volume populator.

@@ -30,6 +30,9 @@ type Kind struct {
 // Wipe has a high limit because wipes are mostly of different drives, which do not slow one another down.
 var Wipe = Kind{Name: store.OperationWipe, Limit: 16, Exclusive: true}
 
+// Clone makes a volume from a snapshot or from another volume. More copies at once would only share the pools' disks.
+var Clone = Kind{Name: store.OperationClone, Limit: 4}
+
 // ErrCancelled is the cause with which Cancel ends the context of an operation.
 var ErrCancelled = fmt.Errorf("it was cancelled: %w", context.Canceled)
 

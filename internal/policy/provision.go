@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
@@ -45,6 +44,8 @@ type Order struct {
 	Spec  volume.Spec
 	// HasSource is true if the volume is to start with the contents of another, or of a snapshot.
 	HasSource bool
+	// From is the claim or the snapshot that a claim names as its source. The caller finds that, and sets Spec.Source.
+	From objects.DataSource
 	// Populator names the kind and the object of a claim's source, if another controller is to fill the claim from it.
 	// That controller has a volume made for a claim of its own, and then hands it over.
 	Populator string
@@ -67,28 +68,19 @@ func (s Site) OrderForClaim(claim *corev1.PersistentVolumeClaim, class *Class) (
 	o.Claim, o.Spec.Claim, o.Spec.AccessModes = claim, claim.Namespace+"/"+claim.Name, modes
 	o.Spec.Block = objects.IsBlock(claim.Spec.VolumeMode)
 	o.HasSource = claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
-	o.Populator = populatorOf(claim)
-	o.ManyNodes = slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
+	if from := objects.DataSourceOf(&claim.Spec); from.IsBerths() {
+		o.From = from
+	} else if claim.Spec.DataSourceRef != nil {
+		o.Populator = string(from.Kind) + " " + from.Name
+	}
+	// Backup tools ask for ReadOnlyMany to read a copy. All of its readers then run on its node.
+	readersAnywhere := slices.Contains(modes, corev1.ReadOnlyMany) && o.From.Kind == objects.NoSource
+	o.ManyNodes = slices.Contains(modes, corev1.ReadWriteMany) || readersAnywhere
 	// A class serves claims of all sizes and modes, so a limit of its own that does not fit this one is only noted.
 	if err := o.CheckAutoGrow(); err != nil && class.AutoGrowTo != limitOfClass {
 		return nil, volume.Errorf(volume.ErrInvalid, "parameter %s: %w", volume.ParamAutoGrowTo, err)
 	}
 	return o, nil
-}
-
-// populatorOf returns "" unless a claim's source is of a kind that Kubernetes leaves to a volume populator.
-func populatorOf(claim *corev1.PersistentVolumeClaim) string {
-	ref := claim.Spec.DataSourceRef
-	if ref == nil {
-		return ""
-	}
-	group := ptr.Deref(ref.APIGroup, "")
-	isClone := group == "" && ref.Kind == "PersistentVolumeClaim"
-	isSnapshot := group == "snapshot.storage.k8s.io" && ref.Kind == "VolumeSnapshot"
-	if isClone || isSnapshot {
-		return ""
-	}
-	return ref.Kind + " " + ref.Name
 }
 
 // A Request is what a CSI client asks for.
@@ -98,8 +90,9 @@ type Request struct {
 	// FSType, if set, takes precedence over the parameters.
 	FSType string
 	// MinBytes and MaxBytes limit the size. Zero means no limit.
-	MinBytes, MaxBytes          int64
-	Block, HasSource, ManyNodes bool
+	MinBytes, MaxBytes int64
+	Block, ManyNodes   bool
+	Source             volume.Source
 }
 
 // OrderForRequest returns the order for a CSI client's request.
@@ -112,7 +105,7 @@ func OrderForRequest(r Request) *Order {
 	size := cmp.Or(r.MinBytes, min(defaultSize, cmp.Or(r.MaxBytes, defaultSize)))
 	o := newOrder(ParseParameters(r.Parameters), id, size)
 	o.Spec.Block, o.Spec.FSType = r.Block, cmp.Or(r.FSType, o.Spec.FSType)
-	o.HasSource, o.ManyNodes = r.HasSource, r.ManyNodes
+	o.Spec.Source, o.HasSource, o.ManyNodes = r.Source, !r.Source.IsZero(), r.ManyNodes
 	return o
 }
 
@@ -146,8 +139,8 @@ func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 	if s == CSIService {
 		// No PV stands for such a volume, so there would be nowhere to keep a wipe method.
 		switch {
-		case !storedOnNode || o.HasSource || o.Class.Wipe != "":
-			return refuse("this service makes only empty volumes in the node's pools, and takes no wipe parameter")
+		case !storedOnNode || o.Class.Wipe != "":
+			return refuse("this service makes only volumes in the node's pools, and takes no wipe parameter")
 		case o.Class.AutoGrowTo > 0:
 			return refuse("this service takes no parameter autoGrowTo, since only its client can raise a request")
 		case o.ManyNodes:
@@ -161,9 +154,11 @@ func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 		return OneNode, o.Class.tiedToNodeErr
 	case s == Cluster && selectorErr != nil: // One machine's binder has checked this before it orders anything.
 		return OneNode, selectorErr
-	case o.HasSource:
-		return refuse("Berth makes no clones or snapshots, so it cannot fill a volume from this dataSource; " +
-			"a claim without one gets an empty volume, into which the data would have to be copied")
+	case o.HasSource && o.Spec.Source.IsZero():
+		return refuse("Berth fills a volume only from a dataSource that is a claim or a VolumeSnapshot of its own, " +
+			"and makes no empty one in its place")
+	case o.HasSource && s == Cluster && !storedOnNode:
+		return refuse("on a cluster, only a class of bounded volumes can serve a claim that has a dataSource")
 	case s == OneMachine: // All pods are on the one node, so every access mode is satisfied.
 		return OneNode, nil
 	case shareable:

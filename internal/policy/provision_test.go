@@ -164,7 +164,7 @@ func TestCheckOrderForARequest(t *testing.T) {
 	}{
 		"an image":      {Request{}, true, ""},
 		"a share":       {Request{}, false, "in the node's pools"},
-		"a source":      {Request{HasSource: true}, true, "only empty volumes"},
+		"a source":      {Request{Source: volume.Source{Snapshot: "s"}}, true, ""},
 		"a wipe method": {Request{Parameters: map[string]string{"wipe": "zero"}}, true, "no wipe parameter"},
 		"many nodes":    {Request{ManyNodes: true}, true, "one node only"},
 	} {

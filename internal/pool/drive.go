@@ -145,14 +145,14 @@ func (p Pool) Vacate() error {
 	return Remove(p.Path)
 }
 
-// Occupants names the files of volumes in the pool, whether or not they are complete and can be read.
+// Occupants names the files of volumes and snapshots in the pool, whether or not they are complete and can be read.
 func (p Pool) Occupants() (names []string, err error) {
 	files, err := os.ReadDir(p.Path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	}
 	for _, file := range files {
-		if slices.Contains([]string{".img", ".dir", ".draft"}, filepath.Ext(file.Name())) {
+		if slices.Contains([]string{".img", ".dir", ".draft", ".data"}, filepath.Ext(file.Name())) {
 			names = append(names, file.Name())
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,8 +40,11 @@ func (e Entry) path(suffix string) string { return filepath.Join(e.Pool.Path, st
 // formatted afterwards.
 func (e Entry) Image() string { return e.path(".img") }
 
-// Draft is the path that an image has while it is being made.
+// Draft is the path that an image or a copied directory has while it is being made.
 func (e Entry) Draft() string { return e.path(".draft") }
+
+// Replaced is the path that a directory has from its rollback until it is removed.
+func (e Entry) Replaced() string { return e.path(".replaced") }
 
 // Directory is the path of a volume under a quota.
 func (e Entry) Directory() string { return e.path(".dir") }
@@ -75,15 +77,7 @@ var ErrUnlisted = errors.New("the pool cannot be listed")
 // Contents reads the records of all volumes in the pool but the known ones. It goes on past a record that it cannot
 // read, and the error names each of those.
 func (p Pool) Contents(known map[volume.ID]bool) (found []Found, err error) {
-	if err := p.Check(); err != nil {
-		return nil, err
-	}
-	files, err := os.ReadDir(p.Path)
-	if errors.Is(err, fs.ErrNotExist) { // The default pool's directory may not have been made yet.
-		return nil, nil
-	} else if err != nil {
-		return nil, volume.Errorf(ErrUnlisted, "pool %s: %w", p.Name, err)
-	}
+	files, err := p.list()
 	for _, file := range files {
 		e := Entry{p, volume.ID(strings.TrimSuffix(file.Name(), filepath.Ext(file.Name())))}
 		if known[e.ID] {

@@ -27,13 +27,15 @@ import (
 type Pool struct {
 	config.Pool
 	root string
+	// config is the configuration that has the pool, and so the other pools on its filesystem.
+	config *config.Config
 }
 
 // All returns the configured pools.
 func All(cfg *config.Config) []Pool {
 	pools := make([]Pool, len(cfg.Pools))
 	for i, p := range cfg.Pools {
-		pools[i] = Pool{p, cfg.Root}
+		pools[i] = Pool{p, cfg.Root, cfg}
 	}
 	return pools
 }

@@ -2,7 +2,9 @@ package pool
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +51,8 @@ type storedSpec struct {
 	Class        string                              `json:"class,omitempty"`
 	AccessModes  []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
 	GivenName    string                              `json:"givenName,omitempty"`
+	FromSnapshot volume.SnapshotID                   `json:"fromSnapshot,omitempty"`
+	FromVolume   volume.ID                           `json:"fromVolume,omitempty"`
 }
 
 type storedPod struct {
@@ -63,6 +67,7 @@ func storeSpec(s volume.Spec) storedSpec {
 		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
 		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*storedPod)(s.Pod), Dynamic: s.Dynamic,
 		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
+		FromSnapshot: s.Source.Snapshot, FromVolume: s.Source.Volume,
 	}
 }
 
@@ -71,25 +76,38 @@ func (s storedSpec) load() volume.Spec {
 		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
 		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*volume.Pod)(s.Pod), Dynamic: s.Dynamic,
 		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
+		Source: volume.Source{Snapshot: s.FromSnapshot, Volume: s.FromVolume},
 	}
 }
 
 // ReadRecord reads the volume's record. It refuses one of another version.
 func (e Entry) ReadRecord() (Record, error) {
-	data, err := os.ReadFile(e.RecordPath())
-	if err != nil {
+	var stored storedRecord
+	err := readVersioned(e.RecordPath(), recordVersion, &stored)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return Record{}, fmt.Errorf("pool %s has lost this volume's record: %w; restore the file or, if the database "+
 			"knows the volume, run `berth sync`", e.Pool.Name, err)
-	}
-	var stored storedRecord
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return Record{}, fmt.Errorf("%s is damaged: %w; restore the file", e.RecordPath(), err)
-	}
-	if stored.Version != recordVersion {
-		return Record{}, fmt.Errorf("%s is version %d, and this berth knows only %d; use the berth that wrote it",
-			e.RecordPath(), stored.Version, recordVersion)
+	} else if err != nil {
+		return Record{}, err
 	}
 	return Record{stored.FSType, stored.Capacity, stored.Thin, stored.Spec.load()}, nil
+}
+
+// readVersioned decodes one of a pool's JSON files, unless that is of another version.
+func readVersioned[T any](path string, version int, into *T) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var head struct{ Version int }
+	if err = json.Unmarshal(data, &head); err == nil && head.Version != version {
+		return fmt.Errorf("%s is version %d, and this berth knows only %d; use the berth that wrote it",
+			path, head.Version, version)
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s is damaged: %w; restore the file", path, err)
+	}
+	return nil
 }
 
 // WriteRecord replaces the volume's record, atomically and durably.

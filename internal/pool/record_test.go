@@ -65,8 +65,9 @@ func rewrite(t *testing.T, text string) Record {
 
 func TestRecordOfVersion1IsReadAndWrittenWhole(t *testing.T) {
 	rewrite(t, releasedRecord)
-	// A reader that does not know this optional field passes over it, so it needs no new version.
-	r := rewrite(t, strings.Replace(releasedRecord, "]\n  }", "],\n    \"givenName\": \"Data\"\n  }", 1))
+	// A reader that does not know these optional fields passes over them, so they need no new version.
+	const later = "],\n    \"givenName\": \"Data\",\n    \"fromSnapshot\": \"s\",\n    \"fromVolume\": \"w\"\n  }"
+	r := rewrite(t, strings.Replace(releasedRecord, "]\n  }", later, 1))
 	for field, value := range reflect.ValueOf(r.Spec).Fields() {
 		if value.IsZero() {
 			t.Errorf("a record does not keep Spec.%s, so adoption would lose it", field.Name)
@@ -83,7 +84,7 @@ func TestNewerRecordIsRefused(t *testing.T) {
 }
 
 func TestAPoolThatCannotBeListedIsNotTakenForEmpty(t *testing.T) {
-	p := Pool{config.Pool{Name: "p", Path: filepath.Join(t.TempDir(), "pool")}, t.TempDir()}
+	p := Pool{Pool: config.Pool{Name: "p", Path: filepath.Join(t.TempDir(), "pool")}, root: t.TempDir()}
 	testenv.Must(t, os.WriteFile(p.Path, nil, 0o600))
 	if _, err := p.Contents(nil); !errors.Is(err, ErrUnlisted) {
 		t.Errorf("the error is %v, want ErrUnlisted", err)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/failpoint"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/volume"
@@ -37,6 +38,9 @@ func (p Pool) Extend(ctx context.Context, path string, size int64, thin bool) er
 		filesystem.OverwriteInPlace(image)
 	}
 	if thin {
+		if err := p.Fits(size-info.Size(), thin); err != nil {
+			return err
+		}
 		if err := image.Truncate(size); err != nil {
 			const format = "pool %s cannot hold a file of %s: %w"
 			return volume.Errorf(volume.ErrInvalid, format, p.Name, volume.FormatSize(size), err)
@@ -48,7 +52,7 @@ func (p Pool) Extend(ctx context.Context, path string, size int64, thin bool) er
 
 // allocate reserves the space by which an image grows. After a failure it gives back what it has taken.
 func (p Pool) allocate(image *os.File, from, to int64) error {
-	space, err := p.space()
+	space, err := p.space(to - from)
 	if err != nil {
 		return err
 	}
@@ -119,8 +123,8 @@ func (e Entry) ReserveAgain() error {
 	if missing == 0 {
 		return nil
 	}
-	space, err := e.Pool.space()
-	if err != nil || !space.Reserves || missing > space.Free {
+	space, err := e.Pool.space(missing)
+	if err != nil || !space.Reserves || missing > space.available-space.KeepFree-space.owed {
 		return err
 	}
 	return FillHoles(e.Image())
@@ -133,4 +137,20 @@ func HolesIn(path string) int64 {
 		return 0
 	}
 	return max(0, st.Size-st.Blocks*512)
+}
+
+// ReplaceImage gives the draft the place of the image, whose space it takes over unless it is thin.
+func (e Entry) ReplaceImage(ctx context.Context, thin bool) error {
+	held, err := e.Pool.Lock(ctx) // No new volume may take the space that is free in between.
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	if err := durable.Rename(e.Draft(), e.Image()); err != nil || thin {
+		return err
+	}
+	// The filesystem frees the old image only once it has flushed. Holes that remain are reported as a fault.
+	_ = durable.SyncFilesystem(e.Pool.Path)
+	_ = FillHoles(e.Image())
+	return nil
 }

@@ -22,6 +22,7 @@ const (
 	OperationLock Scope = "operation" // This is held for the whole of a long operation on a volume.
 	SlotLock      Scope = "slot"      // A running operation holds one of these, which limits how many run at once.
 	VolumeLock    Scope = "volume"    // This is held for short steps on a volume.
+	SnapshotLock  Scope = "snapshot"  // This is held while a snapshot is taken, copied or deleted.
 )
 
 // The names of the NodeLocks that the daemons hold while they run.

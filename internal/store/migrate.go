@@ -25,10 +25,13 @@ var migrations = []string{`
 	CREATE TABLE events (seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, ` +
 	`event TEXT NOT NULL) STRICT;
 	CREATE TABLE calls (seq INTEGER PRIMARY KEY, volume TEXT NOT NULL, driver TEXT NOT NULL, call TEXT NOT NULL) STRICT;
-`, version2}
+`, version2, version3}
 
 //go:embed version2.sql
 var version2 string
+
+//go:embed version3.sql
+var version3 string
 
 // migrate brings the schema up to date, in one transaction.
 func (s *Store) migrate(ctx context.Context) error {

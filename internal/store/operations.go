@@ -11,7 +11,8 @@ type OperationKind string
 
 // The kinds of operation.
 const (
-	OperationWipe OperationKind = "wipe"
+	OperationWipe  OperationKind = "wipe"
+	OperationClone OperationKind = "copy"
 )
 
 // An OperationPhase is what an operation was doing when its record was last written.

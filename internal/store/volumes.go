@@ -55,6 +55,10 @@ type Volume struct {
 	// Deleting is set once the volume's storage is to be destroyed.
 	Deleting bool    `json:"deleting,omitempty"`
 	Growth   *Growth `json:"growth,omitempty"`
+	// Rollback is set from the start of a rollback until it has been finished or undone.
+	Rollback *Rollback `json:"rollback,omitempty"`
+	// HadSnapshots is set once a snapshot of the volume has been taken, so that a wipe cannot reach all of its data.
+	HadSnapshots bool `json:"hadSnapshots,omitempty"`
 	// PartlyErased is set from the start of a wipe or a deletion until the volume is used again.
 	PartlyErased bool `json:"partlyErased,omitempty"`
 	// Reported are the faults that an event has reported, and that have not ended.
@@ -116,6 +120,15 @@ type Growth struct {
 	Failed bool `json:"failed,omitempty"`
 }
 
+// A Rollback is the journal of a return to a snapshot.
+type Rollback struct {
+	To volume.SnapshotID `json:"to"`
+	// Name is the snapshot's name, for messages.
+	Name string `json:"name"`
+	// Committed is set once the rollback is to be finished, whatever happens. Until then it is undone after a crash.
+	Committed bool `json:"committed,omitempty"`
+}
+
 // MinSize returns the size to which a driver has begun to grow a volume that it made, or 0.
 // Asking it for less could cut data off.
 func (v *Volume) MinSize() int64 {
@@ -146,7 +159,7 @@ func (v *Volume) Lingers() bool {
 // Due reports whether the volume has a step to be undone or is to be deleted, and from when. The zero time means now.
 func (v *Volume) Due() (time.Time, bool) {
 	switch {
-	case v.Deleting, slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
+	case v.Deleting, v.Rollback != nil, slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
 		return time.Time{}, true
 	case len(v.Uses) > 0:
 		return time.Time{}, !v.NeedsStaging() && v.Stage.Progress != NotDone

@@ -16,6 +16,9 @@ var (
 	ErrInUse    = fmt.Errorf("in use: %w", ErrRefused)
 	ErrConflict = fmt.Errorf("exists, and differs: %w", ErrRefused)
 
+	// ErrTooSmall is the ErrInvalid of a volume that is smaller than its source.
+	ErrTooSmall = fmt.Errorf("too small: %w", ErrInvalid)
+
 	// ErrNotFound means that a record, or the storage that it names, does not exist.
 	ErrNotFound = errors.New("not found")
 	// ErrUntouched means that a wipe or a deletion failed before it erased anything.

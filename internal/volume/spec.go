@@ -87,6 +87,8 @@ type Spec struct {
 	AccessModes []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
 	// GivenName is the name that a person gave the volume on one machine, if its claim cannot have that name.
 	GivenName string `json:"givenName,omitempty"`
+	// Source is what a dynamic volume is made from. A volume that has one never starts empty.
+	Source Source `json:"source,omitzero"`
 }
 
 // SameSource reports whether two specs lead to the same data.

@@ -18,7 +18,7 @@ func TestScripts(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		run := script.Run
-		if dir.Name() == "daily" {
+		if dir.Name() == "daily" || dir.Name() == "snapshots" {
 			run = script.RunInTurn
 		}
 		t.Run(dir.Name(), func(t *testing.T) { run(t, filepath.Join("testdata", dir.Name()), "../..") })

@@ -10,7 +10,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
 	"github.com/berth-storage/berth/test/script"
 )
 
@@ -20,6 +22,15 @@ type model struct {
 	sizes map[string]int    // This is each volume's size in MiB.
 	data  map[string]string // This is the text that each volume holds.
 	pods  map[string]string // This is the volume that each pod uses.
+	// snapshots has each snapshot by its VOLUME@NAME.
+	snapshots map[string]snapshot
+}
+
+// A snapshot is what a volume had. It is orphaned once that volume has been deleted.
+type snapshot struct {
+	size     int
+	data     string
+	orphaned bool
 }
 
 // TestModel runs random commands on real mounts, and compares their outcomes with
@@ -28,35 +39,41 @@ func TestModel(t *testing.T) {
 	given := map[string]bool{}
 	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	for name, value := range map[string]string{
-		"rapid.seed": "1", "rapid.checks": "6", "rapid.steps": "25", "rapid.nofailfile": "true",
+		"rapid.seed": "1", "rapid.checks": "6", "rapid.steps": "50", "rapid.nofailfile": "true",
 	} {
 		if !given[name] {
 			testenv.Must(t, flag.Set(name, value))
 		}
 	}
 	t.Parallel()
-	testenv.Need(t, "mkfs.btrfs") // Btrfs can grow while mounted on any kernel.
+	testenv.Need(t, "mkfs.btrfs", "mkfs.xfs") // Btrfs can grow while mounted on any kernel.
 	machine := script.NewMachine(t, "../..")
+	testenv.Filesystem(t, machine.Dir+"/root", filesystem.XFS, 4*volume.GiB) // Snapshots share blocks there.
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{machine, map[string]int{}, map[string]string{}, map[string]string{}}
+		m := &model{machine, map[string]int{}, map[string]string{}, map[string]string{}, map[string]snapshot{}}
 		defer m.clear(t)
 		t.Repeat(map[string]func(*rapid.T){
-			"create": m.create,
-			"grow":   m.grow,
-			"remove": m.remove,
-			"write":  m.write,
-			"start":  m.start,
-			"stop":   m.stop,
-			"reboot": m.reboot,
-			"":       m.check,
+			"create":   m.create,
+			"grow":     m.grow,
+			"remove":   m.remove,
+			"write":    m.write,
+			"start":    m.start,
+			"stop":     m.stop,
+			"reboot":   m.reboot,
+			"snapshot": m.snapshot,
+			"forget":   m.deleteSnapshot,
+			"clone":    m.clone,
+			"rollback": m.rollBack,
+			"":         m.check,
 		})
 	})
 }
 
 var (
-	volumeNames = rapid.SampledFrom([]string{"a", "b"})
-	podNames    = rapid.SampledFrom([]string{"p", "q"})
-	sizes       = rapid.SampledFrom([]int{240, 260, 300})
+	volumeNames   = rapid.SampledFrom([]string{"a", "b"})
+	podNames      = rapid.SampledFrom([]string{"p", "q"})
+	sizes         = rapid.SampledFrom([]int{240, 260, 300})
+	snapshotNames = rapid.SampledFrom([]string{"a@s", "a@t", "b@s"})
 )
 
 // expect runs a shell line, fails the test unless its success is as predicted by works, and returns works.
@@ -88,9 +105,65 @@ func (m *model) grow(t *rapid.T) {
 }
 
 func (m *model) remove(t *rapid.T) {
-	if name := volumeNames.Draw(t, "volume"); m.expect(t, m.sizes[name] > 0 && !m.used(name), "berth volume rm "+name) {
-		delete(m.sizes, name)
-		delete(m.data, name)
+	name := volumeNames.Draw(t, "volume")
+	flag := rapid.SampledFrom([]string{"", "--keep-snapshots", "--with-snapshots"}).Draw(t, "flag")
+	own := maps.Clone(m.snapshots)
+	maps.DeleteFunc(own, func(key string, s snapshot) bool { return s.orphaned || volumeOf(key) != name })
+	if !m.expect(
+		t,
+		m.sizes[name] > 0 && !m.used(name) && (flag != "" || len(own) == 0),
+		"berth volume rm "+name+" "+flag,
+	) {
+		return
+	}
+	delete(m.sizes, name)
+	delete(m.data, name)
+	for key, s := range own {
+		if m.snapshots[key] = (snapshot{s.size, s.data, true}); flag == "--with-snapshots" {
+			delete(m.snapshots, key)
+		}
+	}
+}
+
+func volumeOf(snapshot string) string { return strings.Split(snapshot, "@")[0] }
+
+func (m *model) snapshot(t *rapid.T) {
+	key := snapshotNames.Draw(t, "snapshot")
+	name, line := volumeOf(key), "berth snapshot create "+strings.Replace(key, "@", " --name ", 1)
+	if m.expect(t, m.sizes[name] > 0 && m.snapshots[key].size == 0, line) {
+		m.snapshots[key] = snapshot{size: m.sizes[name], data: m.data[name]}
+	}
+}
+
+// deleteSnapshot first checks that nothing has changed the snapshot.
+func (m *model) deleteSnapshot(t *rapid.T) {
+	key := snapshotNames.Draw(t, "snapshot")
+	const checkAndDelete = `berth run -v %s:/data -- sh -ec '[ "$(cat /data/f)" = "%s" ]'; berth snapshot rm %[1]s`
+	m.expect(t, m.snapshots[key].size > 0, fmt.Sprintf(checkAndDelete, key, m.snapshots[key].data))
+	delete(m.snapshots, key)
+}
+
+func (m *model) clone(t *rapid.T) {
+	name, source := volumeNames.Draw(t, "volume"), rapid.OneOf(snapshotNames, volumeNames).Draw(t, "source")
+	if m.sizes[name] > 0 {
+		t.Skip("the name is taken")
+	}
+	from, isSnapshot := m.snapshots[source]
+	if !isSnapshot {
+		from = snapshot{size: m.sizes[source], data: m.data[source]}
+	}
+	size := sizes.Draw(t, "size")
+	line := fmt.Sprintf("berth volume create %s --from %s --size %dMi -o fsType=btrfs", name, source, size)
+	if m.expect(t, from.size > 0 && from.size <= size, line) {
+		m.sizes[name], m.data[name] = size, from.data
+	}
+}
+
+func (m *model) rollBack(t *rapid.T) {
+	key := snapshotNames.Draw(t, "snapshot")
+	name, s := volumeOf(key), m.snapshots[key]
+	if m.expect(t, s.size > 0 && !s.orphaned && !m.used(name), "berth volume rollback --no-snapshot "+key) {
+		m.data[name] = s.data
 	}
 }
 
@@ -133,10 +206,11 @@ func (m *model) check(t *rapid.T) {
 		want = append(want, fmt.Sprintf("%s %dMi", name, m.sizes[name]))
 	}
 	want = append(want, fmt.Sprint(len(m.sizes)))
+	want = append(want, slices.Sorted(maps.Keys(m.snapshots))...)
 	got := m.Must(t, `berth get pvc 2>/dev/null | awk 'NR > 1 {print $1, $4}'; `+
-		`find root -name '*.img' -path '*/pools/*' | wc -l`)
+		`find root -name '*.img' -path '*/pools/*' | wc -l; berth snapshot ls -o name | sort`)
 	if got != strings.Join(want, "\n") {
-		t.Fatalf("the claims and the number of images are %q, not %q", got, want)
+		t.Fatalf("the claims, the number of images and the snapshots are %q, not %q", got, want)
 	}
 	for pod, name := range m.pods {
 		if m.sizes[name] > 0 {
@@ -149,7 +223,7 @@ func (m *model) check(t *rapid.T) {
 
 func (m *model) clear(t *rapid.T) {
 	_, _ = m.Try("berth delete pod p q; exit 0")
-	_, _ = m.Try("berth volume rm a b; exit 0")
+	_, _ = m.Try("berth snapshot ls -o name | xargs -r berth snapshot rm; berth volume rm a b; exit 0")
 	if left := m.Leftovers(m.Dir + "/root/pools/*/[^.]*"); len(left) > 0 {
 		t.Fatalf("left behind: %q", left)
 	}

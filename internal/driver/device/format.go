@@ -47,7 +47,11 @@ func (f Formatter) Mount(ctx context.Context, v *volume.Volume, dir string, use 
 			return err
 		}
 	}
-	tree, err := Open(v, has, use)
+	var options []string
+	if has == filesystem.XFS && !v.Source.IsZero() { // It has the UUID of its source, which may be mounted too.
+		options = append(options, "nouuid")
+	}
+	tree, err := Open(v, has, use, options...)
 	if err != nil {
 		return ExplainMountFailure(ctx, err, has, v.Device, v.Device)
 	}
@@ -82,6 +86,9 @@ func (f Formatter) format(ctx context.Context, v *volume.Volume, fsType filesyst
 	if v.Convention == volume.Legacy {
 		return fmt.Errorf("%s has no %s filesystem, and a legacy driver's device is never formatted for it",
 			v.Device, fsType)
+	}
+	if !v.Source.IsZero() {
+		return fmt.Errorf("%s has no %s filesystem, and a copy of a snapshot is never formatted", v.Device, fsType)
 	}
 	if v.ReadOnly || v.StagedReadOnly {
 		return fmt.Errorf("%s has no %s filesystem, and a read-only volume is never formatted", v.Device, fsType)

@@ -50,17 +50,21 @@ func Config(t testing.TB, tools ...string) *config.Config {
 
 // Run checks a driver against the contract. It calls setup once for each check.
 func Run(t *testing.T, setup func(*testing.T, *config.Config) Subject) {
-	for name, check := range map[string]func(*testing.T, *suite){
+	run(t, setup, map[string]func(*testing.T, *suite){
 		"RepeatedCalls": repeatedCalls, "UndoWithoutDo": undoWithoutDo, "DataSurvives": dataSurvives,
 		"ReadOnly": readOnly, "TwoPods": twoPods, "Concurrent": concurrent,
-	} {
+	})
+}
+
+func run(t *testing.T, setup func(*testing.T, *config.Config) Subject, checks map[string]func(*testing.T, *suite)) {
+	for name, check := range checks {
 		t.Run(name, func(t *testing.T) {
 			cfg := Config(t)
 			check(t, &suite{setup(t, cfg), cfg})
 			if left := testenv.Leftovers(cfg.Root); len(left) > 0 {
 				t.Errorf("left behind: %q", left)
 			}
-			if files, _ := filepath.Glob(cfg.Root + "/pools/*/[^.]*"); len(files) > 0 {
+			if files, _ := filepath.Glob(cfg.Pools[0].Path + "/[^.]*.*"); len(files) > 0 {
 				t.Errorf("left in the pool: %q", files)
 			}
 		})

@@ -46,9 +46,11 @@ func TestContractMountOnly(t *testing.T) {
 }
 
 func TestContractAttachable(t *testing.T) {
-	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
+	subject := func(t *testing.T, cfg *config.Config) drivertest.Subject {
 		return drivertest.Subject{Driver: example(t, cfg, "example/loop"), Spec: func(*testing.T, string) volume.Spec {
 			return volume.Spec{Dynamic: true, Size: 16 * volume.MiB}
 		}}
-	})
+	}
+	drivertest.Run(t, subject)
+	drivertest.RunSnapshots(t, subject)
 }

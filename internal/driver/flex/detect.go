@@ -29,6 +29,7 @@ type Traits struct {
 	FSGroup          bool              `json:"fsGroup"`
 	RequiresFSResize bool              `json:"requiresFSResize"`
 	Provisions       bool              `json:"provision"`
+	Snapshots        bool              `json:"snapshot"`
 	RemoteDetach     bool              `json:"remoteDetach"`
 	// Why explains how Attaches and Convention were determined.
 	Why string `json:"why"`
@@ -60,6 +61,7 @@ func (d *Driver) init(ctx context.Context) (err error) {
 		FSGroup:          can("fsGroup", true),
 		RequiresFSResize: can("requiresFSResize", true),
 		Provisions:       can("provision", false),
+		Snapshots:        can("snapshot", false),
 	}
 	d.RemoteDetach = d.settings.RemoteDetach
 	d.conventionCertain = d.settings.Convention != "" || r.Reply.Capabilities != nil

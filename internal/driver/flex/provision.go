@@ -19,14 +19,21 @@ func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
 // Provision implements volume.Provisioner.
 func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
-	fsType := filesystem.Type(v.FSType)
-	size := max(v.Size, fsType.MinSize())
+	size := sizeFor(v)
 	r := d.call(ctx, v, nil, "provision", optionsOf(v, false).String(), v.Name, decimal(size))
+	return acceptProvisioned(v, r, size)
+}
+
+// sizeFor returns the size that a new volume is given.
+func sizeFor(v *volume.Volume) int64 { return max(v.Size, filesystem.Type(v.FSType).MinSize()) }
+
+// acceptProvisioned takes over the answer to a call that makes a volume.
+func acceptProvisioned(v *volume.Volume, r Result, size int64) error {
 	if r.Status != Success {
 		return r.Err()
 	}
 	v.Capacity, v.VolumeContext = size, map[string]string{}
-	device.NoteRounding(v, fsType, v.Size)
+	device.NoteRounding(v, filesystem.Type(v.FSType), v.Size)
 	if v.Content == volume.ContentUnknown {
 		v.Content = volume.ContentNew
 	}
@@ -40,10 +47,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 
 // Delete implements volume.Provisioner.
 func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
-	if r := d.call(ctx, v, nil, "delete", optionsOf(v, false).String(), v.Name); r.Status != Success {
-		return r.Err()
-	}
-	return nil
+	return succeeded(d.call(ctx, v, nil, "delete", optionsOf(v, false).String(), v.Name))
 }
 
 // GrowDevice implements volume.Grower.

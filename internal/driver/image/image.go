@@ -10,7 +10,6 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/driver/pooled"
-	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/pool"
@@ -93,13 +92,7 @@ func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, u
 		return device.StageRaw(v)
 	}
 	pooled.AddMountOptions(v, r)
-	options := mountOptions(r.FSType)
-	if r.FSType == filesystem.XFS {
-		// A copied image has the UUID of its original. XFS refuses duplicate UUIDs so that one disk is not mounted
-		// through two paths, which cannot happen to an image.
-		options = append(options, "nouuid")
-	}
-	tree, err := device.Open(v, r.FSType, use, options...)
+	tree, err := device.Open(v, r.FSType, use, mountOptions(r.FSType)...)
 	if err != nil {
 		return device.ExplainMountFailure(ctx, err, r.FSType, v.Device, e.Image())
 	}

@@ -55,6 +55,24 @@ func TestContract(t *testing.T) {
 	}
 }
 
+func TestSnapshotContract(t *testing.T) {
+	for _, poolType := range filesystems {
+		for _, fsType := range append(filesystems, raw) {
+			t.Run(fmt.Sprintf("pool=%s,fs=%s", poolType, fsType), func(t *testing.T) {
+				drivertest.RunSnapshots(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
+					testenv.Need(t, "mkfs.xfs", "mkfs.btrfs", "xfs_db", "tune2fs")
+					cfg.Pools[0].Path = filepath.Dir(cfg.Root) + "/pool"
+					testenv.Filesystem(t, cfg.Pools[0].Path, poolType, 3*volume.GiB)
+					return drivertest.Subject{
+						Driver: New(cfg),
+						Spec:   func(*testing.T, string) volume.Spec { return specOf(fsType, 16*mib) },
+					}
+				})
+			})
+		}
+	}
+}
+
 func checkLimit(t *testing.T, capacity, stored int64) {
 	t.Helper()
 	t.Logf("%s stores %.1f MiB", volume.FormatSize(capacity), float64(stored)/float64(mib))

@@ -112,11 +112,26 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 	case filesystem.CopiesOnWrite(image):
 		health.Add(volume.FaultNotReserved, "its space is not reserved, since btrfs copies %s on write; "+
 			"while it is not mounted, replace that with a copy made into an empty file that has `chattr +C`", e.Image())
+	case e.SharesBlocks():
+		inspectCover(e, health)
 	case filesystem.SharesBlocks(image):
 		health.Add(volume.FaultNotReserved, "its space is not reserved, since %s shares blocks with a "+
-			"reflink copy or a snapshot; delete that, or replace the image "+
+			"reflink copy or a snapshot that Berth did not make; "+
+			"delete that, or replace the image "+
 			"with a `cp --reflink=never` of it while it is not mounted",
 			e.Image())
+	}
+}
+
+// inspectCover checks that the pool has the space for overwriting the blocks that an image shares with Berth's own
+// snapshots and clones.
+func inspectCover(e pool.Entry, health *volume.Health) {
+	if missing, err := e.Shortfall(); err != nil {
+		health.Add(volume.FaultNotReserved, "it is not known whether its space is reserved: %v", err)
+	} else if missing > 0 {
+		health.Add(volume.FaultNotReserved, "it shares blocks with snapshots or clones, and pool %s has %s too little "+
+			"free for such blocks to be overwritten; free that much in %s, or delete snapshots",
+			e.Pool.Name, volume.FormatSize(missing), e.Pool.Path)
 	}
 }
 

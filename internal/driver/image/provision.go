@@ -52,20 +52,26 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		Spec:     v.Spec,
 	}
 	if err := d.create(ctx, e, r, o); err != nil {
-		if !pool.Exists(e.Image()) {
-			_ = discardDraft(e) // Delete does this too, but the space should be freed now.
-			_ = pool.Remove(e.RecordPath())
-			if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-				// The image itself fitted, but its record or the filesystem's metadata did not.
-				return volume.Errorf(volume.ErrNoSpace, "pool %s is too full for this volume: %w; free some space, "+
-					"or ask for less", e.Pool.Name, err)
-			}
-		}
-		return err
+		return abandonDraft(e, err)
 	}
 	v.Capacity = r.Capacity
 	device.NoteRounding(v, o.FSType, o.Size)
 	return nil
+}
+
+// abandonDraft cleans up after a volume could not be made, and returns the failure in the user's terms.
+func abandonDraft(e pool.Entry, failure error) error {
+	if pool.Exists(e.Image()) {
+		return failure
+	}
+	_ = discardDraft(e) // Delete does this too, but the space should be freed now.
+	_ = pool.Remove(e.RecordPath())
+	if errors.Is(failure, unix.ENOSPC) || errors.Is(failure, unix.EDQUOT) {
+		// The image itself fitted, but its record or the filesystem's metadata did not.
+		return volume.Errorf(volume.ErrNoSpace, "pool %s is too full for this volume: %w; free some space, "+
+			"or ask for less", e.Pool.Name, failure)
+	}
+	return failure
 }
 
 // create builds the image under a draft name and renames it last, so that an image that exists is always complete.
@@ -84,6 +90,11 @@ func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record, o pool
 			return err
 		}
 	}
+	return keepDraft(e, r)
+}
+
+// keepDraft makes a complete draft the volume's image, durably.
+func keepDraft(e pool.Entry, r pool.Record) error {
 	// Flush the image and write the record in parallel, since both wait for the disk.
 	synced := make(chan error)
 	go func() { synced <- durable.Sync(e.Draft()) }()
@@ -105,7 +116,7 @@ func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error 
 	if err := filesystem.Format(ctx, r.FSType, path, mkfsArgs(r.FSType, r.Capacity)...); err != nil {
 		return err
 	}
-	if err := withDraftMounted(e, r, nil, filesystem.MakeRootWritable); err != nil {
+	if err := withDraftMounted(e, r, nil, atTop(filesystem.MakeRootWritable)); err != nil {
 		return err
 	}
 	if r.FSType == filesystem.Ext4 {
@@ -117,19 +128,16 @@ func (d *Driver) format(ctx context.Context, e pool.Entry, r pool.Record) error 
 	return pool.FillHoles(path)
 }
 
-// customize gives the draft its ownership, which no template has. It also tries the mount options, so that a wrong
-// one is refused now and not at the first use.
+// customize gives the draft its ownership, which no template has, and tries its mount options.
 func customize(e pool.Entry, r pool.Record, o pooled.Options) error {
 	if o.Ownership == pooled.Everybody && len(o.MountOptions) == 0 {
 		return nil
 	}
-	if err := withDraftMounted(e, r, nil, o.Ownership.Apply); err != nil {
+	if err := withDraftMounted(e, r, nil, atTop(o.Ownership.Apply)); err != nil {
 		return err
 	}
-	if len(o.MountOptions) > 0 {
-		if err := withDraftMounted(e, r, o.MountOptions, func(string) error { return nil }); err != nil {
-			return volume.BadOption(volume.OptionMountOptions, "%w", err)
-		}
+	if err := tryMountOptions(e, r, o); err != nil {
+		return err
 	}
 	if r.Thin {
 		return nil
@@ -137,17 +145,42 @@ func customize(e pool.Entry, r pool.Record, o pooled.Options) error {
 	return pool.FillHoles(e.Draft()) // The filesystem may have discarded blocks while it was mounted.
 }
 
-// withDraftMounted calls f with the top directory of the draft's filesystem, which is mounted where nobody sees it.
-func withDraftMounted(e pool.Entry, r pool.Record, options []string, f func(top string) error) error {
+// tryMountOptions has a wrong mount option refused now, and not at the first use.
+func tryMountOptions(e pool.Entry, r pool.Record, o pooled.Options) error {
+	if len(o.MountOptions) == 0 {
+		return nil
+	}
+	if err := withDraftMounted(e, r, o.MountOptions, func(_, _ string) error { return nil }); err != nil {
+		return volume.BadOption(volume.OptionMountOptions, "%w", err)
+	}
+	return nil
+}
+
+// withDraftMounted calls f with the top directory of the draft's filesystem, which is mounted where nobody sees it,
+// and with its device.
+func withDraftMounted(e pool.Entry, r pool.Record, options []string, f func(top, device string) error) error {
+	return withDraftAttached(e, func(device string) error {
+		tree, err := mount.New(string(r.FSType), device, slices.Concat(mountOptions(r.FSType), options))
+		if err != nil {
+			return err
+		}
+		defer tree.Close()
+		return f(tree.Path(), device)
+	})
+}
+
+// atTop adapts a function that needs no device for withDraftMounted.
+func atTop(f func(top string) error) func(top, device string) error {
+	return func(top, _ string) error { return f(top) }
+}
+
+// withDraftAttached calls f with a loop device that holds the draft.
+func withDraftAttached(e pool.Entry, f func(device string) error) error {
 	dev, err := loop.Open(e.Draft(), "", loop.Options{Autoclear: true, SectorSize: sectorSize})
 	if err != nil {
 		return err
 	}
-	tree, err := mount.New(string(r.FSType), dev.Path(), slices.Concat(mountOptions(r.FSType), options))
-	if err == nil {
-		err = f(tree.Path())
-		tree.Close()
-	}
+	err = f(dev.Path())
 	dev.Close()
 	errRelease := loop.Release(e.Draft(), dev.Path())
 	return cmp.Or(err, errRelease)
@@ -161,7 +194,7 @@ func discardDraft(e pool.Entry) error {
 }
 
 // Delete implements volume.Provisioner.
-func (d *Driver) Delete(_ context.Context, v *volume.Volume) error {
+func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 	e, err := d.Locate(v)
 	if err != nil || !pool.Exists(e.Pool.Path) {
 		return volume.Untouched(err)
@@ -178,5 +211,6 @@ func (d *Driver) Delete(_ context.Context, v *volume.Volume) error {
 	if err := pool.Remove(e.RecordPath()); err != nil {
 		return err
 	}
+	_ = e.Pool.Remeasure(ctx, e.ID) // After a failure the pool only offers too little for a while.
 	return durable.Sync(e.Pool.Path)
 }

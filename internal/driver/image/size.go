@@ -130,8 +130,14 @@ func mkfsArgs(t filesystem.Type, capacity int64) []string {
 }
 
 func mountOptions(t filesystem.Type) []string {
-	if t == filesystem.Ext4 {
+	switch t {
+	case filesystem.Ext4:
 		return []string{"nosuid", "nodev", "noinit_itable"}
+	case filesystem.XFS:
+		// A copied image has the UUID of its original. XFS refuses duplicate UUIDs so that one disk is not mounted
+		// through two paths, which cannot happen to an image.
+		return []string{"nosuid", "nodev", "nouuid"}
+	default:
+		return []string{"nosuid", "nodev"}
 	}
-	return []string{"nosuid", "nodev"}
 }

@@ -101,13 +101,7 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	if err := e.Pool.Fits(SpaceNeeded(o.Size), o.Thin); err != nil {
 		return err
 	}
-	held, err := e.Pool.Lock(ctx)
-	if err != nil {
-		return err
-	}
-	err = fsquota.Make(ctx, e.Directory())
-	held.Release()
-	if err != nil {
+	if err := makeDirectory(ctx, e.Pool, e.Directory()); err != nil {
 		return err
 	}
 	if err := o.Ownership.Apply(e.Directory()); err != nil {
@@ -115,6 +109,16 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 	}
 	v.Capacity = o.Size
 	return applyLimit(e, pool.Record{Capacity: o.Size, Thin: o.Thin, Spec: v.Spec})
+}
+
+// makeDirectory creates a directory that has a quota group of its own.
+func makeDirectory(ctx context.Context, p pool.Pool, path string) error {
+	held, err := p.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	return fsquota.Make(ctx, path)
 }
 
 func applyLimit(e pool.Entry, r pool.Record) error {
@@ -137,6 +141,9 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 		if err := mount.ProveUnused(e.Directory()); err != nil {
 			return volume.Untouched(err)
 		}
+	}
+	if err := discardDrafts(ctx, e); err != nil {
+		return volume.Untouched(err)
 	}
 	// Lift the limit first, because on btrfs even deleting needs space. If this fails, there was no limit to lift.
 	_ = fsquota.Limit(e.Directory(), 0)

@@ -92,6 +92,9 @@ func (w *writer) admitClaim(claim, old *corev1.PersistentVolumeClaim) error {
 	}
 	claim.Spec.VolumeName = cmp.Or(claim.Spec.VolumeName, old.Spec.VolumeName)
 	claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, old.Spec.StorageClassName)
+	if err := w.keepSource(claim, old); err != nil {
+		return err
+	}
 	withOldSize := claim.Spec
 	withOldSize.Resources = old.Spec.Resources
 	if !same(withOldSize, old.Spec) {

@@ -87,7 +87,8 @@ func applyAs(
 		if err := cancelUnwantedWipes(h, set); err != nil {
 			return err
 		}
-		return reconcileSet(ctx, h, set)
+		errSnapshots := takeSnapshots(ctx, h, set)
+		return host.Join(errSnapshots, reconcileSet(ctx, h, set))
 	})
 }
 

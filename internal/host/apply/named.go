@@ -35,6 +35,8 @@ type NamedVolume struct {
 	Block, Protect  bool
 	// Parameters add to those of the class.
 	Parameters map[string]string
+
+	source *corev1.TypedLocalObjectReference
 }
 
 // Claim returns the claim that stands for the volume.
@@ -45,6 +47,7 @@ func (n NamedVolume) Claim() *corev1.PersistentVolumeClaim {
 			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Resources:        corev1.VolumeResourceRequirements{Requests: objects.Storage(n.Size)},
 			StorageClassName: n.Class,
+			DataSource:       n.source,
 		},
 	}
 	if dockerName.MatchString(n.Name) && host.ClaimNameFor(n.Name) != n.Name {
@@ -150,6 +153,8 @@ func otherSettings(asked, old *corev1.PersistentVolumeClaim) string {
 		return fmt.Sprintf("its class is %q", ptr.Deref(old.Spec.StorageClassName, ""))
 	case *old.Spec.VolumeMode != *asked.Spec.VolumeMode:
 		return "its volume mode is " + string(*old.Spec.VolumeMode)
+	case asked.Spec.DataSource != nil && !same(asked.Spec.DataSource, old.Spec.DataSource):
+		return describeSource(old)
 	case had != wanted:
 		return fmt.Sprintf("its options are %s, not %s", cmp.Or(had, "none"), cmp.Or(wanted, "none"))
 	}

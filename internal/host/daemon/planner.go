@@ -46,7 +46,10 @@ func (p *planner) plan(h *host.Host) (reconcile.Agenda, error) {
 	if p.watchFills != nil {
 		p.watchFills(p.growing.mounted())
 	}
-	var all reconcile.Agenda
+	all, err := reconcile.PlanSnapshots(h)
+	if err != nil {
+		return all, err
+	}
 	hasVolumes := false
 	for key, a := range p.agendas {
 		all.Add(a)

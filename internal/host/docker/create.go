@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -22,7 +23,7 @@ import (
 const defaultSize = 2 * volume.GiB
 
 func (c call) create(r *plugin.CreateRequest) (err error) {
-	n := apply.NamedVolume{Name: host.ClaimNameFor(r.Name), Size: defaultSize, Parameters: maps.Clone(r.Options)}
+	n := apply.NamedVolume{Name: host.ClaimNameFor(r.Name), Parameters: maps.Clone(r.Options)}
 	if class, ok := r.Options["class"]; ok {
 		n.Class = &class
 	}
@@ -43,6 +44,10 @@ func (c call) create(r *plugin.CreateRequest) (err error) {
 		}
 		delete(n.Parameters, "protect")
 	}
+	if err := c.copyIfAsked(&n); err != nil {
+		return err
+	}
+	n.Size = cmp.Or(n.Size, defaultSize)
 	delete(n.Parameters, "size")
 	delete(n.Parameters, "class")
 	claim := n.Claim()
@@ -61,6 +66,16 @@ func (c call) create(r *plugin.CreateRequest) (err error) {
 		}
 	}
 	return apply.CreateClaim(c.ctx, c.h, claim, pv)
+}
+
+// copyIfAsked acts on the option from, unless that is meant for a driver which the volume names.
+func (c call) copyIfAsked(n *apply.NamedVolume) error {
+	source, given := n.Parameters["from"]
+	if !given || objects.FromAttributes(n.Parameters).Driver != volume.Bounded {
+		return nil
+	}
+	delete(n.Parameters, "from")
+	return n.CopyOf(c.h, source)
 }
 
 // storageIn reads a volume's options as a description of storage that exists.

@@ -62,20 +62,38 @@ func withPath(ctx context.Context, h *host.Host, path string, f func(*host.Fixed
 	return f(nil)
 }
 
+// find returns the mount of the volume or the snapshot that a request names, without its path.
+func find(h *host.Host, r Request) (host.FixedMount, error) {
+	m, isRaw := host.FixedMount{Claim: r.Name, Name: r.Name, ReadOnly: r.ReadOnly, Options: r.Flags}, false
+	if host.IsSnapshotName(r.Name) {
+		s, err := host.FindSnapshot(h.Store.Tx, r.Namespace, r.Name)
+		if err != nil {
+			return m, err
+		}
+		m.ReadOnly, isRaw = true, s.Of.Block
+	} else {
+		claim, err := h.FindClaim(r.Namespace, r.Name)
+		if err != nil {
+			return m, err
+		}
+		m.Claim, m.Name, isRaw = claim.Name, host.GivenName(claim), objects.IsBlock(claim.Spec.VolumeMode)
+	}
+	if isRaw {
+		return m, volume.Errorf(volume.ErrInvalid, "volume %s is a raw block device, and has no filesystem "+
+			"to mount; `berth run -v %[1]s:/dev/NAME` gives it to a command", r.Name)
+	}
+	return m, nil
+}
+
 func mountAs(ctx context.Context, h *host.Host, r Request, owner volume.Owner) (path string, isNew bool, err error) {
-	claim, err := h.FindClaim(r.Namespace, r.Name)
+	wanted, err := find(h, r)
 	if err != nil {
 		return "", false, err
-	} else if objects.IsBlock(claim.Spec.VolumeMode) {
-		return "", false, volume.Errorf(volume.ErrInvalid, "volume %s is a raw block device, and has no filesystem "+
-			"to mount; `berth run -v %[1]s:/dev/NAME` gives it to a command", r.Name)
 	}
 	if path, err = resolve(r.Path); err != nil {
 		return "", false, err
 	}
-	wanted := host.FixedMount{
-		Claim: claim.Name, Name: host.GivenName(claim), Path: path, ReadOnly: r.ReadOnly, Options: r.Flags,
-	}
+	wanted.Path = path
 	err = withPath(ctx, h, path, func(old *host.FixedMount) error {
 		if old != nil && !h.PodTerminated(old.Pod) {
 			return acceptExisting(ctx, h, *old, wanted, r.Namespace, owner)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/linux/mountpoint"
@@ -36,16 +38,24 @@ func pathsMeant(h *host.Host, namespace, nameOrPath string) (paths []string, err
 		path, err := resolve(nameOrPath)
 		return []string{path}, err
 	}
-	claim, err := h.FindClaim(namespace, nameOrPath)
-	if err != nil {
-		return nil, err
-	}
-	users, err := host.UsersOf(h.Store.Tx, claim)
+	users, err := usersOf(h, namespace, nameOrPath)
 	if paths = host.FixedPaths(users); len(paths) == 0 && err == nil {
 		h.Report.Note("volume " + nameOrPath + " is not mounted at a fixed path")
 	}
 	slices.Reverse(paths)
 	return paths, err
+}
+
+// usersOf returns the pods that have a volume, or a view of a snapshot. A view may have outlived its snapshot.
+func usersOf(h *host.Host, namespace, name string) ([]*corev1.Pod, error) {
+	if host.IsSnapshotName(name) {
+		return h.Store.PodsUsing(namespace, name)
+	}
+	claim, err := h.FindClaim(namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return host.UsersOf(h.Store.Tx, claim)
 }
 
 // unmount ends a mount, which is nil if none is on record at the path. A mount that is in use stays on record as it

@@ -63,7 +63,16 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 			names = append(names, host.NameOf(h.Store.Tx, v))
 		}
 	}
-	advice := "delete them first; `berth df` lists them"
+	snapshots, err := h.Store.Snapshots()
+	if err != nil {
+		return err
+	}
+	for _, s := range snapshots {
+		if s.Pool == p.Name {
+			names = append(names, host.SnapshotName(s))
+		}
+	}
+	advice := "delete them first; `berth df` and `berth snapshot ls` list them"
 	if len(names) == 0 && p.Check() == nil {
 		if names, err = p.Occupants(); err != nil {
 			return err

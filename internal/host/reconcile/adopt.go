@@ -48,7 +48,7 @@ func Adopt(ctx context.Context, h *host.Host) error {
 		h.Report.Note("the pools do not record fixed paths or autoGrowTo; set those again with `berth volume mount` " +
 			"and `berth volume grow --auto-grow-to`")
 	}
-	return host.Join(failure, noteUnknownPods(h))
+	return host.Join(failure, adoptSnapshots(ctx, h), noteUnknownPods(h))
 }
 
 // An adoption is what the user is told once a volume's objects have been stored.

@@ -32,7 +32,7 @@ type Agenda struct {
 	Checks []Task
 	// Runs are the pods of the `berth run` commands that are alive.
 	Runs []*corev1.Pod
-	// Expiry is when the next lingering volume is to be deleted, or zero.
+	// Expiry is when the next lingering volume is to be deleted or the next schedule is due, or zero.
 	Expiry time.Time
 }
 

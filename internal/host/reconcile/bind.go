@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,6 +48,13 @@ func bindOrProvision(ctx context.Context, h *host.Host, claim *corev1.Persistent
 			return err
 		}
 	}
+	if copies, err := needsCopy(h, claim); err != nil {
+		return err
+	} else if copies && mayProvision {
+		return provision(ctx, h, claim, class)
+	} else if copies {
+		return errors.New("only a class whose provisioner is " + volume.CSIDriver + " can fill it from its source")
+	}
 	err = host.Edit(h, store.Claims, claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
 		pv, err := matcher{tx, now, policy.Machine{Name: h.Config.NodeName, Labels: h.Config.Labels()}}.match()
 		if err != nil {
@@ -61,6 +69,23 @@ func bindOrProvision(ctx context.Context, h *host.Host, claim *corev1.Persistent
 		return provision(ctx, h, claim, class)
 	}
 	return host.Waitingf("%w; %w", err, whyNoNewVolume(h, claim, class))
+}
+
+// needsCopy reports whether a claim must get a new volume with its source's contents. Any PV that happened to fit would
+// not have them. A PV that the user has tied to this claim is taken to have them already.
+func needsCopy(h *host.Host, claim *corev1.PersistentVolumeClaim) (bool, error) {
+	if claim.Spec.DataSource == nil || claim.Spec.VolumeName != "" {
+		return false, nil
+	}
+	reserved, err := h.Store.PVsReservedFor(claim.Namespace, claim.Name)
+	isFree := func(pv *corev1.PersistentVolume) bool {
+		return policy.WhyNotBindable(
+			claim,
+			pv,
+			policy.Machine{Name: h.Config.NodeName, Labels: h.Config.Labels()},
+		) == ""
+	}
+	return !slices.ContainsFunc(reserved, isFree), err
 }
 
 // whyNoNewVolume says why a claim that no PV fits does not get a new one, or what the user can do.

@@ -17,7 +17,7 @@ import (
 // CheckHealth looks for the troubles of which the kernel tells nobody, and repairs what it can. `berth serve` calls it
 // from time to time.
 func CheckHealth(ctx context.Context, h *host.Host) error {
-	errVolumes := host.Join(FillPools(h), repairVolumes(ctx, h))
+	errVolumes := host.Join(FillPools(h), h.Node.MeasureSharedSpace(ctx, node.SharedSpaceMaxAge), repairVolumes(ctx, h))
 	errPods := remountDeadFUSE(ctx, h)
 	if len(h.Config.Discovery) == 0 {
 		return host.Join(errVolumes, errPods)

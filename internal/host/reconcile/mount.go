@@ -39,6 +39,8 @@ func mountVolume(ctx context.Context, h *host.Host, pod *corev1.Pod, v *corev1.V
 		return mountProjection(ctx, h, pod, v, source, use)
 	} else if inline {
 		return publish(ctx, h, pod, v, source, use)
+	} else if host.IsSnapshotName(objects.ClaimName(pod, v)) {
+		return mountSnapshot(ctx, h, pod, v, use)
 	}
 	claim, err := boundClaimOf(ctx, h, pod, v)
 	if err != nil {

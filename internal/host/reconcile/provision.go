@@ -21,6 +21,9 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	if err != nil {
 		return err
 	}
+	if err := setSource(h, order); err != nil {
+		return err
+	}
 	if err := checkOrder(ctx, h, order); err != nil {
 		return err
 	}
@@ -37,7 +40,9 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	}
 	pv := order.PV(record.Spec, record.DriverState)
 	host.GiveIdentity(pv)
-	noteReleasedPVs(h, claim)
+	if !order.HasSource {
+		noteReleasedPVs(h, claim)
+	}
 	noteAutoGrowth(h, order)
 	return host.Edit(h, store.Claims, claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
 		if !equality.Semantic.DeepEqual(now.Spec, claim.Spec) {

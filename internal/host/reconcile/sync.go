@@ -8,6 +8,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -22,6 +23,7 @@ import (
 func Sync(ctx context.Context, h *host.Host) error {
 	defer h.Store.NotifyChanged()
 	errPools := host.Join(MountPools(ctx, h), FillPools(h))
+	errThaw := h.Node.FinishSnapshots(ctx) // This comes first, since a volume may still be frozen.
 	errDiscovery := Discover(ctx, h)
 	agenda, err := planSync(h)
 	if err != nil {
@@ -30,7 +32,10 @@ func Sync(ctx context.Context, h *host.Host) error {
 	postponed, errFirstRound := runFirstRound(ctx, h, agenda.Tasks)
 	errSecondRound := runUnlocked(ctx, h, postponed)
 	errChecks := runUnlocked(ctx, h, agenda.Checks)
-	failure := host.Join(errPools, errDiscovery, errFirstRound, errSecondRound, errChecks, repairVolumes(ctx, h))
+	errSchedules := runSchedules(ctx, h)
+	errSpace := h.Node.MeasureSharedSpace(ctx, 0)
+	failure := host.Join(errPools, errThaw, errDiscovery, errFirstRound, errSecondRound, errChecks, errSchedules,
+		errSpace, repairVolumes(ctx, h))
 	return host.Join(failure, brokenVolumes(h, failure))
 }
 
@@ -70,14 +75,14 @@ func runUnlocked(ctx context.Context, h *host.Host, tasks []Task) error {
 }
 
 // Change runs a command that changes something, with the upkeep that a machine without a daemon needs. Before it, pools
-// are mounted and volumes whose time is up are deleted. After it, the objects that wait are tried again, and a daemon
-// is woken.
+// are mounted, and interrupted snapshots and volumes whose time is up are deleted. After it, the objects that wait are
+// tried again, and a daemon is woken.
 func Change(ctx context.Context, h *host.Host, command func() error) error {
 	defer h.Store.NotifyChanged()
 	if PoolsAwaitDrives(h) {
 		_ = MountPools(ctx, h) // A command that needs a missing pool says so itself.
 	}
-	if err := h.Node.Expire(ctx); err != nil { // That failure is not the command's.
+	if err := errors.Join(h.Node.FinishSnapshots(ctx), h.Node.Expire(ctx)); err != nil { // Neither is the command's.
 		h.Report.Note(err.Error())
 	}
 	err := command()

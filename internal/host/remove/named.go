@@ -15,12 +15,15 @@ import (
 
 // Named is `berth volume rm`. Besides named volumes it takes the id of one whose data was retained when its claim
 // went, since `berth df` lists that too.
-func Named(ctx context.Context, h *host.Host, namespace string, names []string) error {
+func Named(ctx context.Context, h *host.Host, namespace string, names []string, fate SnapshotFate) error {
 	return reconcile.Change(ctx, h, func() error {
 		return host.Each(names, func(name string) error {
+			if host.IsSnapshotName(name) {
+				return volume.Errorf(volume.ErrInvalid, "%s is a snapshot; `berth snapshot rm` deletes those", name)
+			}
 			claim, absent := h.FindClaim(namespace, name)
 			if absent == nil {
-				return Claim(ctx, h, namespace, claim.Name)
+				return claimAndSnapshots(ctx, h, claim, fate)
 			} else if !errors.Is(absent, volume.ErrNotFound) {
 				return absent
 			}
@@ -28,7 +31,13 @@ func Named(ctx context.Context, h *host.Host, namespace string, names []string) 
 			if record == nil || record.Provision != store.Done || record.Spec.Pod != nil {
 				return cmp.Or(err, absent)
 			}
-			return eraseRetained(ctx, h, record)
+			if err := fate.check(h, name, record.Spec.ID); err != nil {
+				return err
+			}
+			if err := eraseRetained(ctx, h, record); err != nil {
+				return err
+			}
+			return fate.apply(ctx, h, name, record.Spec.ID)
 		})
 	})
 }

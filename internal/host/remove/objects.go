@@ -39,15 +39,38 @@ func Pod(ctx context.Context, h *host.Host, namespace, name string, owners ...vo
 	}
 }
 
-// Claim deletes a claim that no pod names, and reclaims its volume.
+// Claim deletes a claim that no pod names, and reclaims its volume. The volume's snapshots stay.
 func Claim(ctx context.Context, h *host.Host, namespace, name string) error {
 	claim, err := find(h, store.Claims, namespace, name)
 	if err != nil {
 		return err
 	}
+	return claimAndSnapshots(ctx, h, claim, KeepSnapshots)
+}
+
+func claimAndSnapshots(
+	ctx context.Context,
+	h *host.Host,
+	claim *corev1.PersistentVolumeClaim,
+	fate SnapshotFate,
+) error {
 	if err := checkNotKept(h, claim); err != nil {
 		return err
 	}
+	id, _, err := host.ClaimVolume(h.Store.Tx, claim)
+	if err != nil {
+		return err
+	}
+	if err := fate.check(h, host.QualifiedName(claim), id); err != nil {
+		return err
+	}
+	if err := claimAlone(ctx, h, claim); err != nil {
+		return err
+	}
+	return fate.apply(ctx, h, host.QualifiedName(claim), id)
+}
+
+func claimAlone(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeClaim) error {
 	subject := store.Claims.Subject(claim)
 	users, err := host.UsersOf(h.Store.Tx, claim)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/pools"
 	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/snapshot"
 	"github.com/berth-storage/berth/internal/manifest"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/store"
@@ -38,6 +39,7 @@ func ByName(ctx context.Context, h *host.Host, kind host.Kind, namespace string,
 		host.Secrets:    func(name string) error { return deleteData(ctx, h, store.Secrets, namespace, name) },
 		host.ConfigMaps: func(name string) error { return deleteData(ctx, h, store.ConfigMaps, namespace, name) },
 		host.Volumes:    func(name string) error { return deleteVolume(ctx, h, volume.ID(name), force) },
+		host.Snapshots:  func(name string) error { return snapshot.Remove(ctx, h, namespace, []string{name}) },
 		host.Pools:      func(name string) error { return pools.Forget(ctx, h, name) },
 	}[kind]
 	if remove == nil {
@@ -55,6 +57,7 @@ func Set(ctx context.Context, h *host.Host, set *manifest.Set, force bool) error
 		if err := deletePodsClaimsAndPVs(ctx, h, set, force); err != nil {
 			return err // What is left still needs its class, its Secrets and its ConfigMaps.
 		}
+		errSnapshots := deleteSnapshotsOfSet(ctx, h, set)
 		errClasses := host.Each(set.Classes, func(class *storagev1.StorageClass) error {
 			return noteIfAbsent(h, deletePlainObject(h, store.Classes, "", class.Name))
 		})
@@ -64,7 +67,7 @@ func Set(ctx context.Context, h *host.Host, set *manifest.Set, force bool) error
 		errConfigMaps := host.Each(set.ConfigMaps, func(m *corev1.ConfigMap) error {
 			return noteIfAbsent(h, deleteData(ctx, h, store.ConfigMaps, m.Namespace, m.Name))
 		})
-		return host.Join(errClasses, errSecrets, errConfigMaps)
+		return host.Join(errSnapshots, errClasses, errSecrets, errConfigMaps)
 	})
 }
 

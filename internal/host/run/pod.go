@@ -50,6 +50,14 @@ func podToRun(h *host.Host, opts Options) (*corev1.Pod, error) {
 		if err != nil {
 			return nil, err
 		}
+		if host.IsSnapshotName(v.claim) {
+			s, err := host.FindSnapshot(h.Store.Tx, pod.Namespace, v.claim)
+			if err != nil {
+				return nil, err
+			}
+			v.addTo(pod, s.Of.Block)
+			continue
+		}
 		v.claim = h.ClaimCalled(pod.Namespace, v.claim)
 		block, err := isRawDevice(h, set, pod.Namespace, v.claim)
 		if err != nil {
@@ -99,13 +107,16 @@ func parseVolumeFlag(text string) (v volumeFlag, err error) {
 			"such as data:/data or data:/data:ro", text)
 	case mode != "" && mode != "ro" && mode != "rw":
 		return v, fmt.Errorf("-v %q: the mode %q is neither ro nor rw", text, mode)
+	case mode == "rw" && host.IsSnapshotName(name):
+		return v, fmt.Errorf("-v %q: a snapshot is read-only; `berth volume create NAME --from %s` makes a copy "+
+			"that can be written", text, name)
 	}
-	return volumeFlag{name, path, mode == "ro"}, nil
+	return volumeFlag{name, path, mode == "ro" || host.IsSnapshotName(name)}, nil
 }
 
 // addTo gives the volume to the pod's first container, as a device or as a mount.
 func (v volumeFlag) addTo(pod *corev1.Pod, block bool) {
-	name := v.claim
+	name := strings.ReplaceAll(v.claim, "@", "-at-")
 	if host.VolumeNamed(pod, name) != nil {
 		name += "-" + strings.ToLower(rand.Text()[:6])
 	}

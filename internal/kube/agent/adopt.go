@@ -56,7 +56,8 @@ func adopt(ctx context.Context, m *node.Manager) ([]*store.Volume, error) {
 		return nil, err
 	}
 	records, err := m.Adopt(ctx)
-	return records, errors.Join(err, markClaimData(m))
+	_, errSnapshots := m.AdoptSnapshots(ctx)
+	return records, errors.Join(err, errSnapshots, markClaimData(m))
 }
 
 // noClaimsUID matches no claim. Kubernetes marks a PV that is reserved for it as Released, and does not bind it.

@@ -117,9 +117,11 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	a := newAgent(m)
 	if opts.EnterHost {
 		a.onHost = hostns.Do
-		if err = m.Drivers.RunOnHost(); err != nil {
+		// On the host, the guard of a freeze outlives this container.
+		if m.Freezer.Launch, err = hostns.Launcher(); err != nil {
 			return err
 		}
+		m.Drivers.RunWith(m.Freezer.Launch)
 		if err = mountPluginDir(cfg.PluginDir); err != nil {
 			return err
 		}

@@ -14,16 +14,23 @@ import (
 // allVolumes is the key in a queue of volumes that stands for a pass over the store.
 const allVolumes volume.ID = ""
 
-// startCleanup finishes interrupted unmounts and detaches in the background, and deletes volumes as they expire. That
-// includes the volumes of the Flex shims, which run as processes of their own. It wakes only when the store changes or
-// a volume is due.
+// allSnapshots is the key that stands for the upkeep of snapshots. No volume can have it.
+const allSnapshots volume.ID = "@"
+
+// startCleanup finishes interrupted unmounts, detaches and snapshots in the background, and deletes volumes as they
+// expire. That includes the volumes of the Flex shims, which run as processes of their own. It wakes only when the
+// store changes or something is due.
 func (a *agent) startCleanup(ctx context.Context) error {
 	queue := work.New[volume.ID]()
 	go queue.Run(ctx, "volume", func(ctx context.Context, id volume.ID) error {
-		if id != allVolumes {
+		if id == allSnapshots {
+			queue.AddAfter(allSnapshots, node.SharedSpaceMaxAge)
+			return errors.Join(a.m.FinishSnapshots(ctx), a.m.MeasureSharedSpace(ctx, node.SharedSpaceMaxAge))
+		} else if id != allVolumes {
 			return a.cleanUp(ctx, id, queue)
 		}
 		a.queueReport()
+		queue.Add(allSnapshots)
 		due, err := a.m.Store.VolumesDue()
 		for _, v := range due {
 			if queue.NumRequeues(v.Spec.ID) == 0 {

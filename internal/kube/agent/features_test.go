@@ -33,7 +33,7 @@ func TestATaskThatIsNotFullyUnderstoodIsRefused(t *testing.T) {
 	for unknown, patch := range map[string]string{
 		"the task Teleport":  `{"task": "Teleport"}`,
 		"spec.peer":          `{"peer": "node2"}`,
-		"spec.volume.source": `{"volume": {"source": {"snapshot": "monday"}}}`,
+		"spec.volume.cipher": `{"volume": {"cipher": {"name": "aes"}}}`,
 	} {
 		t.Run(unknown, func(t *testing.T) {
 			withAgent(t, func(t *testing.T, f *fixture) {

@@ -71,6 +71,8 @@ func (a *agent) syncAssignment(ctx context.Context, name string) error {
 		return ignoreSuperseded(a.refuse(ctx, assignment))
 	case assignment.Spec.Task == berthv1.Report:
 		return ignoreSuperseded(a.report(ctx, assignment))
+	case assignment.Spec.Task.IsAboutSnapshots():
+		return a.runTask(ctx, assignment)
 	case assignment.Spec.Volume == nil:
 		return errors.New("it names no volume")
 	}
@@ -86,7 +88,7 @@ func (a *agent) syncAssignment(ctx context.Context, name string) error {
 }
 
 // runTask carries out a one-off task, and stores its result. It records the start in the assignment's status first, so
-// it never acts on a stale spec. The caller holds the volume's PVLock.
+// it never acts on a stale spec. The caller holds the PVLock of the task's volume, if it has one.
 func (a *agent) runTask(ctx context.Context, assignment *berthv1.Assignment) error {
 	ctx, cancel := a.whileAssigned(ctx, assignment.UID)
 	defer cancel()
@@ -116,6 +118,10 @@ func (a *agent) runTask(ctx context.Context, assignment *berthv1.Assignment) err
 	}
 	if status.Result == berthv1.Waiting {
 		return errors.New(status.Message)
+	}
+	if errors.Is(failure, node.ErrPauseTooLong) { // Each try stalls the writers, so the time between two doubles.
+		a.tasks.AddAfter(assignment.Name, max(time.Minute, time.Since(assignment.CreationTimestamp.Time)))
+		return nil
 	}
 	return failure
 }
@@ -184,8 +190,11 @@ func (a *agent) storeResult(
 func (a *agent) perform(ctx context.Context, assignment *berthv1.Assignment) (status berthv1.Status, err error) {
 	spec, v := assignment.Spec, assignment.Spec.Volume
 	switch spec.Task {
-	case berthv1.Provision:
+	case berthv1.Provision, berthv1.Restore:
 		return a.provision(ctx, v)
+	case berthv1.Snapshot, berthv1.FindSnapshot, berthv1.DeleteSnapshot:
+		status.Snapshots, err = a.workOnSnapshots(ctx, spec.Task, spec.Snapshots)
+		return status, err
 	case berthv1.Grow:
 		return a.grow(ctx, v, assignment.Outcome() == berthv1.Waiting)
 	case berthv1.Delete:
@@ -212,6 +221,8 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv
 		if err := a.checkAdoption(api.SpecFromV1(v.VolumeSpec)); err != nil {
 			return status, err
 		}
+	}
+	if v.Pooled && v.Source == nil {
 		a.m.Drivers.Prepare(api.SpecFromV1(v.VolumeSpec)) // The volume's pod is about to start.
 	}
 	a.mu.Lock()
@@ -230,6 +241,9 @@ func (a *agent) provision(ctx context.Context, v *berthv1.Volume) (status berthv
 	}
 	status.Capacity, status.VolumeContext = record.DriverState.Capacity, record.DriverState.VolumeContext
 	status.Message = strings.Join(notes, "; ")
+	if v.Source != nil {
+		status.FSType = record.Spec.FSType
+	}
 	return status, nil
 }
 

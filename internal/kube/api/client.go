@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/gentype"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -29,6 +32,7 @@ type Client struct {
 	// Namespace is that of the kubeconfig's context, or of the pod.
 	Namespace string
 	scheme    *runtime.Scheme
+	custom    map[schema.GroupVersion]rest.Interface
 }
 
 // Connect finds the cluster as kubectl does, or from inside a pod. Both arguments may be empty.
@@ -73,16 +77,28 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if c.Leases, err = coordinationclient.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
-	config.GroupVersion, config.APIPath = &berthv1.GroupVersion, "/apis"
-	config.NegotiatedSerializer = serializer.NewCodecFactory(c.scheme).WithoutConversion()
-	restClient, err := rest.RESTClientForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, err
+	config.APIPath, config.NegotiatedSerializer = "/apis", serializer.NewCodecFactory(c.scheme).WithoutConversion()
+	c.custom = map[schema.GroupVersion]rest.Interface{}
+	for _, version := range []schema.GroupVersion{berthv1.GroupVersion, snapshotAPI, groupSnapshotAPI} {
+		config.GroupVersion = &version
+		if c.custom[version], err = rest.RESTClientForConfigAndClient(config, httpClient); err != nil {
+			return nil, err
+		}
 	}
-	c.Assignments = gentype.NewClientWithList("assignments", restClient, runtime.NewParameterCodec(c.scheme), "",
-		func() *berthv1.Assignment { return &berthv1.Assignment{} },
-		func() *berthv1.AssignmentList { return &berthv1.AssignmentList{} })
+	c.Assignments = customClient[berthv1.Assignment, berthv1.AssignmentList](c, berthv1.GroupVersion, "assignments", "")
 	return c, nil
+}
+
+// customClient returns the client of a custom resource whose objects are of type T, and whose lists are of type L.
+func customClient[T, L any, PT interface {
+	*T
+	Object
+}, PL interface {
+	*L
+	runtime.Object
+}](c *Client, version schema.GroupVersion, resource, namespace string) *gentype.ClientWithList[PT, PL] {
+	return gentype.NewClientWithList(resource, c.custom[version], runtime.NewParameterCodec(c.scheme), namespace,
+		func() PT { return new(T) }, func() PL { return new(L) })
 }
 
 // newScheme returns the kinds that the client decodes itself, and those that Berth's events are about.
@@ -90,8 +106,9 @@ func newScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(berthv1.GroupVersion, &berthv1.Assignment{}, &berthv1.AssignmentList{})
 	metav1.AddToGroupVersion(scheme, berthv1.GroupVersion)
-	builtIn := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme)
-	return scheme, builtIn.AddToScheme(scheme)
+	others := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme, snapshotv1.AddToScheme,
+		groupv1.AddToScheme)
+	return scheme, others.AddToScheme(scheme)
 }
 
 // Installed fails if the cluster cannot be reached, or does not know assignments.

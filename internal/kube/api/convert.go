@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/disks"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
@@ -31,6 +33,7 @@ func SpecToV1(s volume.Spec) berthv1.VolumeSpec {
 		Claim:        s.Claim,
 		Class:        s.Class,
 		AccessModes:  slices.Clone(s.AccessModes),
+		Source:       sourceToV1(s.Source),
 	}
 }
 
@@ -52,7 +55,15 @@ func SpecFromV1(s berthv1.VolumeSpec) volume.Spec {
 		Claim:        s.Claim,
 		Class:        s.Class,
 		AccessModes:  slices.Clone(s.AccessModes),
+		Source:       volume.Source(ptr.Deref(s.Source, berthv1.Source{})),
 	}
+}
+
+func sourceToV1(s volume.Source) *berthv1.Source {
+	if s.IsZero() {
+		return nil
+	}
+	return new(berthv1.Source(s))
 }
 
 func podToV1(p *volume.Pod) *berthv1.Pod {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -35,6 +36,10 @@ func (*Server) ControllerGetCapabilities(
 		spec.ControllerServiceCapability_RPC_GET_CAPACITY,
 		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME,
 		spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		spec.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+		spec.ControllerServiceCapability_RPC_GET_SNAPSHOT,
+		spec.ControllerServiceCapability_RPC_CLONE_VOLUME,
 	} {
 		rpc := &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: t}}
 		reply.Capabilities = append(reply.Capabilities, &spec.ControllerServiceCapability{Type: rpc})
@@ -73,6 +78,10 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 	if err != nil {
 		return nil, err
 	}
+	source, err := sourceOf(r.GetVolumeContentSource())
+	if err != nil {
+		return nil, err
+	}
 	least, most := r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes()
 	order := policy.OrderForRequest(policy.Request{
 		Name:       r.GetName(),
@@ -81,9 +90,12 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 		MinBytes:   least,
 		MaxBytes:   most,
 		Block:      capabilities[0].GetBlock() != nil,
-		HasSource:  r.GetVolumeContentSource() != nil,
 		ManyNodes:  slices.ContainsFunc(capabilities, isForManyNodes),
+		Source:     source,
 	})
+	if least == 0 {
+		order.Spec.Size = cmp.Or(s.sizeOf(ctx, source), order.Spec.Size)
+	}
 	plan, err := s.Manager.Drivers.Plan(ctx, order.Spec)
 	if err != nil {
 		return nil, err
@@ -98,14 +110,15 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 		const outside = "the volume would have %d bytes, which is outside the range"
 		return nil, status.Errorf(codes.OutOfRange, outside, plan.Size)
 	}
-	requisite := r.GetAccessibilityRequirements().GetRequisite()
-	if len(requisite) > 0 && !slices.ContainsFunc(requisite, s.here) {
-		const elsewhere = "this service makes volumes on node %s only"
-		return nil, volume.Errorf(volume.ErrNoSpace, elsewhere, s.Manager.Config.NodeName)
+	if err := s.checkHere(r.GetAccessibilityRequirements()); err != nil {
+		return nil, err
 	}
-	record, err := s.Manager.Provision(ctx, node.InCluster(order.Spec))
+	record, err := s.provision(ctx, order.Spec)
 	if err != nil {
 		return nil, err
+	}
+	if record.Spec.Source != source {
+		return nil, volume.Errorf(volume.ErrConflict, "volume %s exists, and has another source", order.Spec.ID)
 	}
 	if have := record.DriverState.Capacity; have < least || most > 0 && have > most {
 		return nil, volume.Errorf(volume.ErrConflict,
@@ -114,12 +127,27 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 	return &spec.CreateVolumeResponse{Volume: s.describe(record)}, nil
 }
 
+// provision makes a volume. A copy goes on if the caller gives up, so that a retry need not start it again.
+func (s *Server) provision(ctx context.Context, wanted volume.Spec) (*store.Volume, error) {
+	if wanted.Source.IsZero() {
+		return s.Manager.Provision(ctx, node.InCluster(wanted))
+	}
+	if err := s.runToCompletion(ctx, wanted.ID, fmt.Sprint("create ", wanted), func(ctx context.Context) error {
+		_, err := s.Manager.Provision(ctx, node.InCluster(wanted))
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return s.Manager.Store.Volume(wanted.ID)
+}
+
 func (s *Server) describe(v *store.Volume) *spec.Volume {
 	return &spec.Volume{
 		VolumeId:           string(v.Spec.ID),
 		CapacityBytes:      v.DriverState.Capacity,
 		VolumeContext:      objects.Attributes(v.Spec.Driver, v.Spec.Options),
 		AccessibleTopology: []*spec.Topology{s.topology()},
+		ContentSource:      describeSource(v.Spec.Source),
 	}
 }
 
@@ -174,24 +202,39 @@ func (s *Server) ValidateVolumeCapabilities(
 
 // ListVolumes implements the Controller service.
 func (s *Server) ListVolumes(_ context.Context, r *spec.ListVolumesRequest) (*spec.ListVolumesResponse, error) {
-	const prefix = "from:"
-	from, ok := strings.CutPrefix(cmp.Or(r.GetStartingToken(), prefix), prefix)
-	if !ok {
-		return nil, status.Error(codes.Aborted, "the starting token is not one of this service's")
-	}
 	records, err := s.Manager.Store.Volumes()
-	reply := &spec.ListVolumesResponse{}
+	if err != nil {
+		return nil, err
+	}
+	isUnlisted := func(v *store.Volume) bool { return !isPersistentInPool(v) || v.Provision != store.Done }
+	idOf := func(v *store.Volume) string { return string(v.Spec.ID) }
+	records, next, err := pageOf(r, slices.DeleteFunc(records, isUnlisted), idOf)
+	reply := &spec.ListVolumesResponse{NextToken: next}
 	for _, v := range records {
-		if !isPersistentInPool(v) || v.Provision != store.Done || string(v.Spec.ID) < from {
-			continue
-		}
-		if limit := int(r.GetMaxEntries()); limit > 0 && len(reply.Entries) == limit {
-			reply.NextToken = prefix + string(v.Spec.ID)
-			break
-		}
 		reply.Entries = append(reply.Entries, &spec.ListVolumesResponse_Entry{Volume: s.describe(v)})
 	}
 	return reply, err
+}
+
+// A listRequest asks for one page of a list.
+type listRequest interface {
+	GetStartingToken() string
+	GetMaxEntries() int32
+}
+
+// pageOf returns the items that a request asks for, in the order of their ids, and the token of the next page.
+func pageOf[T any](r listRequest, items []T, idOf func(T) string) (page []T, next string, err error) {
+	const prefix = "from:"
+	from, ok := strings.CutPrefix(cmp.Or(r.GetStartingToken(), prefix), prefix)
+	if !ok {
+		return nil, "", status.Error(codes.Aborted, "the starting token is not one of this service's")
+	}
+	page = slices.DeleteFunc(items, func(item T) bool { return idOf(item) < from })
+	slices.SortFunc(page, func(a, b T) int { return cmp.Compare(idOf(a), idOf(b)) })
+	if limit := int(r.GetMaxEntries()); limit > 0 && len(page) > limit {
+		return page[:limit], prefix + idOf(page[limit]), nil
+	}
+	return page, "", nil
 }
 
 // GetCapacity implements the Controller service.

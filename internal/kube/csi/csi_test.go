@@ -61,9 +61,8 @@ func TestSanity(t *testing.T) {
 	ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
 		about := strings.ToLower(report.FullText() + " " + report.Failure.Message)
 		for _, absent := range []string{
-			"snapshot", "clon", "source volume", "controllerpublish", "controllerunpublish", "controller publish",
-			"modify", "groupcontroller", "storagehealth", "controllergetvolume", "controllerlistvolumehealth",
-			"attach limit", "mutable", "attribute class",
+			"controllerpublish", "controllerunpublish", "controller publish", "modify", "storagehealth",
+			"controllergetvolume", "controllerlistvolumehealth", "attach limit", "mutable", "attribute class",
 		} {
 			if strings.Contains(about, absent) {
 				return

@@ -27,7 +27,9 @@ func (*Server) GetPluginCapabilities(
 	online := &spec.PluginCapability_VolumeExpansion{Type: spec.PluginCapability_VolumeExpansion_ONLINE}
 	return &spec.GetPluginCapabilitiesResponse{Capabilities: []*spec.PluginCapability{
 		service(spec.PluginCapability_Service_CONTROLLER_SERVICE),
+		service(spec.PluginCapability_Service_GROUP_CONTROLLER_SERVICE),
 		service(spec.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS),
+		service(spec.PluginCapability_Service_SNAPSHOT_ACCESSIBILITY_CONSTRAINTS),
 		{Type: &spec.PluginCapability_VolumeExpansion_{VolumeExpansion: online}},
 	}}, nil
 }

@@ -38,10 +38,11 @@ type Cluster interface {
 	VolumeChanged(id volume.ID)
 }
 
-// A Server is the Identity, Controller and Node services of one node.
+// A Server is the Identity, Controller, GroupController and Node services of one node.
 type Server struct {
 	spec.UnimplementedIdentityServer
 	spec.UnimplementedControllerServer
+	spec.UnimplementedGroupControllerServer
 	spec.UnimplementedNodeServer
 
 	Manager *node.Manager
@@ -69,6 +70,7 @@ func (s *Server) Serve(ctx context.Context, path string) (stop func(), err error
 	server := grpc.NewServer(grpc.UnaryInterceptor(handleErrors))
 	spec.RegisterIdentityServer(server, s)
 	spec.RegisterControllerServer(server, s)
+	spec.RegisterGroupControllerServer(server, s)
 	spec.RegisterNodeServer(server, s)
 	return listen(ctx, server, path)
 }
@@ -104,7 +106,9 @@ func withCode(err error) error {
 		err  error
 		code codes.Code
 	}{
+		{volume.ErrTooSmall, codes.OutOfRange},
 		{volume.ErrInvalid, codes.InvalidArgument},
+		{node.ErrSourceMissing, codes.NotFound},
 		{volume.ErrNoSpace, codes.ResourceExhausted},
 		{volume.ErrConflict, codes.AlreadyExists},
 		{volume.ErrRefused, codes.FailedPrecondition},

@@ -102,3 +102,12 @@ func (s *Server) here(t *spec.Topology) bool {
 	value, ok := t.GetSegments()[api.TopologyKey]
 	return !ok || value == api.TopologyValue(s.Manager.Config.NodeName)
 }
+
+// checkHere refuses a request for a volume or a snapshot that must be on another node.
+func (s *Server) checkHere(r *spec.TopologyRequirement) error {
+	if requisite := r.GetRequisite(); len(requisite) > 0 && !slices.ContainsFunc(requisite, s.here) {
+		return volume.Errorf(volume.ErrNoSpace, "this service makes volumes and snapshots on node %s only",
+			s.Manager.Config.NodeName)
+	}
+	return nil
+}

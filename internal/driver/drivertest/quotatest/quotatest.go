@@ -35,13 +35,16 @@ func Pool(t testing.TB, cfg *config.Config, setup string) {
 // Run runs all checks on pools made by setup, which is a shell line as for Pool.
 func Run(t *testing.T, setup string) {
 	spec := volume.Spec{ID: "v", Name: "v", Size: 32 * volume.MiB, Dynamic: true}
-	drivertest.Run(t, func(t *testing.T, cfg *config.Config) drivertest.Subject {
+	subject := func(t *testing.T, cfg *config.Config) drivertest.Subject {
 		Pool(t, cfg, setup)
 		return drivertest.Subject{
 			Driver: quota.New(cfg),
 			Spec:   func(*testing.T, string) volume.Spec { return spec },
 		}
-	})
+	}
+	drivertest.Run(t, subject)
+	drivertest.RunSnapshots(t, subject)
+	t.Run("LimitOfCopies", func(t *testing.T) { checkLimitOfCopies(t, setup, spec) })
 	t.Run("Limit", func(t *testing.T) {
 		cfg := drivertest.Config(t)
 		Pool(t, cfg, setup)
@@ -60,6 +63,32 @@ func Run(t *testing.T, setup string) {
 		}
 	})
 	t.Run("Copy", func(t *testing.T) { checkCopy(t, setup, spec) })
+}
+
+// checkLimitOfCopies fills a volume that was made from a snapshot, and one that was rolled back. The files that each
+// got from the snapshot count against its limit.
+func checkLimitOfCopies(t *testing.T, setup string, spec volume.Spec) {
+	cfg := drivertest.Config(t)
+	Pool(t, cfg, setup)
+	driver := quota.New(cfg)
+	source := drivertest.NewLife(t, cfg, driver, spec)
+	source.Up()
+	testenv.Must(t, os.WriteFile(source.StagePath+"/old", make([]byte, 24*volume.MiB), 0o600))
+	source.Down()
+	s := source.Snapshot("s")
+	spec.ID = "copy"
+	clone := drivertest.NewLife(t, cfg, driver, spec)
+	testenv.Must(t, driver.ProvisionFrom(t.Context(), clone.Volume, s))
+	testenv.Must(t, driver.PrepareRollback(t.Context(), source.Volume, s))
+	testenv.Must(t, driver.CommitRollback(t.Context(), source.Volume, s.ID))
+	for _, l := range []*drivertest.Life{source, clone} {
+		l.Up()
+		if stored := testenv.Fill(t, l.StagePath); stored < 8*volume.MiB || stored >= spec.Size {
+			t.Errorf("beside 24 MiB, volume %s of %d bytes stored %d", l.ID, spec.Size, stored)
+		}
+		l.End()
+	}
+	source.DeleteSnapshot(s)
 }
 
 // checkCopy replaces a volume's directory with a copy, as restoring a pool from a backup does. Inspect must report that

@@ -44,8 +44,16 @@ type AssignmentList struct {
 
 // A Task is what an agent is asked to do.
 //
-// +kubebuilder:validation:Enum=Report;Provision;Grow;Delete;Wipe;Attach;Withdraw;Detach;Revoke;Disown;Fence
+// +kubebuilder:validation:Enum=Report;Provision;Grow;Delete;Wipe;Attach;Withdraw;Detach;Revoke;Disown;Fence;Restore;Snapshot;FindSnapshot;DeleteSnapshot
 type Task string
+
+// verb returns the task as it stands in the sentence "the node cannot VERB it".
+func (t Task) verb() string {
+	if t == Snapshot {
+		return "take"
+	}
+	return strings.TrimSuffix(strings.ToLower(string(t)), "snapshot")
+}
 
 // Spec is what the controller asks for.
 type Spec struct {
@@ -57,7 +65,7 @@ type Spec struct {
 	// Task is what the agent is to do.
 	// +required
 	Task Task `json:"task"`
-	// Volume is the volume to work on. A report has none. Its unknown fields are kept, so that an agent that is too
+	// Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept, so that an agent that is too
 	// old for them sees them and refuses the task.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Volume *Volume `json:"volume,omitempty"`
@@ -116,7 +124,7 @@ func (a *Assignment) Finished() bool { return a.Outcome() == Done || a.Outcome()
 
 // Describe says in one sentence how the task stands. It returns "" once the task is done.
 func (a *Assignment) Describe() string {
-	node, task := a.Spec.Node, strings.ToLower(string(a.Spec.Task))
+	node, task := a.Spec.Node, a.Spec.Task.verb()
 	switch a.Outcome() {
 	case Pending:
 		return fmt.Sprintf("the agent on node %s has not begun to %s it; "+

@@ -41,6 +41,8 @@ const (
 	FeatureAutoGrow Feature = "AutoGrow"
 	// FeatureVolumeList covers [Inventory.Volumes].
 	FeatureVolumeList Feature = "VolumeList"
+	// FeatureSnapshots covers all the tasks about snapshots, Restore and [VolumeSpec.Source].
+	FeatureSnapshots Feature = "Snapshots"
 )
 
 func firstReleaseFeatures() []Feature {
@@ -50,7 +52,7 @@ func firstReleaseFeatures() []Feature {
 // AllFeatures returns the features of this build's agent.
 func AllFeatures() []Feature {
 	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs, FeatureAutoGrow,
-		FeatureVolumeList)
+		FeatureVolumeList, FeatureSnapshots)
 }
 
 // RequiredFeatures returns the features without which an agent would ignore part of the spec.
@@ -60,8 +62,14 @@ func (s *Spec) RequiredFeatures() []Feature {
 	case s.Task == Report: // Every agent answers a report, which is how its features become known.
 	case s.Task.IsAttachment():
 		required = append(required, FeatureAttach)
-	default: // Each one-off task is a feature of the same name.
+	case s.Task == Restore || s.Task.IsAboutSnapshots():
+		required = append(required, FeatureSnapshots)
+	default: // Each other one-off task is a feature of the same name.
 		required = append(required, Feature(s.Task))
+	}
+	hasSource := s.Volume != nil && s.Volume.Source != nil
+	if (hasSource || s.Snapshots != nil) && !slices.Contains(required, FeatureSnapshots) {
+		required = append(required, FeatureSnapshots)
 	}
 	if len(s.Confirmed) > 0 {
 		required = append(required, FeatureConfirmedVolumes)

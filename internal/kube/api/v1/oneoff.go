@@ -10,6 +10,8 @@ import (
 const (
 	// Provision creates a claim's volume. The controller changes it to Delete if the claim goes first.
 	Provision Task = "Provision"
+	// Restore is Provision for a volume that has a source. Its assignment is named after Provision.
+	Restore Task = "Restore"
 	// Grow enlarges a volume's device and filesystem.
 	Grow Task = "Grow"
 	// Delete deletes a volume that Berth created.
@@ -20,10 +22,16 @@ const (
 	Fence Task = "Fence"
 )
 
+// Provisions reports whether the task creates a volume.
+func (t Task) Provisions() bool { return t == Provision || t == Restore }
+
 // OneOffSpec is the part of the spec that only a one-off task has.
 type OneOffSpec struct {
 	// From is the node that a Fence detaches the volume from.
 	From string `json:"from,omitempty"`
+	// Snapshots are those to take, find or delete. Unknown fields are kept, as they are in the volume.
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Snapshots *Snapshots `json:"snapshots,omitempty"`
 }
 
 // OneOffOptions is the part of the volume that only a one-off task has.
@@ -52,4 +60,8 @@ type OneOffStatus struct {
 	Capacity int64 `json:"capacity,omitempty"`
 	// VolumeContext has the options that the driver returned from a Provision.
 	VolumeContext map[string]string `json:"kept,omitempty"`
+	// FSType, after a Restore, is the filesystem that the volume got from its source.
+	FSType string `json:"fsType,omitempty"`
+	// Snapshots are the result of a Snapshot or a FindSnapshot, in the order of the members.
+	Snapshots []FoundSnapshot `json:"snapshots,omitempty"`
 }

@@ -56,6 +56,14 @@ type VolumeSpec struct {
 	Class string `json:"class,omitempty"`
 	// AccessModes are that claim's access modes.
 	AccessModes []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
+	// Source is what the volume is made from, if it does not start empty.
+	Source *Source `json:"source,omitempty"`
+}
+
+// A Source is a snapshot or a volume on the node that makes a volume from it. At most one field is set.
+type Source struct {
+	Snapshot volume.SnapshotID `json:"snapshot,omitempty"`
+	Volume   volume.ID         `json:"volume,omitempty"`
 }
 
 // Pod identifies a pod.

@@ -1,0 +1,250 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/snapshot"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+func (a *app) snapshot() *cobra.Command {
+	cmd := group("snapshot", "Keep what volumes hold at one instant, to look at, copy or go back to",
+		a.snapshotCreate(), a.snapshotLs(), a.snapshotRm(), a.snapshotSchedule())
+	cmd.Aliases = []string{"snapshots"}
+	cmd.Example = `  berth snapshot create data wal --name before-16
+  berth run -v data@before-16:/old -- ls /old
+  berth volume create staging --from data@before-16
+  berth volume rollback data@before-16 wal@before-16`
+	return cmd
+}
+
+// durationValue is a flag that holds a length of time of more than 0. Unlike Go's own, it may be in days.
+type durationValue time.Duration
+
+func (d *durationValue) Type() string { return "duration" }
+
+func (d *durationValue) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return snapshot.FormatInterval(time.Duration(*d))
+}
+
+func (d *durationValue) Set(text string) error {
+	if days, err := strconv.ParseUint(
+		strings.TrimSuffix(text, "d"),
+		10,
+		16,
+	); err == nil &&
+		strings.HasSuffix(text, "d") {
+		text = fmt.Sprint(24*days, "h")
+	}
+	length, err := volume.ParseDuration(text)
+	if err == nil && length == 0 {
+		err = errors.New("it must be more than 0")
+	}
+	*d = durationValue(length)
+	return err
+}
+
+const thinUsage = "hold no space for overwriting the volume, which gives up its guarantee of space"
+
+func snapshotFlags(cmd *cobra.Command, opts *snapshot.Options) *cobra.Command {
+	opts.MaxPause = volume.DefaultMaxPause
+	cmd.Flags().Var((*durationValue)(&opts.MaxPause), "max-pause", "give up if writers would wait longer than this")
+	cmd.Flags().BoolVar(&opts.Thin, "thin", false, thinUsage)
+	return cmd
+}
+
+func (a *app) snapshotCreate() *cobra.Command {
+	var name string
+	var opts snapshot.Options
+	cmd := &cobra.Command{
+		Use: "create VOLUME... [--name NAME]", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Claims),
+		Short: "Take snapshots of volumes, all at one instant",
+		Long: `Keeps what the volumes hold now, as VOLUME@NAME. They may be in use: a program finds in a
+snapshot what it would find after a power cut, which a database recovers from.
+
+In a pool on XFS or btrfs a snapshot shares the volume's blocks, and writers wait only for a
+moment. In any other pool it is a copy of the data, and writers wait until that is made.
+A snapshot is on the same disk as its volume, so it is no backup.`,
+		Example: "  berth snapshot create data\n  berth snapshot create data wal --name before-16",
+	}
+	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, volumes []string) error {
+		if cmd.Flags().Changed("name") {
+			if err := host.CheckSnapshotName(name); err != nil {
+				return err
+			}
+		}
+		return reconcile.Change(
+			ctx,
+			h,
+			func() error { return snapshot.Create(ctx, h, a.namespace, volumes, name, opts) },
+		)
+	})
+	cmd.Flags().StringVar(&name, "name", "", "what the snapshots are called (default the time, in UTC)")
+	return a.namespaced(snapshotFlags(cmd, &opts))
+}
+
+func (a *app) snapshotLs() *cobra.Command {
+	var flags listFlags
+	cmd := &cobra.Command{
+		Use: "ls [VOLUME...]", Aliases: []string{"list"}, ValidArgsFunction: a.completeNames(host.Claims),
+		Short: "List snapshots, with the space that each holds",
+		Long: `Lists the snapshots of the volumes, or all, the oldest first. SIZE is the size that the volume
+had. HOLDS is the space that only this snapshot has, and that deleting it frees.`,
+		Example: "  berth snapshot ls\n  berth snapshot ls data -o json",
+		RunE: a.onHost(func(ctx context.Context, h *host.Host, names []string) error {
+			k, _, _ := parseKind([]string{string(host.Snapshots)})
+			// A volume that has no snapshot has an empty list, and is no mistake.
+			withSnapshots := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+				_, errClaim := h.FindClaim(a.namespace, name)
+				found, err := h.Store.SnapshotsOfClaim(a.namespace + "/" + host.ClaimNameFor(name))
+				return errClaim == nil && err == nil && len(found) == 0
+			})
+			if len(names) > 0 && len(withSnapshots) == 0 {
+				return flags.print(k, nil, false)
+			}
+			items, err := a.pick(ctx, h, k, withSnapshots, flags.everywhere)
+			if err != nil {
+				return err
+			}
+			return flags.print(k, items, len(names) == 1 && host.IsSnapshotName(names[0]))
+		}),
+	}
+	flags.addEverywhere(cmd)
+	return a.namespaced(flags.addOutput(cmd))
+}
+
+func (a *app) snapshotRm() *cobra.Command {
+	return a.namespaced(&cobra.Command{
+		Use: "rm VOLUME@NAME...", Aliases: []string{"delete", "remove"}, Args: takes(1, -1),
+		Short:             "Delete snapshots; their volumes, and the volumes made from them, stay as they are",
+		Example:           "  berth snapshot rm data@before-16 wal@before-16",
+		ValidArgsFunction: a.completeNames(host.Snapshots),
+		RunE: a.changingHost(func(ctx context.Context, h *host.Host, names []string) error {
+			for _, name := range names {
+				if !host.IsSnapshotName(name) && !strings.HasPrefix(name, "snap-") {
+					return fmt.Errorf("%q is not VOLUME@NAME; `berth snapshot ls` lists the snapshots", name)
+				}
+			}
+			return reconcile.Change(ctx, h, func() error { return snapshot.Remove(ctx, h, a.namespace, names) })
+		}),
+	})
+}
+
+func (a *app) snapshotSchedule() *cobra.Command {
+	var plan snapshot.Plan
+	var off bool
+	var flags listFlags
+	cmd := &cobra.Command{
+		Use: "schedule [VOLUME... (--every TIME --keep COUNT | --off)]", Aliases: []string{"schedules"},
+		Short: "Take snapshots again and again, and keep the last few",
+		Long: `Takes snapshots of the volumes now, and then whenever they are due, all at one instant. That is
+done by berth serve, and by each berth sync. A schedule deletes only the snapshots that it took.
+Repeat the command to change a schedule. To have several, give each a name. Without
+arguments, this lists the schedules.`,
+		Example: `  berth snapshot schedule data wal --every 1h --keep 24
+  berth snapshot schedule data wal --name daily --every 1d --keep 7
+  berth snapshot schedule data wal --off`,
+		ValidArgsFunction: a.completeNames(host.Claims),
+	}
+	list := a.onHost(func(_ context.Context, h *host.Host, _ []string) error {
+		views, err := snapshot.Schedules(h)
+		if err != nil {
+			return err
+		}
+		return flags.print(scheduleKind, itemsOf(views, scheduleItem), false)
+	})
+	change := a.changingHost(func(ctx context.Context, h *host.Host, volumes []string) error {
+		return reconcile.Change(ctx, h, func() error {
+			if off {
+				return snapshot.EndSchedule(h, a.namespace, volumes, plan.Name)
+			}
+			return snapshot.SetSchedule(ctx, h, a.namespace, volumes, plan)
+		})
+	})
+	cmd.RunE = func(cmd *cobra.Command, volumes []string) error {
+		every, keep := cmd.Flags().Changed("every"), cmd.Flags().Changed("keep")
+		switch {
+		case len(volumes) == 0 && !every && !keep && !off:
+			return list(cmd, nil)
+		case len(volumes) == 0 || every != keep || every == off:
+			return usageError(cmd, "name the volumes, and give either --every and --keep, or --off")
+		}
+		return change(cmd, volumes)
+	}
+	cmd.Flags().Var((*durationValue)(&plan.Every), "every", "how often, such as 15m, 1h or 1d")
+	cmd.Flags().IntVar(&plan.Keep, "keep", 0, "how many of its snapshots each volume keeps")
+	cmd.Flags().StringVar(&plan.Name, "name", snapshot.DefaultSchedule, "its name, which starts its snapshots' names")
+	cmd.Flags().BoolVar(&off, "off", false, "end the schedule for these volumes, and leave their snapshots")
+	return a.namespaced(flags.addOutput(snapshotFlags(cmd, &plan.Options)))
+}
+
+func (a *app) volumeRollback() *cobra.Command {
+	var opts reconcile.RollbackOptions
+	cmd := &cobra.Command{
+		Use: "rollback VOLUME@NAME...", Args: takes(1, -1), ValidArgsFunction: a.completeNames(host.Snapshots),
+		Short: "Give volumes the contents of their snapshots again",
+		Long: `Replaces what each volume holds with the snapshot's contents, for all of the volumes or for none.
+They must not be in use, and they keep their present sizes. What they held until now is kept
+as a new snapshot, so the rollback can be undone. No other snapshot changes.`,
+		Example: "  berth volume rollback data@before-16 wal@before-16",
+		RunE: a.changingHost(func(ctx context.Context, h *host.Host, names []string) error {
+			return reconcile.Change(
+				ctx,
+				h,
+				func() error { return reconcile.Rollback(ctx, h, a.namespace, names, opts) },
+			)
+		}),
+	}
+	cmd.Flags().BoolVar(&opts.Discard, "no-snapshot", false, "do not keep what the volumes hold now, which is lost")
+	cmd.Flags().BoolVar(&opts.Thin, "thin", false, "for that snapshot, "+thinUsage)
+	return a.namespaced(cmd)
+}
+
+func snapshotItem(s snapshot.View) item {
+	name, state := s.Volume+"@"+s.Name, "Ready"
+	if !s.Ready {
+		state = "NotReady"
+	}
+	volumeID := string(s.VolumeID)
+	if s.VolumeDeleted {
+		volumeID += " (deleted)"
+	}
+	return item{
+		namespace: s.Namespace, name: name, otherNames: []string{s.Volume, s.Name, string(s.ID)}, waiting: s.Waiting,
+		details: [][]string{{"Volume", volumeID}},
+		cells: []string{
+			name, state, size(s.Size), usedSize(s.Holds), s.Pool, age(s.Taken),
+			s.Taken.Local().Format(time.DateTime), s.Schedule, strconv.FormatBool(s.Thin), string(s.ID),
+		},
+	}
+}
+
+var scheduleKind = kind{
+	kind: "schedules", aliases: []string{"schedule"}, columns: "Name Volumes Every Keep Last Next Thin", narrow: 6,
+}
+
+func scheduleItem(s snapshot.ScheduleView) item {
+	last, next := "", "now"
+	if !s.Last.IsZero() {
+		last = s.Last.Local().Format(time.DateTime)
+	}
+	if s.Next.After(time.Now()) {
+		next = s.Next.Local().Format(time.DateTime)
+	}
+	return item{name: s.Name, waiting: s.Waiting, cells: []string{
+		s.Name, strings.Join(s.Volumes, ","), s.Every, strconv.Itoa(s.Keep), last, next, strconv.FormatBool(s.Thin),
+	}}
+}

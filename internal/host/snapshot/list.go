@@ -1,0 +1,124 @@
+package snapshot
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/pace"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A View describes a snapshot for a listing.
+type View struct {
+	Namespace string            `json:"namespace,omitempty"`
+	Volume    string            `json:"volume"`
+	Name      string            `json:"name"`
+	ID        volume.SnapshotID `json:"id"`
+	VolumeID  volume.ID         `json:"volumeID"`
+	Taken     time.Time         `json:"taken"`
+	// Size is the size that the volume had.
+	Size int64 `json:"size"`
+	// Holds is how many bytes only this snapshot has, and deleting it would free. It is nil if that is not known.
+	Holds    *int64 `json:"holds,omitempty"`
+	Pool     string `json:"pool,omitempty"`
+	Thin     bool   `json:"thin,omitempty"`
+	Schedule string `json:"schedule,omitempty"`
+	Ready    bool   `json:"ready"`
+	// VolumeDeleted is set if the snapshot has outlived its volume.
+	VolumeDeleted bool   `json:"volumeDeleted,omitempty"`
+	Waiting       string `json:"waiting,omitempty"`
+}
+
+// List describes and measures all snapshots, the oldest first.
+func List(h *host.Host) ([]View, error) {
+	all, err := h.Store.Snapshots()
+	return describeAll(h, all), err
+}
+
+// Called is List for the snapshots that go by VOLUME@NAME, by NAME, or by the name of their volume.
+func Called(h *host.Host, namespace, name string) ([]View, error) {
+	found, err := h.Store.SnapshotsOfClaim(namespace + "/" + host.ClaimNameFor(name))
+	if len(found) == 0 && err == nil {
+		found, err = host.SnapshotsCalled(h.Store.Tx, namespace, name)
+	}
+	return describeAll(h, found), err
+}
+
+func describeAll(h *host.Host, records []*store.Snapshot) []View {
+	records = slices.DeleteFunc(records, func(s *store.Snapshot) bool { return s.CloneFor != "" && s.Problem == "" })
+	views := make([]View, len(records))
+	group := pace.NewGroup() // Side by side, all the snapshots of a pool that does not answer cost one wait.
+	for i, s := range records {
+		group.Go(func() { views[i] = describe(h, s) })
+	}
+	group.Wait()
+	return views
+}
+
+func describe(h *host.Host, s *store.Snapshot) View {
+	view := View{
+		Name: s.Name, ID: s.ID, VolumeID: s.Of.ID, Taken: s.Taken, Size: s.Capacity, Pool: s.Pool, Thin: s.Thin,
+		Schedule: s.Schedule,
+	}
+	view.Namespace, view.Volume = host.SnapshotVolume(s)
+	record, err := store.OrNil(h.Store.Volume(s.Of.ID))
+	view.VolumeDeleted = record == nil && err == nil
+	switch atWork := h.Store.Locked(store.SnapshotLock, string(s.ID)); {
+	case s.Phase == store.SnapshotReady:
+		if view.Holds, err = h.Node.Inspect.SnapshotSpace(s); err != nil {
+			view.Waiting = err.Error()
+		}
+		view.Ready = err == nil
+	case atWork && s.Phase == store.SnapshotTaking:
+		view.Waiting = "it is being taken"
+	case atWork:
+		view.Waiting = "it is being deleted"
+	case s.Problem != "":
+		view.Waiting = "its deletion has failed, and `berth sync` tries again: " + s.Problem
+	default:
+		view.Waiting = "it was interrupted, and is not whole; `berth sync` removes it"
+	}
+	return view
+}
+
+// A ScheduleView describes a schedule for a listing.
+type ScheduleView struct {
+	Name    string    `json:"name"`
+	Volumes []string  `json:"volumes"`
+	Every   string    `json:"every"`
+	Keep    int       `json:"keep"`
+	Thin    bool      `json:"thin,omitempty"`
+	Last    time.Time `json:"last,omitzero"`
+	Next    time.Time `json:"next"`
+	Waiting string    `json:"waiting,omitempty"`
+}
+
+// Schedules describes all schedules that still have a volume.
+func Schedules(h *host.Host) (views []ScheduleView, err error) {
+	schedules, err := h.Store.Schedules()
+	for _, s := range schedules {
+		volumes, _, err := volumesOf(h, s)
+		if err != nil {
+			return nil, err
+		}
+		now := time.Now()
+		view := ScheduleView{
+			Name: s.Name, Every: FormatInterval(s.Every), Keep: s.Keep, Thin: s.Thin, Last: s.Last, Next: s.Next(now),
+		}
+		for _, v := range volumes {
+			view.Volumes = append(view.Volumes, host.QualifiedName(v.Claim))
+		}
+		slices.Sort(view.Volumes)
+		if s.Problem != "" {
+			view.Waiting = "its last run failed: " + s.Problem
+		} else if view.Next.Before(now) && !h.Store.Locked(store.NodeLock, store.ServeName) {
+			view.Waiting = "it is due, and waits for `berth serve` or `berth sync`"
+		}
+		if len(volumes) > 0 {
+			views = append(views, view)
+		}
+	}
+	return views, err
+}

@@ -1,0 +1,55 @@
+package host
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// An Original is the snapshot or the volume from which a claim is to be filled.
+type Original struct {
+	volume.Source
+	// Spec is that of the volume, or of the snapshot's volume.
+	Spec     volume.Spec
+	Capacity int64
+	// Pool is the name of the pool that holds it, if one does.
+	Pool string
+}
+
+// FindOriginal looks up the source of a claim in a namespace. It fails with volume.ErrNotFound if that does not exist
+// yet.
+func (h *Host) FindOriginal(namespace string, from objects.DataSource) (Original, error) {
+	if from.Kind == objects.FromSnapshot {
+		s, err := FindSnapshot(h.Store.Tx, namespace, from.Name)
+		if err != nil {
+			return Original{}, err
+		}
+		return Original{volume.Source{Snapshot: s.ID}, s.Of, s.Capacity, s.Pool}, nil
+	}
+	_, v, err := h.FindVolume(namespace, from.Name)
+	if err != nil {
+		return Original{}, err
+	}
+	return Original{volume.Source{Volume: v.Spec.ID}, v.Spec, node.PromisedSize(v), v.DriverState.Pool}, nil
+}
+
+// FindVolume returns the claim and the record of a named volume, for copying or replacing its contents.
+func (h *Host) FindVolume(namespace, name string) (*corev1.PersistentVolumeClaim, *store.Volume, error) {
+	claim, err := h.FindClaim(namespace, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if claim.Status.Phase != corev1.ClaimBound || claim.DeletionTimestamp != nil {
+		return nil, nil, volume.Errorf(volume.ErrNotFound, "volume %s has no storage yet, or is being deleted; "+
+			"`berth volume inspect %[1]s` says what it waits for", name)
+	}
+	record, err := RecordOf(h.Store.Tx, claim)
+	if err == nil && (record == nil || !record.Plan.Provision) {
+		err = volume.Errorf(volume.ErrInvalid, "volume %s is storage that Berth did not make, such as a local disk "+
+			"or a share, and so has no snapshots or clones", name)
+	}
+	return claim, record, err
+}

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth-storage/berth/internal/kube/api"
+	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/store"
+)
+
+// This file carries out the tasks that are about snapshots.
+
+func (a *agent) workOnSnapshots(
+	ctx context.Context, task berthv1.Task, asked *berthv1.Snapshots,
+) (found []berthv1.FoundSnapshot, err error) {
+	if asked == nil {
+		return nil, errors.New("it names no snapshot")
+	}
+	defer a.m.Store.NotifyChanged() // What a failed try has left is then cleaned up.
+	if task == berthv1.DeleteSnapshot {
+		for _, member := range asked.Members {
+			err = errors.Join(err, a.m.DeleteSnapshot(ctx, member.ID, "its content was deleted with the policy Delete"))
+		}
+		return nil, err
+	}
+	if task == berthv1.Snapshot {
+		if err := a.takeSnapshots(ctx, asked); err != nil {
+			return nil, err
+		}
+	}
+	for _, member := range asked.Members {
+		s, err := a.m.FindSnapshot(ctx, member.ID)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, describeSnapshot(s))
+	}
+	return found, nil
+}
+
+func describeSnapshot(s *store.Snapshot) berthv1.FoundSnapshot {
+	return berthv1.FoundSnapshot{ID: s.ID, Volume: s.Of.ID, Taken: s.Taken.UnixNano(), Capacity: s.Capacity}
+}
+
+func (a *agent) takeSnapshots(ctx context.Context, asked *berthv1.Snapshots) error {
+	request := node.SnapshotRequest{
+		Name: asked.Name, Group: asked.Group, Thin: asked.Thin, MaxPause: time.Duration(asked.MaxPause),
+		PooledOnly: true,
+	}
+	for _, member := range asked.Members {
+		if member.Volume == nil {
+			return errors.New("it names no volume")
+		}
+		spec := api.SpecFromV1(*member.Volume)
+		request.Members = append(request.Members, node.SnapshotMember{
+			ID: member.ID, Volume: node.InCluster(spec), Claim: spec.Claim, Subject: "claim " + spec.Claim,
+		})
+	}
+	_, err := a.m.Snapshot(ctx, request)
+	return err
+}

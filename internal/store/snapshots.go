@@ -1,0 +1,70 @@
+package store
+
+import (
+	"time"
+
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// A SnapshotPhase says whether a snapshot can be used.
+type SnapshotPhase string
+
+// The phases. Whoever finds a snapshot that is not ready, and whose lock is free, deletes it.
+const (
+	SnapshotTaking   SnapshotPhase = "taking"
+	SnapshotReady    SnapshotPhase = "ready"
+	SnapshotDeleting SnapshotPhase = "deleting"
+)
+
+// A Snapshot is the journal of one snapshot. Change it only under its lock.
+type Snapshot struct {
+	volume.Snapshot
+	// Driver is the driver that its volume's plan named.
+	Driver string        `json:"driver"`
+	Phase  SnapshotPhase `json:"phase"`
+	// MayBeFrozen is the directory of a filesystem that is frozen for it, or was when its process died.
+	MayBeFrozen string `json:"mayBeFrozen,omitempty"`
+	// Pause is how long writers waited for it, if that is known.
+	Pause time.Duration `json:"pause,omitempty"`
+	// Problem says why its deletion has failed.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Usable reports whether the snapshot is complete, and is not there only to serve a clone.
+func (s *Snapshot) Usable() bool { return s.Phase == SnapshotReady && s.CloneFor == "" }
+
+// Snapshot reads one snapshot.
+func (t Tx) Snapshot(id volume.SnapshotID) (*Snapshot, error) {
+	return document[Snapshot](t, "snapshot "+string(id), "SELECT record FROM snapshots WHERE id = ?", id)
+}
+
+// snapshotsWhere reads the snapshots that meet a condition, the oldest first.
+func (t Tx) snapshotsWhere(condition string, args ...any) ([]*Snapshot, error) {
+	return documents[Snapshot](t, "SELECT record FROM snapshots WHERE "+condition+" ORDER BY taken, claim, id", args...)
+}
+
+// Snapshots reads all snapshots, the oldest first.
+func (t Tx) Snapshots() ([]*Snapshot, error) { return t.snapshotsWhere("true") }
+
+// SnapshotsOf reads the snapshots of a volume, which may have been deleted.
+func (t Tx) SnapshotsOf(id volume.ID) ([]*Snapshot, error) { return t.snapshotsWhere("volume = ?", id) }
+
+// SnapshotsOfClaim reads the snapshots of all volumes that a claim "namespace/name" has had.
+func (t Tx) SnapshotsOfClaim(claim string) ([]*Snapshot, error) {
+	return t.snapshotsWhere("claim = ?", claim)
+}
+
+// TransientSnapshots reads the snapshots that are not to stay as they are: those that are being taken or deleted, and
+// those that serve a clone.
+func (t Tx) TransientSnapshots() ([]*Snapshot, error) { return t.snapshotsWhere("transient = 1") }
+
+// PutSnapshot writes a snapshot.
+func (t Tx) PutSnapshot(s *Snapshot) error {
+	const query = "REPLACE INTO snapshots (record, id, volume, claim, taken, transient) VALUES (?, ?, ?, ?, ?, ?)"
+	return put(t, query, s, s.ID, s.Of.ID, s.Of.Claim, s.Taken.UnixNano(), !s.Usable())
+}
+
+// DeleteSnapshot forgets a snapshot.
+func (t Tx) DeleteSnapshot(id volume.SnapshotID) error {
+	return t.exec("DELETE FROM snapshots WHERE id = ?", id)
+}
