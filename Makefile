@@ -82,7 +82,16 @@ guest-systemd: build
 # Real kubelets, in a cluster of namespaces on this machine. RUN picks tests.
 LAB := $(GO) test -tags e2e -count=1 -v -parallel 8 -timeout 40m -exec '$(AS_ROOT) PATH=$(PATH)' ./test/e2e
 
-e2e: image
+# Kubernetes' common snapshot controller and its CustomResourceDefinitions. It has a Go module of its own, so that Berth
+# does not depend on what it needs.
+SNAPSHOTTER := github.com/kubernetes-csi/external-snapshotter
+
+bin/snapshot-controller: test/tools/snapshotter/go.mod
+	rm -rf bin/snapshot-crds
+	$(GO) -C $(<D) build -o $(CURDIR)/$@ $(SNAPSHOTTER)/v8/cmd/snapshot-controller
+	cp -r --no-preserve=mode "$$($(GO) -C $(<D) list -m -f '{{.Dir}}' $(SNAPSHOTTER)/client/v8)/config/crd" bin/snapshot-crds
+
+e2e: image bin/snapshot-controller
 	$(LAB) -run '$(RUN)'
 
 # The release sets things up and today's build takes over, on one machine and then in the cluster.

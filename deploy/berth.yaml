@@ -165,6 +165,131 @@ spec:
                 x-kubernetes-validations:
                 - message: an assignment stays with its node
                   rule: self == oldSelf
+              snapshots:
+                description: Snapshots are those to take, find or delete. Unknown
+                  fields are kept, as they are in the volume.
+                properties:
+                  contentUID:
+                    description: ContentUID is the UID of that object.
+                    type: string
+                  group:
+                    description: Group is the id of the group, if the object is a
+                      VolumeGroupSnapshotContent.
+                    type: string
+                  maxPause:
+                    description: MaxPause is how many nanoseconds writers may have
+                      to wait. Zero means the default.
+                    format: int64
+                    type: integer
+                  members:
+                    description: Members has one element for each snapshot.
+                    items:
+                      description: A SnapshotMember is one snapshot of a task.
+                      properties:
+                        id:
+                          description: ID names the snapshot on its node.
+                          type: string
+                        volume:
+                          description: Volume, in the task Snapshot, is the volume
+                            to take it of.
+                          properties:
+                            accessModes:
+                              description: AccessModes are that claim's access modes.
+                              items:
+                                type: string
+                              type: array
+                            block:
+                              description: Block is set if pods get a raw device.
+                              type: boolean
+                            claim:
+                              description: Claim is the "namespace/name" of the claim
+                                for which the volume was made.
+                              type: string
+                            class:
+                              description: Class is that claim's storage class.
+                              type: string
+                            driver:
+                              description: Driver names the driver that serves the
+                                volume.
+                              type: string
+                            dynamic:
+                              description: Dynamic is set if the driver creates and
+                                deletes the storage.
+                              type: boolean
+                            fsType:
+                              description: FSType is the type of the volume's filesystem.
+                              type: string
+                            id:
+                              description: ID names the volume on a node.
+                              type: string
+                            mountOptions:
+                              description: MountOptions are the options with which
+                                the filesystem is mounted.
+                              items:
+                                type: string
+                              type: array
+                            mustExist:
+                              description: MustExist is set if the storage was made
+                                earlier, and must not be made again.
+                              type: boolean
+                            name:
+                              description: Name is the name that the driver is given.
+                              type: string
+                            options:
+                              additionalProperties:
+                                type: string
+                              description: Options are the driver's options.
+                              type: object
+                            pod:
+                              description: Pod is the owner of an inline volume.
+                              properties:
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                                serviceAccount:
+                                  type: string
+                                uid:
+                                  type: string
+                              type: object
+                            readOnly:
+                              description: ReadOnly is set if no pod may write.
+                              type: boolean
+                            size:
+                              description: Size is the volume's size in bytes, before
+                                any growth that the task asks for.
+                              format: int64
+                              type: integer
+                            source:
+                              description: Source is what the volume is made from,
+                                if it does not start empty.
+                              properties:
+                                snapshot:
+                                  description: A SnapshotID names a snapshot on one
+                                    node, and is safe as a file name.
+                                  type: string
+                                volume:
+                                  description: An ID names a volume on one node, and
+                                    is safe as a file name.
+                                  type: string
+                              type: object
+                          required:
+                          - driver
+                          - id
+                          type: object
+                      required:
+                      - id
+                      type: object
+                    type: array
+                  name:
+                    description: Name is the name of the VolumeSnapshot or the VolumeGroupSnapshot.
+                    type: string
+                  thin:
+                    description: Thin is set if the pool is to hold no space for overwriting
+                      the volumes.
+                    type: boolean
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               task:
                 description: Task is what the agent is to do.
                 enum:
@@ -179,10 +304,14 @@ spec:
                 - Revoke
                 - Disown
                 - Fence
+                - Restore
+                - Snapshot
+                - FindSnapshot
+                - DeleteSnapshot
                 type: string
               volume:
                 description: |-
-                  Volume is the volume to work on. A report has none. Its unknown fields are kept, so that an agent that is too
+                  Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept, so that an agent that is too
                   old for them sees them and refuses the task.
                 properties:
                   accessModes:
@@ -305,6 +434,19 @@ spec:
                       that the task asks for.
                     format: int64
                     type: integer
+                  source:
+                    description: Source is what the volume is made from, if it does
+                      not start empty.
+                    properties:
+                      snapshot:
+                        description: A SnapshotID names a snapshot on one node, and
+                          is safe as a file name.
+                        type: string
+                      volume:
+                        description: An ID names a volume on one node, and is safe
+                          as a file name.
+                        type: string
+                    type: object
                   wipe:
                     description: Wipe is the method by which the data is erased. A
                       Provision only checks that the node knows it.
@@ -343,6 +485,10 @@ spec:
                     understands.
                   type: string
                 type: array
+              fsType:
+                description: FSType, after a Restore, is the filesystem that the volume
+                  got from its source.
+                type: string
               inUse:
                 description: InUse is set before the node attaches or mounts the volume,
                   and cleared after it has unmounted it.
@@ -676,6 +822,19 @@ spec:
                             any growth that the task asks for.
                           format: int64
                           type: integer
+                        source:
+                          description: Source is what the volume is made from, if
+                            it does not start empty.
+                          properties:
+                            snapshot:
+                              description: A SnapshotID names a snapshot on one node,
+                                and is safe as a file name.
+                              type: string
+                            volume:
+                              description: An ID names a volume on one node, and is
+                                safe as a file name.
+                              type: string
+                          type: object
                       required:
                       - driver
                       - id
@@ -707,6 +866,29 @@ spec:
                 - Waiting
                 - Deferred
                 type: string
+              snapshots:
+                description: Snapshots are the result of a Snapshot or a FindSnapshot,
+                  in the order of the members.
+                items:
+                  description: A FoundSnapshot is a snapshot that is ready.
+                  properties:
+                    capacity:
+                      description: Capacity is the size in bytes that the volume had.
+                      format: int64
+                      type: integer
+                    id:
+                      description: ID names the snapshot on its node.
+                      type: string
+                    taken:
+                      description: Taken is its instant, in nanoseconds since 1970.
+                      format: int64
+                      type: integer
+                    volume:
+                      description: Volume is the id of the volume that it was taken
+                        of.
+                      type: string
+                  type: object
+                type: array
               touched:
                 description: MayHaveSideEffects is set unless every try of a one-off
                   task was refused before it changed anything.
@@ -751,6 +933,13 @@ rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotclasses], verbs: [get]}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [get, list, watch, patch]}
+- {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents/status], verbs: [patch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [patch]}
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -25,6 +25,8 @@ func TestCluster(t *testing.T) {
 		{"install", "true", false},
 		{"plain", "kubectl apply -f $REPO/deploy/berth.yaml; settled", true},
 		{"configured", "example-drivers; chart", true},
+		{"snapshot-api", "example-drivers; chart", false},
+		{"snapshots", "example-drivers; snapshot-api resources controller chart", true},
 		{"outages", "example-drivers; chart", false},
 		{"replace", "example-drivers", false},
 	} {

@@ -71,6 +71,7 @@ func startLab(t testing.TB, nodes int, kcmFlags string, options ...labOption) *l
 	for _, name := range []string{"berth", "kubectl-berth"} {
 		testenv.Must(t, os.Symlink(repo+"/bin/berth", filepath.Join(bin, name)))
 	}
+	testenv.Must(t, os.Symlink(repo+"/bin/snapshot-controller", bin+"/snapshot-controller"))
 	l.env = append(l.env,
 		"PATH="+strings.Join([]string{repo + "/test/e2e/bin", os.Getenv("PATH"), bin}, ":"),
 		"LAB_PATH="+os.Getenv("PATH")+":"+bin,

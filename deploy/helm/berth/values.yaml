@@ -45,6 +45,11 @@ driverTimeout: 2m
 classes:
 - name: berth
 
+# VolumeSnapshotClasses, for a cluster that has Kubernetes' snapshot resources. Each may have: default, labels,
+# deletionPolicy and parameters (thin and maxPause). With groups, it is a VolumeGroupSnapshotClass too.
+snapshotClasses: []
+# - {name: berth, default: true, groups: true}
+
 metrics:
   # The agent uses its node's network. When this is off, it listens there on loopback only.
   enabled: false

@@ -21,6 +21,8 @@ const (
 	allWipes = "all wipes"
 	// localPVs finds every local or hostPath PV.
 	localPVs = "local PVs"
+	// withSource finds every claim that waits for a volume, and has a source.
+	withSource = "with a source"
 )
 
 // byNode finds the assignments of PVs on a node.
@@ -138,7 +140,12 @@ func pickClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClai
 	return nil
 }
 
-func claimTerms(claim *corev1.PersistentVolumeClaim) []string { return []string{pvNameOf(claim)} }
+func claimTerms(claim *corev1.PersistentVolumeClaim) []string {
+	if claim.Spec.VolumeName == "" && objects.DataSourceOf(&claim.Spec).IsBerths() {
+		return []string{pvNameOf(claim), withSource}
+	}
+	return []string{pvNameOf(claim)}
+}
 
 // pvNameOf returns the name of the PV that a claim has, or would be given.
 func pvNameOf(claim *corev1.PersistentVolumeClaim) string {

@@ -22,10 +22,12 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/attachdetach"
+	"github.com/berth-storage/berth/internal/kube/snapshots"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/metrics"
 	"github.com/berth-storage/berth/internal/policy"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Options are the settings of `berth controller`.
@@ -54,6 +56,8 @@ type controller struct {
 	classes     *watchcache.Map[policy.Class]                 // It has those of every provisioner.
 	capacities  *watchcache.Map[storagev1.CSIStorageCapacity]
 	pods        *watchcache.Map[corev1.Pod] // It has only those that have claims and no node.
+
+	snapshots *snapshots.Controller
 
 	promises promises
 	offers   offers
@@ -118,6 +122,10 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	c.capacities = watchcache.Pick(capacities, pickCapacity, capacityTerms)
 	c.pods = watchcache.Pick(pods, pickPod, podTerms)
 	c.listen()
+	c.snapshots = snapshots.New(c.client, c.events, snapshots.Sources{
+		Assignments: c.assignments, Nodes: c.nodes, NodeOf: c.nodeWithPool, SourceChanged: c.queueClaimsWithSource,
+		PVsOf: func(id volume.ID) []*corev1.PersistentVolume { return c.pvs.Find(byID(id)) },
+	})
 	sources := attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims}
 	attacher := attachdetach.New(c.client, c.events, c.Attach, registry, sources)
 
@@ -128,6 +136,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	var wg sync.WaitGroup
 	wg.Go(func() { c.volumeQueue.Run(ctx, "volume", c.syncVolume) })
 	wg.Go(func() { c.nodeQueue.Run(ctx, "node", c.syncNode) })
+	wg.Go(func() { c.snapshots.Run(ctx) })
 	attacher.Run(ctx, func() {
 		debug.FreeOSMemory() // The first lists of all objects took far more than the caches keep.
 		slog.Info("ready")

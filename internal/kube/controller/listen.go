@@ -89,6 +89,9 @@ func (c *controller) pvChanged(old, now *corev1.PersistentVolume) {
 			c.volumeQueue.Add(pvNameOf(claim))
 		}
 	}
+	if old == nil || now == nil || old.Status.Phase != now.Status.Phase { // It may be the source of a clone.
+		c.queueClaimsWithSource()
+	}
 	c.volumeQueue.Add(pv.Name)
 	if policy.Cluster.Discovered(pv) {
 		c.nodeQueue.Add(pv.Annotations[objects.NodeKey])

@@ -72,7 +72,7 @@ func (p *promises) on(node string) map[volume.ID]volume.Spec {
 func (c *controller) storageOf(node string, except ...volume.Spec) placement.Storage {
 	promised := c.promises.on(node)
 	for _, a := range c.assignments.Find(byNode(node)) {
-		if a.Spec.Task == berthv1.Provision && !c.endsPromise(a) {
+		if a.Spec.Task.Provisions() && !c.endsPromise(a) {
 			promised[a.Spec.Volume.ID] = api.SpecFromV1(a.Spec.Volume.VolumeSpec)
 		}
 	}
@@ -91,7 +91,7 @@ func (c *controller) storageOf(node string, except ...volume.Spec) placement.Sto
 // endsPromise reports whether an assignment shows that its volume will take no more space than its node reports.
 func (c *controller) endsPromise(a *berthv1.Assignment) bool {
 	switch {
-	case a.Spec.Task != berthv1.Provision:
+	case !a.Spec.Task.Provisions():
 		return a.Spec.Task == berthv1.Delete
 	case a.Outcome() == berthv1.Done: // An older agent would never list the volume.
 		return !c.report(a.Spec.Node).HasFeature(berthv1.FeatureVolumeList)

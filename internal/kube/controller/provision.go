@@ -45,7 +45,7 @@ func (c *controller) provision(ctx context.Context, name string, claim *corev1.P
 	}
 	var current *berthv1.Assignment
 	var errs []error
-	for _, a := range c.assignmentsFor(name, berthv1.Provision) {
+	for _, a := range c.assignmentsFor(name, berthv1.Provision, berthv1.Restore) {
 		if o != nil && current == nil && c.pvs.Get(name) == nil && c.stillServes(a, o) {
 			current = a
 		} else {
@@ -62,7 +62,7 @@ func (c *controller) provision(ctx context.Context, name string, claim *corev1.P
 		errs = append(errs, c.beginProvisioning(ctx, o))
 	case current.Outcome() == berthv1.Done:
 		errs = append(errs, c.finishProvisioning(ctx, current, o))
-	case current.Outcome() == berthv1.NoSpace && selectedNode(o) != "":
+	case current.Outcome() == berthv1.NoSpace && selectedNode(o) != "" && !hasSource(o):
 		errs = append(errs, c.leaveFullNode(ctx, o, errors.New(current.Describe())))
 	default:
 		c.explain(current, claim, objects.ReasonProvisioningFailed)
@@ -75,9 +75,11 @@ func (c *controller) stillServes(a *berthv1.Assignment, o *policy.Order) bool {
 	v, node := a.Spec.Volume, c.nodes.Get(a.Spec.Node)
 	sameVolume := api.SpecFromV1(v.VolumeSpec).SameSource(o.Spec) && v.Wipe == o.Class.Wipe
 	switch {
-	case node == nil, !sameVolume, o.Populator != "", o.Class.WaitsForPod && selectedNode(o) != node.Name:
+	case node == nil, !sameVolume, o.Populator != "", v.Pooled && c.checkAdoption(o) != nil:
 		return false
-	case v.Pooled && c.checkAdoption(o) != nil:
+	case hasSource(o):
+		return c.stillRestores(a, o)
+	case o.Class.WaitsForPod && selectedNode(o) != node.Name:
 		return false
 	case selectedNode(o) != "", a.Outcome() == berthv1.Done:
 		return true
@@ -110,15 +112,18 @@ func (c *controller) retireProvisioning(ctx context.Context, a *berthv1.Assignme
 	})
 }
 
+// isAskedFor reports whether Kubernetes has found no PV for an order's claim, and wants a new one now.
+func isAskedFor(o *policy.Order) bool {
+	foundNoPV := o.Claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver
+	return foundNoPV && (selectedNode(o) != "" || !o.Class.WaitsForPod)
+}
+
 // nodeForOrder returns the node that is to make a volume. It returns "" if Kubernetes has not asked for the volume
 // yet, or if no node can make it. It explains the latter, since the scheduler would only say that storage is lacking.
 func (c *controller) nodeForOrder(o *policy.Order) string {
 	selected := selectedNode(o)
 	best, unplaced := c.chooseNode(o.Spec, o.Class.Topology)
-	// Kubernetes sets this annotation once it has found no PV to bind.
-	foundNoPV := o.Claim.Annotations[helpers.AnnStorageProvisioner] == volume.CSIDriver
-	asked := foundNoPV && (selected != "" || !o.Class.WaitsForPod)
-	if node := cmp.Or(selected, best); asked && node != "" {
+	if node := cmp.Or(selected, best); isAskedFor(o) && node != "" {
 		return node
 	}
 	if selected != "" || unplaced == nil {
@@ -132,15 +137,28 @@ func (c *controller) nodeForOrder(o *policy.Order) string {
 	return ""
 }
 
+// beginProvisioning finds the node for an order, and gives it the task.
 func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) error {
-	const failed = objects.ReasonProvisioningFailed
-	node, pvName := c.nodeForOrder(o), policy.NewPVName(o.Claim)
+	if hasSource(o) {
+		node, err := c.nodeOfSource(ctx, o)
+		if node == "" {
+			return err
+		}
+		return c.provisionOn(ctx, o, node)
+	}
+	node := c.nodeForOrder(o)
 	if node == "" {
 		return nil
 	}
 	if _, err := c.room(node, o.Spec); err != nil {
 		return c.leaveFullNode(ctx, o, err)
 	}
+	return c.provisionOn(ctx, o, node)
+}
+
+func (c *controller) provisionOn(ctx context.Context, o *policy.Order, node string) error {
+	const failed = objects.ReasonProvisioningFailed
+	pvName := policy.NewPVName(o.Claim)
 	reach, err := c.checkOrder(o, node)
 	if err != nil {
 		c.warn(o.Claim, failed, "%v", err)
@@ -150,7 +168,7 @@ func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) err
 	if placed, err := c.place(ctx, o, node); !placed {
 		return err
 	}
-	for _, earlier := range c.assignmentsFor(pvName, berthv1.Provision, berthv1.Delete) {
+	for _, earlier := range c.assignmentsFor(pvName, berthv1.Provision, berthv1.Restore, berthv1.Delete) {
 		// An earlier try is undone first if undoing it could erase this one's data.
 		if sharesStorage := earlier.Spec.Node == node || !earlier.Spec.Volume.Pooled; sharesStorage {
 			c.explain(earlier, o.Claim, failed)
@@ -164,8 +182,11 @@ func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) err
 	v := &berthv1.Volume{VolumeSpec: api.SpecToV1(o.Spec), PV: pvName, Shared: reach == policy.AnyNode}
 	v.Pooled, v.Wipe = c.isPooled(node, o.Spec.Driver), o.Class.Wipe
 	slog.Info("assigning a new volume", "volume", v.ID, "node", node, "reason", "claim "+v.Claim+" has none")
-	err = c.assign(ctx, api.NewAssignment(berthv1.Provision, v, node))
-	return c.explainMissingFeature(err, pvName, o.Claim, failed)
+	a := api.NewAssignment(berthv1.Provision, v, node)
+	if hasSource(o) {
+		a.Spec.Task = berthv1.Restore
+	}
+	return c.explainMissingFeature(c.assign(ctx, a), pvName, o.Claim, failed)
 }
 
 // checkOrder fails if an order is refused on a node for a reason other than space. Otherwise it says from where the
@@ -217,8 +238,12 @@ func (c *controller) createPV(ctx context.Context, a *berthv1.Assignment, o *pol
 	}
 	v, node := a.Spec.Volume, a.Spec.Node
 	state := volume.DriverState{Capacity: a.Status.Capacity, VolumeContext: a.Status.VolumeContext}
-	pv := o.PV(api.SpecFromV1(v.VolumeSpec), state)
-	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(volume.ContentNew)
+	made, content := api.SpecFromV1(v.VolumeSpec), volume.ContentNew
+	if a.Spec.Task == berthv1.Restore {
+		made.FSType, content = a.Status.FSType, volume.ContentUsed
+	}
+	pv := o.PV(made, state)
+	pv.Finalizers, pv.Annotations[objects.ContentKey] = []string{api.Finalizer}, string(content)
 	pv.Spec.ClaimRef, pv.Spec.NodeAffinity = objects.ClaimRef(o.Claim), o.Class.Topology.DeepCopy()
 	if hasAttributesClass(o.Claim) { // Kubernetes binds the two only if they agree on it.
 		pv.Spec.VolumeAttributesClassName = o.Claim.Spec.VolumeAttributesClassName

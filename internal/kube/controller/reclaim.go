@@ -35,7 +35,7 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	// The user has deleted the PV of a node that no longer exists, and so has given up on erasing its data.
 	givenUp := pv.DeletionTimestamp != nil && node != "" && c.nodes.Get(node) == nil
 	switch {
-	case len(c.assignmentsFor(pv.Name, berthv1.Provision)) > 0:
+	case len(c.assignmentsFor(pv.Name, berthv1.Provision, berthv1.Restore)) > 0:
 		return nil
 	case !mustReclaim:
 		return c.allowDeletion(ctx, pv)

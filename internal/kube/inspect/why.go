@@ -31,16 +31,20 @@ var subjects = []subject{
 	{[]string{"pv", "persistentvolume", "persistentvolumes"}, explainer.pvNamed},
 	{[]string{"sts", "statefulset", "statefulsets"}, explainer.statefulSetNamed},
 	{[]string{"deploy", "deployment", "deployments"}, explainer.deploymentNamed},
+	{[]string{"vs", "volumesnapshot", "volumesnapshots"}, explainer.snapshotNamed},
+	{[]string{"vgs", "volumegroupsnapshot", "volumegroupsnapshots"}, explainer.groupSnapshotNamed},
 }
 
-// Why says what the volumes of a pod, a claim, a PV, a StatefulSet or a Deployment wait for. The name starts with its
-// kind, as in sts/db, unless it is a pod's or a claim's. Except for a PV, it needs no rights outside the namespace.
+// Why says what a snapshot waits for, or the volumes of a pod, a claim, a PV, a StatefulSet or a Deployment. The name
+// starts with its kind, as in sts/db, unless it is a pod's or a claim's. Except for a PV, it needs no rights outside
+// the namespace.
 func Why(ctx context.Context, client *api.Client, namespace, name string) ([]string, error) {
 	kind, bare, qualified := strings.Cut(name, "/")
 	if !qualified {
 		kind, bare = "", name
 	}
-	spelling, known := strings.TrimSuffix(strings.ToLower(kind), ".apps"), false
+	spelling, _, _ := strings.Cut(strings.ToLower(kind), ".") // An API group may follow.
+	known := false
 	for _, s := range subjects {
 		if !slices.Contains(s.spellings, spelling) {
 			continue
@@ -51,7 +55,7 @@ func Why(ctx context.Context, client *api.Client, namespace, name string) ([]str
 		}
 	}
 	if !known {
-		return nil, fmt.Errorf("cannot explain a %q; the kinds are pod, pvc, pv, sts and deploy", kind)
+		return nil, fmt.Errorf("cannot explain a %q; the kinds are pod, pvc, pv, sts, deploy, vs and vgs", kind)
 	}
 	if !qualified && strings.HasPrefix(name, "pvc-") {
 		return nil, fmt.Errorf("namespace %s has no pod or claim %s; for a volume, ask about pv/%[2]s", namespace, name)

@@ -36,6 +36,12 @@ rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
+{{- range $group, $kind := dict "snapshot" "volumesnapshot" "groupsnapshot" "volumegroupsnapshot" }}
+- {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}classes], verbs: [get]}
+- {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}contents], verbs: [get, list, watch, patch]}
+- {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}contents/status], verbs: [patch]}
+{{- end }}
 {{- if .Values.controller.releaseLostClaimsAfter }}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
