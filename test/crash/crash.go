@@ -25,6 +25,7 @@ type trial struct {
 	t        *testing.T
 	log      string
 	rootDisk string
+	rootType filesystem.Type
 	// check verifies what must hold after each recovery.
 	check func(after string)
 
@@ -40,7 +41,7 @@ func Run(t *testing.T, subject Subject, stride int, repo, log string) {
 	x.check = x.checkPod
 	x.Env = append(x.Env, "DRIVE="+testenv.Disk(t, x.Dir+"/drive", 32*volume.MiB))
 	if subject.Cut {
-		x.rootDisk = testenv.Filesystem(t, x.Dir+"/root", filesystem.Ext4, 128*volume.MiB)
+		x.putRootOnDisk(filesystem.Ext4, 128*volume.MiB)
 	}
 	t.Cleanup(func() { testenv.Must(t, mount.Unmount(x.Dir+"/pool")) })
 	x.Must(t, subject.Setup)
@@ -139,6 +140,11 @@ func (x *trial) stepUnless(command, isDone string) {
 	}
 }
 
+// putRootOnDisk gives the root a filesystem of its own, whose power is cut at each kill.
+func (x *trial) putRootOnDisk(t filesystem.Type, size int64) {
+	x.Cut, x.rootType, x.rootDisk = true, t, testenv.Filesystem(x.t, x.Dir+"/root", t, size)
+}
+
 // cutPower simulates a power cut: the root's filesystem loses whatever it had not synced, and is mounted again.
 func (x *trial) cutPower() {
 	root := x.Dir + "/root"
@@ -146,7 +152,7 @@ func (x *trial) cutPower() {
 	testenv.Must(x.t, mount.DropBelow(x.Dir+"/mnt")) // Fixed paths are there.
 	testenv.Reboot(root)
 	testenv.Must(x.t, mount.Unmount(root))
-	testenv.Must(x.t, unix.Mount(x.rootDisk, root, "ext4", 0, ""))
+	testenv.Must(x.t, unix.Mount(x.rootDisk, root, string(x.rootType), 0, ""))
 }
 
 // checkPod verifies the data if the pod exists. Otherwise it verifies that no mount, file or record has leaked.

@@ -16,6 +16,10 @@ var Routines = map[string]func(t *testing.T, repo, log string){
 	"owner and protection with power cuts": runOwnerAndProtection,
 	"pool from a drive":                    runPool,
 	"secret":                               runSecretUpdate,
+	"snapshots by reflink with power cuts": reflinkSnapshots.run,
+	"snapshots by copy":                    copiedSnapshots.run,
+	"snapshots of subvolumes":              subvolumeSnapshots.run,
+	"snapshots by a driver":                driverSnapshots.run,
 }
 
 // require fails the test unless a shell line succeeds.
@@ -28,8 +32,8 @@ func (x *trial) require(after, what, line string) {
 
 // newTrialWithCuts returns a trial whose root loses what it has not synced at each kill.
 func newTrialWithCuts(t *testing.T, repo, log string) *trial {
-	x := &trial{Subject: Subject{Cut: true}, Machine: script.NewMachine(t, repo), t: t, log: log}
-	x.rootDisk = testenv.Filesystem(t, x.Dir+"/root", filesystem.Ext4, 128*volume.MiB)
+	x := &trial{Machine: script.NewMachine(t, repo), t: t, log: log}
+	x.putRootOnDisk(filesystem.Ext4, 128*volume.MiB)
 	return x
 }
 

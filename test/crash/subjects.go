@@ -34,6 +34,9 @@ func localPV(path string) string {
 const exampleDrivers = `cp -r $REPO/examples/drivers plugins; chmod -R go-w plugins; mkdir -p array; ` +
 	`echo BASE=$WORK/array | tee plugins/example~loop/settings >plugins/example~dir/settings`
 
+const btrfsPool = `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; ` +
+	`echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`
+
 var small = []string{"8Mi", "16Mi", "24Mi"}
 
 // Subjects has at least one subject for each driver that can be tested outside the guest.
@@ -45,8 +48,7 @@ var Subjects = []Subject{
 		Objects: class("layout: quota, logCollectCopy: true"),
 		Sizes:   small[:2],
 		Wiped:   `[ -z "$(ls pool)" ]`,
-		Setup: `mkdir root pool; mkfs.btrfs -q --mixed $DRIVE; mount $DRIVE pool; btrfs quota enable pool; ` +
-			`echo "pools: [{name: default, path: $WORK/pool}]" >root/config.yaml`,
+		Setup:   btrfsPool,
 	},
 	{Name: "raw", Objects: class(""), Sizes: small[:2], Block: true},
 	{

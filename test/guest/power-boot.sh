@@ -1,6 +1,7 @@
 #!/bin/sh
 # One boot of power.sh, inside the guest. It checks what earlier boots acknowledged, starts more work, and resets the
-# guest at MOMENT: during create, grow or write. With none it only checks. Usage: power-boot.sh WORK MOMENT
+# guest at MOMENT: during create, grow, write, snapshot or rollback. With none it only checks.
+# Usage: power-boot.sh WORK MOMENT
 set -eu
 [ -e /run/guest ]
 PATH=$1:$PATH
@@ -16,12 +17,48 @@ while read -r what name value; do
 	made) berth run -v "$name:/data:ro" -- true </dev/null ;;
 	grown) [ "$(df -m --output=size "$(berth path "$name" v)" | tail -n 1)" -ge "$value" ] ;;
 	written) record "$value" | cmp - "/scratch/$name/$value" ;;
+	snapshot) [ "$(berth run -v "a@$name:/a" -v "b@$name:/b" -- sort -u /a/f /b/f </dev/null)" = "$value" ] ;;
+	cloned) [ "$(berth run -v "$name:/a" -- cat /a/f </dev/null)" = "$value" ] ;;
 	esac
 done <"$1/acknowledged"
-[ "$(find $pool -name '*.draft' | wc -l)" = 0 ]
+[ "$(find $pool -name '*.draft' -o -name '*.part' | wc -l)" = 0 ]
+[ "$(find $pool -name '*.data' | wc -l)" = "$(berth snapshot ls -o name | wc -l)" ]
+if berth get pvc b >/dev/null 2>&1; then # The two have their snapshots, and are rolled back, together or not at all.
+	[ "$(berth snapshot ls a -o name | wc -l)" = "$(berth snapshot ls b -o name | wc -l)" ]
+	[ "$(berth run -v a:/a -v b:/b -- sort -u /a/f /b/f | wc -l)" = 1 ]
+fi
 [ "$(find $pool -name '*.img' | wc -l)" = "$(berth get pvc 2>/dev/null | grep -c Bound)" ]
 echo "checked $(wc -l <"$1/acknowledged") acknowledgements"
 [ "$2" != none ] || exit 0
+
+# cut_once TEST COMMAND...: starts the command, and cuts the power once the shell line TEST succeeds.
+cut_once() {
+	condition=$1
+	shift
+	"$@" &
+	until eval "$condition" >/dev/null 2>&1 || ! kill -0 $! 2>/dev/null; do :; done
+	echo b >/proc/sysrq-trigger
+}
+
+case $2 in
+snapshot)
+	for name in a b; do
+		berth volume create $name --size 16Mi
+		berth volume mount $name /scratch/$name
+		echo old >/scratch/$name/f
+	done
+	berth snapshot create a b --name first && ack snapshot first old
+	berth volume create clone --from a@first && ack cloned clone old
+	echo new | tee /scratch/a/f >/scratch/b/f
+	sync /scratch/a/f /scratch/b/f
+	cut_once "[ \$(ls $pool/@*.data | wc -l) = 3 ]" berth snapshot create a b --name cut
+	;;
+rollback)
+	for name in a b; do berth volume unmount $name; done
+	image=$pool/$(berth get pvc a | awk 'NR > 1 {print $3}').img
+	cut_once "[ \$(stat -c %i $image) != $(stat -c %i "$image") ]" berth volume rollback a@first b@first
+	;;
+esac
 
 for fs in ext4 xfs; do
 	berth get pvc $fs >/dev/null 2>&1 || berth volume create $fs --size 300Mi -o fsType=$fs

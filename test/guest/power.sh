@@ -1,5 +1,5 @@
 #!/bin/sh
-# Cuts a guest's power, several times, while volumes are written to, made and grown.
+# Cuts a guest's power, several times, while volumes are written to, made, grown, copied and rolled back.
 # Each boot first checks all that the earlier ones acknowledged on the console.
 # Usage: power.sh BERTH
 set -eu
@@ -10,7 +10,7 @@ cp "$1" "$work/berth"
 : >"$work/acknowledged"
 export GUEST_DISK="$work/disk" GUEST_MEM=1536
 
-for moment in create grow write none; do
+for moment in create grow write snapshot rollback none; do
 	status=0
 	"$here/../lab/guest.sh" "$here/power-boot.sh" "$work" $moment >"$work/console" 2>&1 || status=$?
 	tr -d '\r' <"$work/console" | sed -n 's/^ack \(.*\) \.$/\1/p' >>"$work/acknowledged"
@@ -22,4 +22,5 @@ for moment in create grow write none; do
 	fi
 	grep '^checked' "$work/console"
 done
-grep -q ^grown "$work/acknowledged" && grep -q ^written "$work/acknowledged" && echo PASS
+for what in grown written snapshot cloned; do grep -q "^$what" "$work/acknowledged"; done
+echo PASS
