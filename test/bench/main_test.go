@@ -5,6 +5,7 @@ package bench_test
 import (
 	"log"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/berth-storage/berth/internal/testenv"
@@ -17,6 +18,7 @@ func TestMain(m *testing.M) {
 	}
 	printTable(rows)
 	if path := os.Getenv("CHART"); path != "" {
+		rows = slices.DeleteFunc(rows, func(r row) bool { return r.target == target{} })
 		if err := os.WriteFile(path, drawChart(rows), 0o644); err != nil {
 			log.Fatal(err)
 		}

@@ -2,7 +2,7 @@ package bench_test
 
 import "fmt"
 
-// A target bounds the ratio of Berth's figure to the baseline's.
+// A target bounds the ratio of Berth's figure to the baseline's. A figure that is only published has the zero value.
 type target struct {
 	ratio     float64
 	isMinimum bool
@@ -36,21 +36,23 @@ func (r row) cost() float64 {
 	return r.ratio() / r.target.ratio
 }
 
-func (r row) missed() bool { return r.cost() > 1 }
+func (r row) missed() bool { return r.target != target{} && r.cost() > 1 }
 
 // printTable prints the results as Markdown.
 func printTable(rows []row) {
 	fmt.Println("| Work | Berth | Baseline | Ratio | Target |\n|---|---|---|---|---|")
 	for _, r := range rows {
-		bound, verdict := "≤", ""
+		bound := fmt.Sprintf("≤ %.2f", r.target.ratio)
 		if r.target.isMinimum {
-			bound = "≥"
+			bound = fmt.Sprintf("≥ %.2f", r.target.ratio)
+		} else if r.target == (target{}) {
+			bound = "none"
 		}
 		if r.missed() {
-			verdict = ", **missed**"
+			bound += ", **missed**"
 		}
-		fmt.Printf("| %s | %s %s | %s: %s | %.2f | %s %.2f%s |\n",
-			r.work, figure(r.berth), r.unit, figure(r.baseline), r.against, r.ratio(), bound, r.target.ratio, verdict)
+		fmt.Printf("| %s | %s %s | %s: %s | %.2f | %s |\n",
+			r.work, figure(r.berth), r.unit, figure(r.baseline), r.against, r.ratio(), bound)
 	}
 }
 
