@@ -77,11 +77,15 @@ func TestSanity(t *testing.T) {
 }
 
 func nodeClient(t *testing.T, endpoint string) spec.NodeClient {
+	return spec.NewNodeClient(connect(t, endpoint))
+}
+
+func connect(t *testing.T, endpoint string) *grpc.ClientConn {
 	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
 	conn, err := grpc.NewClient(endpoint, plaintext, grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	return spec.NewNodeClient(conn)
+	return conn
 }
 
 // publishRequest also creates the target's parent, as kubelet does.

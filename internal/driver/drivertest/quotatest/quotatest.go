@@ -3,6 +3,7 @@
 package quotatest
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,6 +75,12 @@ func checkLimitOfCopies(t *testing.T, setup string, spec volume.Spec) {
 	source := drivertest.NewLife(t, cfg, driver, spec)
 	source.Up()
 	testenv.Must(t, os.WriteFile(source.StagePath+"/old", make([]byte, 24*volume.MiB), 0o600))
+	if isBtrfs := strings.Contains(setup, "btrfs"); !isBtrfs { // A copy of files that may change is of no one instant.
+		_, err := driver.BeginSnapshot(t.Context(), source.Volume, &volume.Snapshot{ID: "in-use"}, true)
+		if !errors.Is(err, volume.ErrInUse) {
+			t.Errorf("a snapshot under a writer gives %v", err)
+		}
+	}
 	source.Down()
 	s := source.Snapshot("s")
 	spec.ID = "copy"
