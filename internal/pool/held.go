@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -100,18 +101,23 @@ func (p Pool) account(proposed ledger, how precision) (account, error) {
 		if err != nil && Exists(each.Path) {
 			return a, err
 		}
+		snapshotted := sync.OnceValue(each.thinlySnapshotted)
 		for _, file := range files {
-			a.unreserved += each.unwritten(file.Name())
+			a.unreserved += each.unwritten(file.Name(), snapshotted)
 		}
 	}
 	return a, nil
 }
 
-// unwritten returns how much the volume whose data has this file name could take, apart from any debt.
-func (p Pool) unwritten(name string) int64 {
+// unwritten returns how much the volume whose data has this file name could take, apart from any debt. The
+// keys of what snapshotted returns are the volumes that have snapshots.
+func (p Pool) unwritten(name string, snapshotted func() map[volume.ID]bool) int64 {
 	e, path := Entry{p, volume.ID(strings.TrimSuffix(name, filepath.Ext(name)))}, filepath.Join(p.Path, name)
 	switch path {
 	case e.Draft():
+		if isForRollback := Exists(e.Image()); isForRollback { // It gets the space of the image that it replaces.
+			return 0
+		}
 		return HolesIn(path)
 	case e.Image():
 		holes := HolesIn(path)
@@ -128,6 +134,10 @@ func (p Pool) unwritten(name string) int64 {
 		if r.Spec.IsView() {
 			return 0
 		}
+		// Outside btrfs, a tally counts files as the volume's own even if they share blocks with a copy.
+		if _, has := snapshotted()[e.ID]; (has || !r.Spec.Source.IsZero()) && !p.OnBtrfs() {
+			tally.Exclusive = 0
+		}
 		return max(0, max(r.Capacity, tally.Limit)-tally.Exclusive)
 	}
 	return 0
@@ -135,7 +145,7 @@ func (p Pool) unwritten(name string) int64 {
 
 // checkCovered fails if, with the proposed ledger, the pool's filesystem would have less free than it holds.
 func (e Entry) checkCovered(proposed ledger) error {
-	space, err := e.Pool.measure()
+	space, err := e.Pool.measureExactly()
 	if err != nil {
 		return err
 	}
@@ -152,7 +162,8 @@ func (e Entry) checkCovered(proposed ledger) error {
 	if rest := a.held() - own.Bytes; rest > 0 {
 		others = " beside the " + volume.FormatSize(rest) + " that other volumes may come to need"
 	}
-	advice := "free some space, or ask for it as thin, which gives up this volume's guarantee of space"
+	advice := "free some space, or give up this volume's guarantee of space by asking for a thin snapshot (--thin) " +
+		"or a thin clone (-o thin=true)"
 	if own.Thin {
 		advice = "free some space: not even a thin one may take what is promised to reserved volumes with snapshots"
 	}

@@ -223,12 +223,13 @@ func (p Pool) Remeasure(ctx context.Context, ids ...volume.ID) error {
 }
 
 // RemeasureAll brings all figures up to date, unless they are younger than maxAge. With a maxAge of 0 it also enters
-// the images that have snapshots and are missing from the ledger.
+// the images that have snapshots, and after the loss of the ledger those that have clones or are clones.
 func (p Pool) RemeasureAll(ctx context.Context, maxAge time.Duration) error {
 	info, err := os.Stat(p.ledgerPath())
 	if maxAge > 0 && (err != nil || time.Since(info.ModTime()) < maxAge) || !p.MayShare() {
 		return nil //nolint:nilerr // Nothing is shared in a pool that has no ledger.
 	}
+	mayBeLost := info == nil
 	l, err := p.readLedger()
 	if err != nil {
 		return err
@@ -236,7 +237,22 @@ func (p Pool) RemeasureAll(ctx context.Context, maxAge time.Duration) error {
 	_ = os.Chtimes(p.ledgerPath(), time.Time{}, time.Now()) // The figures may all stay as they are.
 	thin := p.thinlySnapshotted()
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(l)), maps.Keys(thin))
+	if mayBeLost {
+		ids = append(ids, p.clonesAndSources()...)
+	}
 	return p.remeasure(ctx, slices.Compact(slices.Sorted(slices.Values(ids))), thin)
+}
+
+func (p Pool) clonesAndSources() (ids []volume.ID) {
+	found, _ := p.Contents(nil) // Adoption reports a record that cannot be read.
+	for _, each := range found {
+		if spec := each.Spec; spec.Source.Volume != "" {
+			ids = append(ids, spec.ID, spec.Source.Volume)
+		} else if !spec.Source.IsZero() && !spec.IsView() {
+			ids = append(ids, spec.ID)
+		}
+	}
+	return ids
 }
 
 func (p Pool) remeasure(ctx context.Context, ids []volume.ID, thinlySnapshotted map[volume.ID]bool) (failure error) {

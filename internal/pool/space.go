@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/config"
+	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -45,12 +46,26 @@ func (p Pool) space(need int64) (Space, error) {
 		return space, err
 	}
 	a, err := p.account(nil, byBounds)
+	if mustBeExact := need > 0 && a.held()+space.KeepFree > 0; mustBeExact && err == nil {
+		space, err = p.measureExactly()
+	}
 	if seemsShort := a.held() > 0 && a.held()+need > space.Free; seemsShort && err == nil {
 		a, err = p.account(nil, byMeasuring)
 	}
 	space.Free, space.Held, space.owed = max(0, space.Free-a.held()), a.held(), a.owed
 	space.Shortfall = max(0, a.owed-space.available)
 	return space, err
+}
+
+// measureExactly is measure for a decision that the kernel does not check. Btrfs counts an allocation as taken only once
+// it has been committed.
+func (p Pool) measureExactly() (Space, error) {
+	if p.OnBtrfs() {
+		if err := durable.SyncFilesystem(p.NearestDir()); err != nil {
+			return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
+		}
+	}
+	return p.measure()
 }
 
 // measure returns the pool's room as its filesystem sees it, with nothing held.

@@ -103,6 +103,7 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 		health.ActualCapacity = capacityOf(r.FSType, size)
 	}
 	switch holes := pool.HolesIn(e.Image()); {
+	case v.IsView(): // Nothing is written to it.
 	case r.Thin:
 		pooled.ReportFullPool(e.Pool, health)
 	case holes > 0:

@@ -128,14 +128,11 @@ func (c *capture) prepareReflink(ctx context.Context, thin bool) error {
 	if c.sharing, err = c.entry.BeginSharing(ctx, pool.CostOfOverwriting(extents, shared), thin); err != nil {
 		return err
 	}
-	if c.Unpaused {
-		c.Atomic = true
-		c.Take = func(context.Context) error { return extent.ShareAtOnce(c.image, c.draft) }
-		return nil
-	}
 	follower := extent.Follow(c.image, c.draft)
 	c.Take = follower.Finish
-	if c.Freeze == "" {
+	if c.Unpaused {
+		c.Take, c.Atomic = follower.FinishAtOnce, true
+	} else if c.Freeze == "" {
 		return nil
 	}
 	return follower.CatchUp(ctx)

@@ -21,7 +21,9 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 		return
 	}
 	health.Filesystem, health.Storage = string(pool.LayoutQuota), e.Directory()
-	pooled.ReportFullPool(e.Pool, health)
+	if !v.IsView() {
+		pooled.ReportFullPool(e.Pool, health)
+	}
 	switch tally, err := fsquota.Measure(e.Directory()); {
 	case errors.Is(err, fsquota.ErrNoGroup) && e.Pool.OnBtrfs():
 		health.Add(volume.FaultNotLimited, "it has no size limit, since %s is a plain directory, as after a copy; "+

@@ -34,10 +34,13 @@ func (d *Driver) BeginSnapshot(
 		}
 		return pooled.KeepSnapshot(place, s)
 	}}
-	if !isSubvolume {
-		if err := checkNoWriter(v, e, writable); err != nil {
-			return nil, err
-		}
+	if isSubvolume {
+		err = checkNothingLeftOut(e)
+	} else {
+		err = checkNoWriter(v, e, writable)
+	}
+	if err != nil {
+		return nil, err
 	}
 	tally, _ := fsquota.Measure(e.Directory()) // A directory that has lost its quota group is not counted.
 	if !s.Thin && !r.Thin || !e.Pool.MayShare() {
@@ -54,6 +57,16 @@ func (d *Driver) BeginSnapshot(
 	c.Unpaused, c.Atomic = writable, true
 	c.Take = func(context.Context) error { return fsquota.Snapshot(e.Directory(), place.Draft(), true) }
 	return c, nil
+}
+
+// checkNothingLeftOut refuses a snapshot that would lack some of a subvolume's files, which a rollback would then lose.
+func checkNothingLeftOut(e pool.Entry) error {
+	nested, err := fsquota.HoldsSubvolumes(e.Directory())
+	if nested {
+		return volume.Errorf(volume.ErrRefused, "it has btrfs subvolumes inside it, whose files a snapshot would "+
+			"leave out; `btrfs subvolume list -o %s` names them; make those plain directories", e.Directory())
+	}
+	return err
 }
 
 // checkNoWriter refuses to copy a directory whose files may change meanwhile.
@@ -186,7 +199,10 @@ func (d *Driver) CommitRollback(ctx context.Context, v *volume.Volume, _ volume.
 			return err
 		}
 	}
-	return discardDrafts(ctx, e)
+	if err := discardDrafts(ctx, e); err != nil { // The rollback is done, so this must not keep the volume from use.
+		v.Journal.Note("NotRemoved", "its former files still take space; remove "+e.Replaced()+": "+err.Error())
+	}
+	return nil
 }
 
 // AbortRollback implements volume.Snapshotter.

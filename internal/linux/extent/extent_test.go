@@ -84,7 +84,11 @@ func TestSnapshotsInTwoPassesEqualAByteCopy(t *testing.T) {
 					testenv.Must(t, follower.CatchUp(t.Context()))
 					writer.Wait()
 					change(t, random, source, random.IntN(40))
-					testenv.Must(t, follower.Finish(t.Context()))
+					finish := follower.Finish
+					if i == 1 {
+						finish = follower.FinishAtOnce
+					}
+					testenv.Must(t, finish(t.Context()))
 
 					sparse := newFile(t, fmt.Sprint(name, "-copy", i))
 					testenv.Must(t, CopyData(t.Context(), source, sparse))

@@ -29,14 +29,6 @@ func CanShare(from, to *os.File) bool {
 	return unix.IoctlFileCloneRange(int(to.Fd()), &nothing) == nil
 }
 
-// ShareAtOnce gives to all the blocks that from has at one instant. Writers of from wait until it returns.
-func ShareAtOnce(from, to *os.File) error {
-	if err := unix.IoctlFileClone(int(to.Fd()), int(from.Fd())); err != nil {
-		return fmt.Errorf("share the blocks of %s: %w", from.Name(), err)
-	}
-	return nil
-}
-
 // A Follower is a file that is made to share the blocks of a source, in passes. The source may be written to during
 // all passes but the last, which is short because it handles only what has changed.
 type Follower struct {
@@ -68,6 +60,15 @@ func (f *Follower) CatchUp(ctx context.Context) error {
 func (f *Follower) Finish(ctx context.Context) error {
 	_, err := f.pass(ctx)
 	return err
+}
+
+// FinishAtOnce is Finish for a source that is still written to. The kernel has the writers wait until it returns. XFS
+// passes quickly over the blocks that are shared already.
+func (f *Follower) FinishAtOnce(context.Context) error {
+	if err := unix.IoctlFileClone(int(f.file.Fd()), int(f.source.Fd())); err != nil {
+		return fmt.Errorf("share the blocks of %s: %w", f.source.Name(), err)
+	}
+	return nil
 }
 
 // pass shares the ranges in which the files differ, and returns their number.

@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 const (
 	btrfsSnapshot = 0x50009417 // BTRFS_IOC_SNAP_CREATE_V2
 	btrfsDestroy  = 0x5000940f // BTRFS_IOC_SNAP_DESTROY
+	btrfsChildren = 0xd000943d // BTRFS_IOC_GET_SUBVOL_ROOTREF
 )
 
 // IsSubvolume reports whether path is the top of a btrfs subvolume.
@@ -28,6 +30,21 @@ func IsSubvolume(path string) bool {
 	defer d.Close()
 	_, err = d.group()
 	return d.btrfs && err == nil
+}
+
+// HoldsSubvolumes reports whether there are other subvolumes inside a subvolume. A snapshot would leave those out.
+func HoldsSubvolumes(path string) (bool, error) {
+	d, err := open(path)
+	if err != nil {
+		return false, err
+	}
+	defer d.Close()
+	const count = 4088
+	reply := make([]byte, 4096)
+	if err := d.ioctl(btrfsChildren, reply); err != nil && !errors.Is(err, unix.EOVERFLOW) {
+		return false, fmt.Errorf("list the subvolumes in %s: %w", path, err)
+	}
+	return reply[count] > 0, nil
 }
 
 // Snapshot makes a subvolume at to that has the files of the subvolume from, as they are at one instant. It fails with
