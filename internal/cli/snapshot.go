@@ -20,6 +20,13 @@ import (
 func (a *app) snapshot() *cobra.Command {
 	cmd := group("snapshot", "Keep what volumes hold at one instant, to look at, copy or go back to",
 		a.snapshotCreate(), a.snapshotLs(), a.snapshotRm(), a.snapshotSchedule())
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && slices.Contains([]string{"rollback", "restore", "clone"}, args[0]) {
+			return errors.New("`berth volume rollback VOLUME@NAME` goes back to a snapshot, and " +
+				"`berth volume create NEW --from VOLUME@NAME` makes a volume from one")
+		}
+		return noSuchCommand(cmd, args)
+	}
 	cmd.Aliases = []string{"snapshots"}
 	cmd.Example = `  berth snapshot create data wal --name before-16
   berth run -v data@before-16:/old -- ls /old
@@ -41,13 +48,11 @@ func (d *durationValue) String() string {
 }
 
 func (d *durationValue) Set(text string) error {
-	if days, err := strconv.ParseUint(
-		strings.TrimSuffix(text, "d"),
-		10,
-		16,
-	); err == nil &&
-		strings.HasSuffix(text, "d") {
-		text = fmt.Sprint(24*days, "h")
+	number, inDays := strings.CutSuffix(text, "d")
+	if count, err := strconv.ParseFloat(number, 64); err == nil && inDays {
+		text = fmt.Sprintf("%fh", 24*count)
+	} else if count > 0 { // Taken for seconds, --every 24 would soon push all older snapshots out.
+		return fmt.Errorf("it needs a unit, as in %ss, %[1]sm, %[1]sh or %[1]sd", text)
 	}
 	length, err := volume.ParseDuration(text)
 	if err == nil && length == 0 {
@@ -86,11 +91,8 @@ A snapshot is on the same disk as its volume, so it is no backup.`,
 				return err
 			}
 		}
-		return reconcile.Change(
-			ctx,
-			h,
-			func() error { return snapshot.Create(ctx, h, a.namespace, volumes, name, opts) },
-		)
+		create := func() error { return snapshot.Create(ctx, h, a.namespace, volumes, name, opts) }
+		return reconcile.Change(ctx, h, create)
 	})
 	cmd.Flags().StringVar(&name, "name", "", "what the snapshots are called (default the time, in UTC)")
 	return a.namespaced(snapshotFlags(cmd, &opts))
@@ -106,12 +108,16 @@ had. HOLDS is the space that only this snapshot has, and that deleting it frees.
 		Example: "  berth snapshot ls\n  berth snapshot ls data -o json",
 		RunE: a.onHost(func(ctx context.Context, h *host.Host, names []string) error {
 			k, _, _ := parseKind([]string{string(host.Snapshots)})
-			// A volume that has no snapshot has an empty list, and is no mistake.
-			withSnapshots := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-				_, errClaim := h.FindClaim(a.namespace, name)
-				found, err := h.Store.SnapshotsOfClaim(a.namespace + "/" + host.ClaimNameFor(name))
-				return errClaim == nil && err == nil && len(found) == 0
-			})
+			var withSnapshots []string
+			for _, name := range names { // A volume that has no snapshot has an empty list, and is no mistake.
+				if has, err := snapshot.AnyCalled(h, a.namespace, name); err != nil {
+					return err
+				} else if has || host.IsSnapshotName(name) {
+					withSnapshots = append(withSnapshots, name)
+				} else if _, err := h.FindClaim(a.namespace, name); err != nil {
+					return err
+				}
+			}
 			if len(names) > 0 && len(withSnapshots) == 0 {
 				return flags.print(k, nil, false)
 			}
@@ -180,7 +186,8 @@ arguments, this lists the schedules.`,
 		case len(volumes) == 0 && !every && !keep && !off:
 			return list(cmd, nil)
 		case len(volumes) == 0 || every != keep || every == off:
-			return usageError(cmd, "name the volumes, and give either --every and --keep, or --off")
+			return usageError(cmd, "name the volumes, and give either --every and --keep, or --off; "+
+				"without arguments, this lists the schedules")
 		}
 		return change(cmd, volumes)
 	}
@@ -201,11 +208,8 @@ They must not be in use, and they keep their present sizes. What they held until
 as a new snapshot, so the rollback can be undone. No other snapshot changes.`,
 		Example: "  berth volume rollback data@before-16 wal@before-16",
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, names []string) error {
-			return reconcile.Change(
-				ctx,
-				h,
-				func() error { return reconcile.Rollback(ctx, h, a.namespace, names, opts) },
-			)
+			rollBack := func() error { return reconcile.Rollback(ctx, h, a.namespace, names, opts) }
+			return reconcile.Change(ctx, h, rollBack)
 		}),
 	}
 	cmd.Flags().BoolVar(&opts.Discard, "no-snapshot", false, "do not keep what the volumes hold now, which is lost")
@@ -220,7 +224,7 @@ func snapshotItem(s snapshot.View) item {
 	}
 	volumeID := string(s.VolumeID)
 	if s.VolumeDeleted {
-		volumeID += " (deleted)"
+		volumeID, state = volumeID+" (deleted)", state+",VolumeDeleted"
 	}
 	return item{
 		namespace: s.Namespace, name: name, otherNames: []string{s.Volume, s.Name, string(s.ID)}, waiting: s.Waiting,

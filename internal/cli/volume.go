@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -144,9 +145,12 @@ give the id under which berth df lists it.`,
 		ValidArgsFunction: a.completeNames(host.Claims),
 		RunE: a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
 			fate := remove.RefuseIfSnapshots
-			if withSnapshots {
+			switch {
+			case withSnapshots && keepSnapshots:
+				return errors.New("give either --with-snapshots or --keep-snapshots")
+			case withSnapshots:
 				fate = remove.DeleteSnapshots
-			} else if keepSnapshots {
+			case keepSnapshots:
 				fate = remove.KeepSnapshots
 			}
 			return remove.Named(ctx, h, a.namespace, args, fate)
@@ -154,7 +158,6 @@ give the id under which berth df lists it.`,
 	}
 	cmd.Flags().BoolVar(&withSnapshots, "with-snapshots", false, "delete the volumes' snapshots too")
 	cmd.Flags().BoolVar(&keepSnapshots, "keep-snapshots", false, "leave the volumes' snapshots, which stay usable")
-	cmd.MarkFlagsMutuallyExclusive("with-snapshots", "keep-snapshots")
 	return a.namespaced(cmd)
 }
 

@@ -26,11 +26,10 @@ func (c *checker) checkSnapshots(ctx context.Context, plan volume.Plan, use volu
 	}
 	const before, after = "before the snapshot", "after the snapshot"
 	expectOld := func(file string) error {
-		if text, err := os.ReadFile(file); string(text) != before {
-			return errors.Join(
-				fmt.Errorf("a file that held %q when the snapshot was taken holds %q", before, text),
-				err,
-			)
+		if text, err := os.ReadFile(file); err != nil {
+			return err
+		} else if string(text) != before {
+			return fmt.Errorf("a file that held %q when the snapshot was taken holds %q", before, text)
 		}
 		return nil
 	}

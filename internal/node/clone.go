@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/pool"
@@ -26,50 +27,53 @@ func (m *Manager) provisionFromSource(ctx context.Context, ref Ref) (v *store.Vo
 		spec.FSType = cmp.Or(spec.FSType, made.Spec.FSType)
 		return m.provision(ctx, ref)
 	}
-	err = m.Operations.Run(
-		ctx,
-		operation.Clone,
-		spec.ID,
-		func(ctx context.Context, _ *operation.Operation) (err error) {
-			if spec.Source.Volume != "" {
-				// What an interrupted try has left is dropped first, since the clone is to be of this moment.
-				const reason = "it was taken for a clone"
-				if err := m.DeleteSnapshot(ctx, spec.SourceSnapshot(), reason); err != nil {
-					return err
-				}
-				defer func() { _ = m.DeleteSnapshot(context.WithoutCancel(ctx), spec.SourceSnapshot(), reason) }()
-				if err := m.snapshotForClone(ctx, spec); err != nil {
-					return err
-				}
-			}
-			s, err := m.FindSnapshot(ctx, spec.SourceSnapshot())
-			if errors.Is(err, volume.ErrNotFound) {
-				return errSourceMissing("snapshot " + string(spec.SourceSnapshot()))
-			} else if err != nil {
-				return err
-			}
-			spec.FSType = cmp.Or(spec.FSType, s.Of.FSType)
-			v, err = m.provision(ctx, ref)
+	err = m.stalls.spare(string(spec.ID), func(stalled *time.Duration) error {
+		return m.Operations.Run(ctx, operation.Clone, spec.ID, func(ctx context.Context, _ *operation.Operation) error {
+			v, err = m.fill(ctx, ref, stalled)
 			return err
-		},
-	)
+		})
+	})
 	return v, err
+}
+
+// fill makes a volume from its source, and tells how long that has kept the source's writers waiting.
+func (m *Manager) fill(ctx context.Context, ref Ref, stalled *time.Duration) (*store.Volume, error) {
+	spec := ref.spec
+	if spec.Source.Volume != "" {
+		// What an interrupted try has left is dropped first, since the clone is to be of this moment.
+		const reason = "it was taken for a clone"
+		if err := m.DeleteSnapshot(ctx, spec.SourceSnapshot(), reason); err != nil {
+			return nil, err
+		}
+		defer func() { _ = m.DeleteSnapshot(context.WithoutCancel(ctx), spec.SourceSnapshot(), reason) }()
+		if err := m.snapshotForClone(ctx, *spec, stalled); err != nil {
+			return nil, err
+		}
+	}
+	s, err := m.FindSnapshot(ctx, spec.SourceSnapshot())
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil, errSourceMissing("snapshot " + string(spec.SourceSnapshot()))
+	} else if err != nil {
+		return nil, err
+	}
+	spec.FSType = cmp.Or(spec.FSType, s.Of.FSType)
+	return m.provision(ctx, ref)
 }
 
 // snapshotForClone takes the snapshot from which a clone is made. Its failures are refusals, since no part of the
 // clone exists yet.
-func (m *Manager) snapshotForClone(ctx context.Context, clone volume.Spec) error {
+func (m *Manager) snapshotForClone(ctx context.Context, clone volume.Spec, stalled *time.Duration) error {
 	source, err := m.sourceVolume(clone.Source.Volume)
 	if err != nil {
 		return err
 	}
-	_, err = m.Snapshot(ctx, SnapshotRequest{
+	_, err = m.snapshot(ctx, SnapshotRequest{
 		Members: []SnapshotMember{{ID: clone.SourceSnapshot(), Volume: source, Subject: "the snapshot of its source"}},
-		Name:    "for-" + string(clone.ID), cloneFor: clone.ID,
+		Name:    "for-" + string(clone.ID), cloneFor: clone.ID, stalled: stalled,
 	})
 	switch {
 	case errors.Is(err, ErrPauseTooLong):
-		return fmt.Errorf("%w; a clone takes no such limit, so take the snapshot first, and make it from that", err)
+		return fmt.Errorf("%w; to set that limit, take a snapshot first, and make the clone from it", err)
 	case err != nil && !errors.Is(err, volume.ErrRefused):
 		return volume.Errorf(volume.ErrRefused, "%w", err)
 	}

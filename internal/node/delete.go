@@ -145,7 +145,11 @@ func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string,
 			return "", err
 		}
 	}
-	if j.HadSnapshots || !j.Spec.Source.IsZero() {
+	snapshots, err := j.m.Store.SnapshotsOf(j.Spec.ID) // An adopted volume knows only of those that it still has.
+	if err != nil {
+		return "", err
+	}
+	if j.HadSnapshots || len(snapshots) > 0 || !j.Spec.Source.IsZero() {
 		j.warn("NotAllWiped", "the wipe overwrites only the blocks that this volume alone has now; data that its "+
 			"snapshots, clones or source have or had stays on the disk, since deleting a snapshot overwrites nothing")
 	}

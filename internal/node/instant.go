@@ -48,6 +48,9 @@ func (parts instant) take(
 		err = parts.explainLongPause(maxPause)
 	case errors.Is(err, freeze.ErrFrozen):
 		err = volume.Errorf(volume.ErrInUse, "%w; a snapshot needs no `fsfreeze`, so thaw it and try again", err)
+		if len(parts) == 1 {
+			err = parts[0].member.about(err)
+		}
 	}
 	return when, pause, err
 }

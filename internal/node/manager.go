@@ -50,6 +50,7 @@ type Manager struct {
 
 	// blocked has the ids of volumes on which a call of this process is blocked in the kernel.
 	blocked sync.Map
+	stalls  stalls
 }
 
 // Open opens the manager of a loaded configuration.

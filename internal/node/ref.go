@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -69,6 +70,13 @@ func (m *Manager) withVolume(ctx context.Context, ref Ref, f func(*job) error) e
 // in the order of the references.
 func (m *Manager) withVolumes(ctx context.Context, refs []Ref, f func([]*job) error) error {
 	sorted := slices.SortedFunc(slices.Values(refs), func(a, b Ref) int { return cmp.Compare(a.id, b.id) })
+	for _, ref := range refs { // To wait for its wipe would hold up the others for hours.
+		if v, err := store.OrNil(m.Store.Volume(ref.id)); err != nil {
+			return err
+		} else if v != nil && checkNotDeleting(v) != nil {
+			return fmt.Errorf("volume %s: %w", ref.id, checkNotDeleting(v))
+		}
+	}
 	jobs := make([]*job, len(refs))
 	var lockFrom func(int) error
 	lockFrom = func(next int) error {

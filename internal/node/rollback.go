@@ -42,14 +42,14 @@ func (m *Manager) Rollback(ctx context.Context, r RollbackRequest) error {
 				return r.Members[i].about(err)
 			}
 		}
-		failure := m.prepareRollbacks(ctx, jobs, r.Members)
+		prepared, failure := m.prepareRollbacks(ctx, jobs, r.Members)
 		if failure == nil && r.KeepAs != "" {
 			if _, err := m.takeSnapshots(ctx, jobs, keep); err != nil {
 				failure = volume.Errorf(ErrPresentNotKept, "%w", err)
 			}
 		}
 		if failure == nil {
-			failure = m.commitRollbacks(jobs)
+			failure = m.commitRollbacks(jobs, prepared)
 		}
 		for i, j := range jobs {
 			if j.Rollback != nil && !j.Rollback.Committed && j.stuck == nil {
@@ -67,64 +67,75 @@ var ErrPresentNotKept = errors.New("the present contents could not be kept")
 func (j *job) checkMayRollBack(ctx context.Context, keepsPresent bool) error {
 	if !keepsPresent {
 		if err := j.checkUnprotected(ctx); j.DriverState.Protected {
-			return volume.Errorf(volume.ErrRefused, "it is protected, so its present contents must be kept")
+			return volume.Errorf(volume.ErrRefused, "it is protected, so its present contents must be kept; "+
+				"leave out --no-snapshot, or run `berth volume unprotect` first")
 		} else if err != nil {
 			return err
 		}
+	}
+	if err := checkNotDeleting(j.Volume); err != nil {
+		return err
 	}
 	if err := j.takeDownIfUnused(ctx); err != nil {
 		return err
 	}
 	err := j.checkHasContents(ctx)
 	if driverCannotFinish := j.Rollback != nil && j.m.Drivers.IsExternal(j.Plan.Driver); driverCannotFinish {
-		return nil // This rollback takes the place of that one.
+		return nil // This rollback takes the place of that one, once it is committed.
 	}
 	return err
 }
 
-func (m *Manager) prepareRollbacks(ctx context.Context, jobs []*job, members []RollbackMember) error {
+// prepareRollbacks returns the rollback of each volume, as it is to be committed.
+func (m *Manager) prepareRollbacks(
+	ctx context.Context, jobs []*job, members []RollbackMember,
+) (prepared []*store.Rollback, err error) {
 	for i, j := range jobs {
 		if err := m.usingSnapshot(ctx, members[i].To, func(s *store.Snapshot) error {
-			if s.Of.ID != j.Spec.ID {
-				return volume.Errorf(volume.ErrInvalid, "snapshot %s is of another volume, %s", s.Name, s.Of.ID)
-			}
-			j.Rollback = &store.Rollback{To: s.ID, Name: s.Name}
-			return runStep(
-				ctx,
-				j,
-				stepRollback,
-				func(ctx context.Context, d volume.Snapshotter, v *volume.Volume) error {
-					return d.PrepareRollback(ctx, v, &s.Snapshot)
-				},
-			)
+			prepared = append(prepared, &store.Rollback{To: s.ID, Name: s.Name, Committed: true})
+			return j.prepareRollback(ctx, s)
 		}); err != nil {
-			return members[i].about(err)
+			return nil, members[i].about(err)
 		}
 	}
-	return nil
+	return prepared, nil
+}
+
+func (j *job) prepareRollback(ctx context.Context, s *store.Snapshot) error {
+	if s.Of.ID != j.Spec.ID {
+		return volume.Errorf(volume.ErrInvalid, "snapshot %s is of another volume, %s", s.Name, s.Of.ID)
+	}
+	if j.Rollback == nil {
+		j.Rollback = &store.Rollback{To: s.ID, Name: s.Name}
+	}
+	return runStep(ctx, j, stepRollback, func(ctx context.Context, d volume.Snapshotter, v *volume.Volume) error {
+		return d.PrepareRollback(ctx, v, &s.Snapshot)
+	})
 }
 
 // commitRollbacks decides all of the rollbacks in one transaction, unless one of their snapshots has been deleted.
-func (m *Manager) commitRollbacks(jobs []*job) error {
-	err := m.Store.Update(func(tx store.Tx) error {
-		for _, j := range jobs {
-			if s, err := tx.Snapshot(j.Rollback.To); err != nil {
+func (m *Manager) commitRollbacks(jobs []*job, prepared []*store.Rollback) error {
+	if err := m.Store.Update(func(tx store.Tx) error {
+		for i, j := range jobs {
+			if s, err := tx.Snapshot(prepared[i].To); err != nil {
 				return err
 			} else if s.Phase != store.SnapshotReady {
 				return volume.Errorf(volume.ErrNotFound, "snapshot %s has just been deleted", s.Name)
 			}
 			decided := *j.Volume
-			decided.Rollback = &store.Rollback{To: j.Rollback.To, Name: j.Rollback.Name, Committed: true}
+			decided.Rollback = prepared[i]
 			if err := tx.PutVolume(&decided); err != nil {
 				return err
 			}
 		}
 		return nil
-	})
-	for _, j := range jobs {
-		j.Rollback.Committed = err == nil
+	}); err != nil {
+		return err
 	}
-	return err
+	for i, j := range jobs {
+		j.Rollback = prepared[i]
+	}
+	return nil
 }
 
 // finishRollback completes a rollback that has been committed, and undoes any other.

@@ -27,6 +27,8 @@ type SnapshotRequest struct {
 	PooledOnly bool
 
 	cloneFor volume.ID
+	// stalled, if not nil, gets how long writers have waited.
+	stalled *time.Duration
 }
 
 // A SnapshotMember is one volume of a request.
@@ -49,6 +51,15 @@ func (m SnapshotMember) about(err error) error {
 // Snapshot takes all of the snapshots or none, and returns them in the order of the members. If they exist already, it
 // returns those.
 func (m *Manager) Snapshot(ctx context.Context, r SnapshotRequest) (taken []*store.Snapshot, err error) {
+	err = m.stalls.spare(fmt.Sprint(r.Members[0].ID, r.Thin, r.MaxPause), func(stalled *time.Duration) (err error) {
+		r.stalled = stalled
+		taken, err = m.snapshot(ctx, r)
+		return err
+	})
+	return taken, err
+}
+
+func (m *Manager) snapshot(ctx context.Context, r SnapshotRequest) (taken []*store.Snapshot, err error) {
 	if taken, err := m.existingSnapshots(ctx, r); taken != nil || err != nil { // Their volumes may have gone since.
 		return taken, err
 	}
@@ -98,12 +109,19 @@ func (j *job) checkHasContents(ctx context.Context) error {
 	case !j.Plan.Provision:
 		return volume.Errorf(volume.ErrInvalid, "only a volume that Berth has made has snapshots, "+
 			"and this one of driver %s existed before", j.Plan.Driver)
-	case j.Deleting || j.PartlyErased:
-		return volume.Errorf(volume.ErrRefused, "its deletion has begun")
+	case checkNotDeleting(j.Volume) != nil:
+		return checkNotDeleting(j.Volume)
 	case j.Provision != store.Done && !j.Spec.MustExist:
 		return volume.Errorf(volume.ErrRefused, "it has not been made yet")
 	}
 	return j.provision(ctx)
+}
+
+func checkNotDeleting(v *store.Volume) error {
+	if v.Deleting || v.PartlyErased {
+		return volume.Errorf(volume.ErrRefused, "its deletion has begun")
+	}
+	return nil
 }
 
 // takeSnapshots does the work of Snapshot. The jobs are those of the request's members, in their order.
@@ -206,6 +224,9 @@ func (m *Manager) capture(ctx context.Context, jobs []*job, r SnapshotRequest, r
 		return err
 	}
 	when, pause, err := parts.take(ctx, m.Freezer, cmp.Or(r.MaxPause, volume.DefaultMaxPause))
+	if r.stalled != nil {
+		*r.stalled = pause
+	}
 	if err != nil {
 		return err
 	}

@@ -109,11 +109,8 @@ func (m *model) remove(t *rapid.T) {
 	flag := rapid.SampledFrom([]string{"", "--keep-snapshots", "--with-snapshots"}).Draw(t, "flag")
 	own := maps.Clone(m.snapshots)
 	maps.DeleteFunc(own, func(key string, s snapshot) bool { return s.orphaned || volumeOf(key) != name })
-	if !m.expect(
-		t,
-		m.sizes[name] > 0 && !m.used(name) && (flag != "" || len(own) == 0),
-		"berth volume rm "+name+" "+flag,
-	) {
+	mayGo := m.sizes[name] > 0 && !m.used(name) && (flag != "" || len(own) == 0)
+	if !m.expect(t, mayGo, "berth volume rm "+name+" "+flag) {
 		return
 	}
 	delete(m.sizes, name)

@@ -131,6 +131,9 @@ func acceptExisting(ctx context.Context, h *host.Host, asked, old *corev1.Persis
 		return volume.Errorf(volume.ErrConflict, "%s exists already, with the size %s; "+
 			"`berth volume grow` enlarges it", subject, volume.FormatSize(has))
 	}
+	if asked.Spec.DataSource != nil {
+		h.Report.Note(subject + " exists already, so " + asked.Spec.DataSource.Name + " was not copied again")
+	}
 	how := "unchanged"
 	if host.AsksForProtection(asked) {
 		if err := reconcile.SetProtected(ctx, h, old, true); err != nil {

@@ -67,9 +67,10 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 	if err != nil {
 		return err
 	}
+	what := "volumes"
 	for _, s := range snapshots {
 		if s.Pool == p.Name {
-			names = append(names, host.SnapshotName(s))
+			what, names = "volumes or snapshots", append(names, host.SnapshotName(s))
 		}
 	}
 	advice := "delete them first; `berth df` and `berth snapshot ls` list them"
@@ -86,7 +87,7 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 	if shown := 5; len(names) > shown {
 		names = append(names[:shown], fmt.Sprintf("and %d more", len(names)-shown))
 	}
-	return volume.Errorf(volume.ErrInUse, "pool %s holds volumes (%s); %s", p.Name, strings.Join(names, ", "), advice)
+	return volume.Errorf(volume.ErrInUse, "pool %s holds %s (%s); %s", p.Name, what, strings.Join(names, ", "), advice)
 }
 
 // Forget is for a pool whose disk is gone for good. It lets whatever is at the pool's path become the pool.

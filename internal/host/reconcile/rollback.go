@@ -59,7 +59,21 @@ func Rollback(ctx context.Context, h *host.Host, namespace string, names []strin
 		}
 		h.Report.Changed("volume "+host.QualifiedName(v.Claim), how)
 	}
-	return nil
+	return noteLeftOut(h, targets)
+}
+
+// noteLeftOut names the snapshots that were taken together with those of a rollback, and were not part of it.
+func noteLeftOut(h *host.Host, targets []*store.Snapshot) error {
+	all, err := h.Store.Snapshots()
+	for _, s := range all {
+		isPartner := func(target *store.Snapshot) bool { return target.Taken.Equal(s.Taken) }
+		hasItsVolume := func(target *store.Snapshot) bool { return target.Of.ID == s.Of.ID }
+		if slices.ContainsFunc(targets, isPartner) && !slices.ContainsFunc(targets, hasItsVolume) {
+			h.Report.Note(host.SnapshotSubject(s) + " is of the same instant; if the volumes belong together, " +
+				"roll that one back too")
+		}
+	}
+	return err
 }
 
 // findRollback returns the snapshot of that name and its volume, which it makes sure that nothing uses.
@@ -76,7 +90,7 @@ func findRollback(
 	_, volumeName := host.SnapshotVolume(s)
 	claim, record, err := h.FindVolume(namespace, volumeName)
 	if errors.Is(err, volume.ErrNotFound) || err == nil && record.Spec.ID != s.Of.ID {
-		return v, nil, volume.Errorf(volume.ErrNotFound, "the volume of %s has been deleted; "+
+		return v, nil, volume.Errorf(volume.ErrNotFound, "the volume that %s was taken of has been deleted; "+
 			"`berth volume create NAME --from %s` makes a new one", host.SnapshotSubject(s), name)
 	} else if err != nil {
 		return v, nil, err

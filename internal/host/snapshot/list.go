@@ -39,11 +39,22 @@ func List(h *host.Host) ([]View, error) {
 
 // Called is List for the snapshots that go by VOLUME@NAME, by NAME, or by the name of their volume.
 func Called(h *host.Host, namespace, name string) ([]View, error) {
-	found, err := h.Store.SnapshotsOfClaim(namespace + "/" + host.ClaimNameFor(name))
-	if len(found) == 0 && err == nil {
-		found, err = host.SnapshotsCalled(h.Store.Tx, namespace, name)
-	}
+	found, err := recordsCalled(h, namespace, name)
 	return describeAll(h, found), err
+}
+
+// AnyCalled reports whether Called would find a snapshot.
+func AnyCalled(h *host.Host, namespace, name string) (bool, error) {
+	found, err := recordsCalled(h, namespace, name)
+	return len(found) > 0, err
+}
+
+func recordsCalled(h *host.Host, namespace, name string) ([]*store.Snapshot, error) {
+	found, err := h.Store.SnapshotsOfClaim(namespace + "/" + host.ClaimNameFor(name))
+	if len(found) > 0 || err != nil {
+		return found, err
+	}
+	return host.SnapshotsCalled(h.Store.Tx, namespace, name)
 }
 
 func describeAll(h *host.Host, records []*store.Snapshot) []View {
@@ -99,7 +110,7 @@ type ScheduleView struct {
 func Schedules(h *host.Host) (views []ScheduleView, err error) {
 	schedules, err := h.Store.Schedules()
 	for _, s := range schedules {
-		volumes, _, err := volumesOf(h, s)
+		volumes, _, err := volumesOf(h.Store.Tx, s)
 		if err != nil {
 			return nil, err
 		}

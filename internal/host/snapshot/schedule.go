@@ -41,8 +41,8 @@ func (p Plan) check() error {
 	return host.CheckSnapshotName(p.Name)
 }
 
-// SetSchedule has snapshots of the named volumes taken from now on, and takes the first if one is due. The volumes
-// leave any other schedule of that name.
+// SetSchedule has snapshots of the named volumes taken from now on, and takes the first if one is due. It replaces
+// their schedules of that name, but does not split one, since its snapshots would lose their common instant.
 func SetSchedule(ctx context.Context, h *host.Host, namespace string, names []string, plan Plan) error {
 	if err := plan.check(); err != nil {
 		return err
@@ -63,6 +63,9 @@ func SetSchedule(ctx context.Context, h *host.Host, namespace string, names []st
 		if err != nil {
 			return err
 		}
+		if err := checkNoneLeftBehind(tx, left, s.Volumes); err != nil {
+			return err
+		}
 		// Repeating the command, as a provisioning script does, takes no snapshot before its time.
 		if len(left) == 1 && slices.Equal(left[0].Volumes, s.Volumes) && left[0].Problem == "" {
 			s.ID, s.Last = left[0].ID, left[0].Last
@@ -78,6 +81,20 @@ func SetSchedule(ctx context.Context, h *host.Host, namespace string, names []st
 	}
 	if err := RunSchedule(ctx, h, s.ID); err != nil {
 		return fmt.Errorf("%w; the schedule stays, and tries again at its next time", err)
+	}
+	return nil
+}
+
+func checkNoneLeftBehind(tx store.Tx, left []store.Schedule, named []volume.ID) error {
+	for _, s := range left {
+		volumes, _, err := volumesOf(tx, &s)
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(volumes, func(v Named) bool { return !slices.Contains(named, v.ID) }); i >= 0 {
+			return volume.Errorf(volume.ErrConflict, "schedule %s also has volume %s, whose snapshots are of the same "+
+				"instants; name that too, or first take it out with --off", s.Name, host.QualifiedName(volumes[i].Claim))
+		}
 	}
 	return nil
 }
@@ -143,7 +160,7 @@ func RunSchedule(ctx context.Context, h *host.Host, id string) error {
 	if s == nil || s.Next(start).After(start) {
 		return err
 	}
-	volumes, gone, failure := volumesOf(h, s)
+	volumes, gone, failure := volumesOf(h.Store.Tx, s)
 	if failure == nil && len(volumes) > 0 {
 		failure = takeAndPrune(ctx, h, s, volumes)
 	}
@@ -166,12 +183,12 @@ func RunSchedule(ctx context.Context, h *host.Host, id string) error {
 
 // volumesOf sorts a schedule's volumes into those that still have a claim, and those that do not. A new volume of the
 // same name is never taken for one that has gone, so that its snapshots do not push out the old one's.
-func volumesOf(h *host.Host, s *store.Schedule) (volumes []Named, gone []volume.ID, err error) {
+func volumesOf(tx store.Tx, s *store.Schedule) (volumes []Named, gone []volume.ID, err error) {
 	for _, id := range s.Volumes {
-		pv, err := host.PVOf(h.Store.Tx, id)
+		pv, err := host.PVOf(tx, id)
 		var claim *corev1.PersistentVolumeClaim
 		if pv != nil && objects.WasBound(pv) {
-			claim, err = store.OrNil(store.Claims.Get(h.Store.Tx, pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name))
+			claim, err = store.OrNil(store.Claims.Get(tx, pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name))
 		}
 		switch {
 		case err != nil:

@@ -127,6 +127,12 @@ func Ensure(ctx context.Context, h *host.Host, namespace, volumeName, name strin
 	} else if len(found) == 0 {
 		return Create(ctx, h, namespace, []string{volumeName}, name, Options{})
 	}
+	// A volume that has been made from the snapshot, as after a disaster, is often applied together with it.
+	if _, v, err := h.FindVolume(namespace, volumeName); err == nil &&
+		v.Spec.ID != found[0].Of.ID && v.Spec.Source.Snapshot != found[0].ID {
+		return volume.Errorf(volume.ErrConflict, "%s exists, but is of an earlier volume of that name; "+
+			"choose another name, or delete it first", host.SnapshotSubject(found[0]))
+	}
 	h.Report.Changed(host.SnapshotSubject(found[0]), "unchanged")
 	return nil
 }

@@ -49,6 +49,10 @@ func Spaces(h *host.Host) ([]Space, error) {
 	if err != nil {
 		return nil, err
 	}
+	mounts, err := host.FixedMounts(h.Store.Tx)
+	if err != nil {
+		return nil, err
+	}
 	var spaces []Space
 	claimed := map[volume.ID]bool{}
 	for _, c := range claims {
@@ -58,7 +62,13 @@ func Spaces(h *host.Host) ([]Space, error) {
 	others := make([]Space, len(records))
 	group := pace.NewGroup()
 	for i, v := range records {
-		group.Go(func() { others[i] = spaceOf(host.NameOfUnclaimed(v), h.Node.Inspect.Volume(v), podsOf(v)) })
+		name, users := host.NameOfUnclaimed(v), podsOf(v)
+		for _, m := range mounts { // Only the view of a snapshot is at a fixed path, and has no claim.
+			if v.Spec.Pod != nil && v.Spec.Pod.UID == string(m.Pod.UID) {
+				name, users = m.Name, []string{m.Path}
+			}
+		}
+		group.Go(func() { others[i] = spaceOf(name, h.Node.Inspect.Volume(v), users) })
 	}
 	group.Wait()
 	spaces = append(spaces, others...)

@@ -119,10 +119,6 @@ func (a *agent) runTask(ctx context.Context, assignment *berthv1.Assignment) err
 	if status.Result == berthv1.Waiting {
 		return errors.New(status.Message)
 	}
-	if errors.Is(failure, node.ErrPauseTooLong) { // Each try stalls the writers, so the time between two doubles.
-		a.tasks.AddAfter(assignment.Name, max(time.Minute, time.Since(assignment.CreationTimestamp.Time)))
-		return nil
-	}
 	return failure
 }
 

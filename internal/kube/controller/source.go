@@ -99,10 +99,8 @@ func (c *controller) nodeOfSource(ctx context.Context, o *policy.Order) (string,
 		if original == nil {
 			return "", err
 		}
-		if pv := c.pvs.Get(
-			original.Spec.VolumeName,
-		); pv == nil || !objects.IsBerthCSI(pv) ||
-			handleID(pv) != found.Volume {
+		pv := c.pvs.Get(original.Spec.VolumeName)
+		if pv == nil || !objects.IsBerthCSI(pv) || handleID(pv) != found.Volume {
 			return "", nil // A change to either PV queues the claim again.
 		}
 	}
