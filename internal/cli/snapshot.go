@@ -133,7 +133,8 @@ had. HOLDS is the space that only this snapshot has, and that deleting it frees.
 }
 
 func (a *app) snapshotRm() *cobra.Command {
-	return a.namespaced(&cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use: "rm VOLUME@NAME...", Aliases: []string{"delete", "remove"}, Args: takes(1, -1),
 		Short:             "Delete snapshots; their volumes, and the volumes made from them, stay as they are",
 		Example:           "  berth snapshot rm data@before-16 wal@before-16",
@@ -144,9 +145,11 @@ func (a *app) snapshotRm() *cobra.Command {
 					return fmt.Errorf("%q is not VOLUME@NAME; `berth snapshot ls` lists the snapshots", name)
 				}
 			}
-			return reconcile.Change(ctx, h, func() error { return snapshot.Remove(ctx, h, a.namespace, names) })
+			return reconcile.Change(ctx, h, func() error { return snapshot.Remove(ctx, h, a.namespace, names, force) })
 		}),
-	})
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "on a cluster's node, delete them although the cluster may have them")
+	return a.namespaced(cmd)
 }
 
 func (a *app) snapshotSchedule() *cobra.Command {

@@ -56,7 +56,9 @@ func (m *Manager) fill(ctx context.Context, ref Ref, stalled *time.Duration) (*s
 	} else if err != nil {
 		return nil, err
 	}
-	spec.FSType = cmp.Or(spec.FSType, s.Of.FSType)
+	if pool.LayoutOf(*spec) != pool.LayoutQuota { // A directory has no filesystem of its own.
+		spec.FSType = cmp.Or(spec.FSType, s.Of.FSType)
+	}
 	return m.provision(ctx, ref)
 }
 

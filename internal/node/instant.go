@@ -117,7 +117,7 @@ const howToGetReflinks = "keep it in a pool on XFS or btrfs, whose reflinks need
 var ErrPauseTooLong = fmt.Errorf("the pause is too long: %w", volume.ErrRefused)
 
 func (parts instant) explainLongPause(maxPause time.Duration) error {
-	const what = "writers had waited for %s, so they were let go on, and nothing was kept; "
+	const what = "it was given up after writers had waited for %s, and nothing was kept; "
 	if i := slices.IndexFunc(parts, func(p part) bool { return p.Slow }); i >= 0 {
 		return parts[i].member.about(volume.Errorf(ErrPauseTooLong, what+"its pool has no reflinks, so all of its "+
 			"data is copied while they wait; allow more with --max-pause (maxPause in a VolumeSnapshotClass), or %s",

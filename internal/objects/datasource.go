@@ -8,6 +8,9 @@ import (
 // SnapshotGroup is the API group of a VolumeSnapshot.
 const SnapshotGroup = "snapshot.storage.k8s.io"
 
+// SnapshotSourceFinalizer is what Kubernetes' snapshot controller puts on a claim while a snapshot of it is not ready.
+const SnapshotSourceFinalizer = "snapshot.storage.kubernetes.io/pvc-as-source-protection"
+
 // A SourceKind is the kind of object from which a claim is filled.
 type SourceKind string
 

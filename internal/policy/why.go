@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -76,6 +77,9 @@ func (s Site) WhyClaim(claim *corev1.PersistentVolumeClaim, e ClaimEvidence) str
 	switch {
 	case claim.DeletionTimestamp != nil && len(e.Users) > 0:
 		return "it is being deleted, once no pod uses it; it is used by pod " + strings.Join(e.Users, ", pod ")
+	case claim.DeletionTimestamp != nil && slices.Contains(claim.Finalizers, objects.SnapshotSourceFinalizer):
+		return "Kubernetes holds its deletion until its snapshots are ready or deleted; " +
+			"`kubectl get volumesnapshots` shows which is not ready"
 	case claim.DeletionTimestamp != nil:
 		return "it is being deleted, once no pod uses it"
 	case claim.Status.Phase != corev1.ClaimBound:

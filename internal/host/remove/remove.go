@@ -39,7 +39,7 @@ func ByName(ctx context.Context, h *host.Host, kind host.Kind, namespace string,
 		host.Secrets:    func(name string) error { return deleteData(ctx, h, store.Secrets, namespace, name) },
 		host.ConfigMaps: func(name string) error { return deleteData(ctx, h, store.ConfigMaps, namespace, name) },
 		host.Volumes:    func(name string) error { return deleteVolume(ctx, h, volume.ID(name), force) },
-		host.Snapshots:  func(name string) error { return snapshot.Remove(ctx, h, namespace, []string{name}) },
+		host.Snapshots:  func(name string) error { return snapshot.Remove(ctx, h, namespace, []string{name}, force) },
 		host.Pools:      func(name string) error { return pools.Forget(ctx, h, name) },
 	}[kind]
 	if remove == nil {

@@ -63,7 +63,7 @@ func deleteSnapshotsOfSet(ctx context.Context, h *host.Host, set *manifest.Set) 
 		name := *object.Spec.Source.PersistentVolumeClaimName + "@" + object.Name
 		found, err := host.SnapshotsCalled(h.Store.Tx, object.Namespace, name)
 		if len(found) > 0 {
-			err = snapshot.Remove(ctx, h, object.Namespace, []string{name})
+			err = snapshot.Remove(ctx, h, object.Namespace, []string{name}, false)
 		} else if err == nil {
 			h.Report.Note("snapshot " + name + " does not exist")
 		}

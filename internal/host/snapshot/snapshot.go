@@ -137,8 +137,13 @@ func Ensure(ctx context.Context, h *host.Host, namespace, volumeName, name strin
 	return nil
 }
 
-// Remove deletes the snapshots that go by these names, each as VOLUME@NAME or by its id.
-func Remove(ctx context.Context, h *host.Host, namespace string, names []string) (failure error) {
+// Remove deletes the snapshots that go by these names, each as VOLUME@NAME or by its id. On a cluster's node that
+// takes force.
+func Remove(ctx context.Context, h *host.Host, namespace string, names []string, force bool) (failure error) {
+	if h.Store.InCluster() && !force {
+		return volume.Errorf(volume.ErrRefused, "this is a cluster's node, which cannot see whether a VolumeSnapshot "+
+			"still stands for a snapshot; delete that, or add --force if no VolumeSnapshotContent has its id")
+	}
 	for _, name := range names {
 		s, err := host.FindSnapshot(h.Store.Tx, namespace, name)
 		if err == nil {

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/berth-storage/berth/internal/kube/api"
@@ -21,10 +22,7 @@ func (a *agent) workOnSnapshots(
 	}
 	defer a.m.Store.NotifyChanged() // What a failed try has left is then cleaned up.
 	if task == berthv1.DeleteSnapshot {
-		for _, member := range asked.Members {
-			err = errors.Join(err, a.m.DeleteSnapshot(ctx, member.ID, "its content was deleted with the policy Delete"))
-		}
-		return nil, err
+		return nil, a.deleteSnapshots(ctx, asked)
 	}
 	if task == berthv1.Snapshot {
 		if err := a.takeSnapshots(ctx, asked); err != nil {
@@ -35,10 +33,30 @@ func (a *agent) workOnSnapshots(
 		s, err := a.m.FindSnapshot(ctx, member.ID)
 		if err != nil {
 			return nil, err
+		} else if isOfOtherGroup(s, asked) {
+			return nil, fmt.Errorf("snapshot %s was not taken as part of the group %s", s.ID, asked.Group)
 		}
 		found = append(found, describeSnapshot(s))
 	}
 	return found, nil
+}
+
+// isOfOtherGroup reports whether a task is about a group, and has a snapshot that is not one of its members.
+func isOfOtherGroup(s *store.Snapshot, asked *berthv1.Snapshots) bool {
+	return asked.Group != "" && s.Group != asked.Group
+}
+
+func (a *agent) deleteSnapshots(ctx context.Context, asked *berthv1.Snapshots) error {
+	for _, member := range asked.Members {
+		s, err := store.OrNil(a.m.FindSnapshot(ctx, member.ID)) // One that is not ready is deleted in any case.
+		if err == nil && (s == nil || !isOfOtherGroup(s, asked)) {
+			err = a.m.DeleteSnapshot(ctx, member.ID, "its content was deleted with the policy Delete")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func describeSnapshot(s *store.Snapshot) berthv1.FoundSnapshot {

@@ -113,6 +113,9 @@ func TestWhenASnapshotIsErased(t *testing.T) {
 		"not while its VolumeSnapshot stays": func(f *fixture, _ string) {
 			kubetest.Delete(f.Cluster, f.SnapshotContents(), "first")
 			f.ExpectTasks()
+			kubetest.Delete(f.Cluster, f.Snapshots("app"), "first")
+			f.Pass(time.Minute)
+			f.ExpectTasks("DeleteSnapshot on node1")
 		},
 		"not under Retain, even if the cache is behind": func(f *fixture, _ string) {
 			release := f.HoldWatches("volumesnapshotcontents")
@@ -176,7 +179,7 @@ func TestACopyIsMadeOnTheNodeOfItsSource(t *testing.T) {
 			f.addSnapshot()
 			pv := f.addCopy(kind, source)
 			f.answer("Restore on node1", berthv1.NoSpace, 0, "the pool is full")
-			f.ExpectEvent("copy", objects.ReasonProvisioningFailed, "cannot restore it: the pool is full")
+			f.ExpectEvent("copy", objects.ReasonProvisioningFailed, "cannot provision it: the pool is full")
 			f.answer("Restore on node1", berthv1.Done, volume.GiB, "")
 			kubetest.Equal(t, "the affinity", f.pv(pv).Spec.NodeAffinity, api.OnlyOn("node1"))
 			kubetest.Equal(t, "the content", f.pv(pv).Annotations[objects.ContentKey], string(volume.ContentUsed))

@@ -43,7 +43,7 @@ func (c *controller) findSource(o *policy.Order) (found source, err error) {
 		found = source{volume.Source{Snapshot: h.ID}, h.Node}
 	}
 	if err != nil {
-		return found, fmt.Errorf("it waits for its source, %s %s: %w", o.From.Kind, o.From.Name, err)
+		return found, fmt.Errorf("its source, %s %s, cannot be used now: %w", o.From.Kind, o.From.Name, err)
 	}
 	return found, nil
 }
@@ -56,7 +56,10 @@ func (c *controller) findVolumeOf(claim string) (source, error) {
 			return source{volume.Source{Volume: handleID(pv)}, node}, err
 		}
 	}
-	return source{}, fmt.Errorf("it does not exist, or is not bound to a volume of the driver %s", volume.CSIDriver)
+	if waiting := c.claims.Get(claim); waiting != nil && waiting.Spec.VolumeName == "" {
+		return source{}, fmt.Errorf("it has no volume yet; `kubectl berth why pvc/%s` says why", waiting.Name)
+	}
+	return source{}, fmt.Errorf("it does not exist, or its volume is not of the driver %s", volume.CSIDriver)
 }
 
 // nodeWithPool returns the node in whose pools a PV's volume is.

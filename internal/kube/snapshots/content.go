@@ -46,8 +46,8 @@ type content struct {
 
 	// hasFinalizer is set while the content cannot go without Berth.
 	hasFinalizer bool
-	// released is set once the content has been deleted, and no VolumeSnapshot needs it.
-	released bool
+	// deleted is set once it has a deletion timestamp, and released once it is also known that ref does not need it.
+	deleted, released bool
 	// erases is set if its snapshots are to go with it.
 	erases bool
 }
@@ -55,6 +55,8 @@ type content struct {
 // An object is the stored form of a content. Each write is conditional on its being as it was read.
 type object interface {
 	isCurrent(context.Context, *api.Client) (bool, error)
+	// getRef reads the object that the content's ref names.
+	getRef(context.Context, *api.Client) (metav1.Object, error)
 	setFinalizer(ctx context.Context, client *api.Client, present bool) error
 	setProblem(ctx context.Context, client *api.Client, problem *snapshotv1.VolumeSnapshotError) error
 	setReady(ctx context.Context, client *api.Client, answered *berthv1.Assignment) error
@@ -69,6 +71,7 @@ func newContent(meta metav1.ObjectMeta, ref corev1.ObjectReference, finalizer, r
 	neverBound := ref.UID == ""
 	return &content{
 		key: key{uid: meta.UID}, ref: ref, hasFinalizer: slices.Contains(meta.Finalizers, finalizer),
+		deleted:  meta.DeletionTimestamp != nil,
 		released: meta.DeletionTimestamp != nil && (neverBound || metav1.HasAnnotation(meta, released)),
 	}
 }

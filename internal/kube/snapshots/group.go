@@ -25,6 +25,7 @@ func pickGroup(o *groupv1.VolumeGroupSnapshotContent) *content {
 		return nil
 	}
 	c := newContent(o.ObjectMeta, o.Spec.VolumeGroupSnapshotRef, groupFinalizer, groupReleased)
+	c.ref.APIVersion, c.ref.Kind = groupv1.SchemeGroupVersion.String(), "VolumeGroupSnapshot"
 	status := ptr.Deref(o.Status, groupv1.VolumeGroupSnapshotContentStatus{})
 	c.object, c.isGroup, c.class = group{o}, true, ptr.Deref(o.Spec.VolumeGroupSnapshotClassName, "")
 	c.ready, c.problem = ptr.Deref(status.ReadyToUse, false), messageOf(status.Error)
@@ -45,6 +46,11 @@ func pickGroup(o *groupv1.VolumeGroupSnapshotContent) *content {
 
 func (g group) isCurrent(ctx context.Context, client *api.Client) (bool, error) {
 	return api.IsCurrent(ctx, client.GroupContents(), g.VolumeGroupSnapshotContent)
+}
+
+func (g group) getRef(ctx context.Context, client *api.Client) (metav1.Object, error) {
+	ref := g.Spec.VolumeGroupSnapshotRef
+	return client.GroupSnapshots(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 }
 
 func (g group) setFinalizer(ctx context.Context, client *api.Client, present bool) error {

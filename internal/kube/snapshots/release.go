@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
@@ -14,6 +15,17 @@ import (
 )
 
 // This file lets a deleted content go, and has its snapshots deleted if that is what it asks for.
+
+// isReleased reports whether a content is to go now. The common controller does not always say so, if the user's object
+// goes before it has become ready.
+func (c *Controller) isReleased(ctx context.Context, o *content) (bool, error) {
+	if o.released || !o.deleted {
+		return o.released, nil
+	}
+	c.queue.AddAfter(o.key, lookAgainAfter)
+	ref, err := o.getRef(ctx, c.client)
+	return apierrors.IsNotFound(err) || err == nil && ref.GetUID() != o.ref.UID, api.IgnoreNotFound(err)
+}
 
 func (c *Controller) release(ctx context.Context, o *content) error {
 	if !o.hasFinalizer {
@@ -75,7 +87,8 @@ func handlesOf(a *berthv1.Assignment) (handles []string) {
 func (c *Controller) isNeeded(handle string, leaving *content) bool {
 	return slices.ContainsFunc(slices.Concat(c.singles.Find(handle), c.groups.Find(handle)), func(other *content) bool {
 		leavesToo := leaving != nil && leaving.isGroup && !other.isGroup && other.groupHandle == leaving.groupHandle
-		return !other.released && !leavesToo
+		isItself := leaving != nil && other.uid == leaving.uid
+		return !other.released && !leavesToo && !isItself
 	})
 }
 

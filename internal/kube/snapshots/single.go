@@ -23,6 +23,7 @@ func pickSingle(o *snapshotv1.VolumeSnapshotContent) *content {
 		return nil
 	}
 	c := newContent(o.ObjectMeta, o.Spec.VolumeSnapshotRef, singleFinalizer, singleReleased)
+	c.ref.APIVersion, c.ref.Kind = snapshotv1.SchemeGroupVersion.String(), "VolumeSnapshot" // A user leaves these out.
 	source, status := o.Spec.Source, ptr.Deref(o.Status, snapshotv1.VolumeSnapshotContentStatus{})
 	c.object, c.class = single{o}, ptr.Deref(o.Spec.VolumeSnapshotClassName, "")
 	c.ready, c.problem = ptr.Deref(status.ReadyToUse, false), messageOf(status.Error)
@@ -39,6 +40,11 @@ func pickSingle(o *snapshotv1.VolumeSnapshotContent) *content {
 
 func (s single) isCurrent(ctx context.Context, client *api.Client) (bool, error) {
 	return api.IsCurrent(ctx, client.SnapshotContents(), s.VolumeSnapshotContent)
+}
+
+func (s single) getRef(ctx context.Context, client *api.Client) (metav1.Object, error) {
+	ref := s.Spec.VolumeSnapshotRef
+	return client.Snapshots(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 }
 
 func (s single) setFinalizer(ctx context.Context, client *api.Client, present bool) error {

@@ -31,7 +31,7 @@ import (
 )
 
 // lookAgainAfter is how often the controller looks at what no watch shows: whether the API has appeared, whether a
-// class has changed, and whether a node has come back.
+// class has changed, and whether an agent has been silent for long.
 const lookAgainAfter = 15 * time.Second
 
 // Sources are what this controller shares with the one that it is part of.
@@ -83,6 +83,11 @@ func New(client *api.Client, events record.EventRecorder, sources Sources) *Cont
 	c.singles.OnChange(c.contentChanged)
 	c.groups.OnChange(c.contentChanged)
 	c.Assignments.OnChange(func(old, now *berthv1.Assignment) { c.queueAssignment(cmp.Or(now, old)) })
+	c.Nodes.OnChange(func(old, now *corev1.Node) {
+		if c.hasSingles.Load() && (old == nil || now == nil || api.Ready(old) != api.Ready(now)) {
+			c.queueAssignments()
+		}
+	})
 	return c
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path"
 	"slices"
 	"time"
 
@@ -35,10 +36,13 @@ func (c *Controller) sync(ctx context.Context, k key) error {
 		}
 	}
 	found, a := contents.Find(string(k.uid)), c.Assignments.Get(assignmentName(k))
-	switch {
-	case len(found) == 0:
+	if len(found) == 0 {
 		return c.cleanUpAfter(ctx, a)
-	case found[0].released:
+	}
+	switch released, err := c.isReleased(ctx, found[0]); {
+	case err != nil:
+		return err
+	case released:
 		return c.release(ctx, found[0])
 	case found[0].ready:
 		return c.unassign(ctx, a)
@@ -110,7 +114,9 @@ func (c *Controller) taskFor(ctx context.Context, o *content) (berthv1.Spec, err
 
 func newTask(task berthv1.Task, o *content) (spec berthv1.Spec) {
 	spec.Task, spec.Snapshots = task, &berthv1.Snapshots{ContentUID: o.uid, Name: o.ref.Name}
-	if o.isGroup {
+	if o.isGroup && o.isImported { // The agent passes over a snapshot that is not of this group.
+		spec.Snapshots.Group = path.Base(o.groupHandle)
+	} else if o.isGroup {
 		spec.Snapshots.Group = volume.GroupIDFor(string(o.uid))
 	}
 	return spec

@@ -38,7 +38,7 @@ rules:
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
 {{- range $group, $kind := dict "snapshot" "volumesnapshot" "groupsnapshot" "volumegroupsnapshot" }}
-- {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}classes], verbs: [get]}
+- {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}s, {{ $kind }}classes], verbs: [get]}
 - {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}contents], verbs: [get, list, watch, patch]}
 - {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}contents/status], verbs: [patch]}
 {{- end }}

@@ -49,8 +49,8 @@ type Task string
 
 // verb returns the task as it stands in the sentence "the node cannot VERB it".
 func (t Task) verb() string {
-	if t == Snapshot {
-		return "take"
+	if verb, differs := map[Task]string{Snapshot: "take", Restore: "provision"}[t]; differs {
+		return verb
 	}
 	return strings.TrimSuffix(strings.ToLower(string(t)), "snapshot")
 }
