@@ -311,8 +311,8 @@ spec:
                 type: string
               volume:
                 description: |-
-                  Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept, so that an agent that is too
-                  old for them sees them and refuses the task.
+                  Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept,
+                  so that an agent that is too old for them sees them and refuses the task.
                 properties:
                   accessModes:
                     description: AccessModes are that claim's access modes.

@@ -84,7 +84,7 @@ func printClusterTable(kind string, table [][]string) {
 func (p *plugin) why() *cobra.Command {
 	return &cobra.Command{
 		Use:   "why [pod/|pvc/|pv/|sts/|deploy/|vs/|vgs/]NAME",
-		Short: "Explain what a pod, a claim, a PV or a workload is waiting for",
+		Short: "Explain what a pod, a claim, a PV, a workload or a snapshot is waiting for",
 		Long: `Explain what a pod, a claim, a PersistentVolume, a StatefulSet or a Deployment is waiting for,
 and say so if that is not a volume. A name without a kind is a pod's, or else a claim's.`,
 		Args: takes(1, 2),

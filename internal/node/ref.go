@@ -73,8 +73,8 @@ func (m *Manager) withVolumes(ctx context.Context, refs []Ref, f func([]*job) er
 	for _, ref := range refs { // To wait for its wipe would hold up the others for hours.
 		if v, err := store.OrNil(m.Store.Volume(ref.id)); err != nil {
 			return err
-		} else if v != nil && checkNotDeleting(v) != nil {
-			return fmt.Errorf("volume %s: %w", ref.id, checkNotDeleting(v))
+		} else if v != nil && deletionHasBegun(v) {
+			return fmt.Errorf("volume %s: %w", ref.id, errDeleting)
 		}
 	}
 	jobs := make([]*job, len(refs))

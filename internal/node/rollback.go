@@ -73,8 +73,8 @@ func (j *job) checkMayRollBack(ctx context.Context, keepsPresent bool) error {
 			return err
 		}
 	}
-	if err := checkNotDeleting(j.Volume); err != nil {
-		return err
+	if deletionHasBegun(j.Volume) {
+		return errDeleting
 	}
 	if err := j.takeDownIfUnused(ctx); err != nil {
 		return err

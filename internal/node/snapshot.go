@@ -109,20 +109,17 @@ func (j *job) checkHasContents(ctx context.Context) error {
 	case !j.Plan.Provision:
 		return volume.Errorf(volume.ErrInvalid, "only a volume that Berth has made has snapshots, "+
 			"and this one of driver %s existed before", j.Plan.Driver)
-	case checkNotDeleting(j.Volume) != nil:
-		return checkNotDeleting(j.Volume)
+	case deletionHasBegun(j.Volume):
+		return errDeleting
 	case j.Provision != store.Done && !j.Spec.MustExist:
 		return volume.Errorf(volume.ErrRefused, "it has not been made yet")
 	}
 	return j.provision(ctx)
 }
 
-func checkNotDeleting(v *store.Volume) error {
-	if v.Deleting || v.PartlyErased {
-		return volume.Errorf(volume.ErrRefused, "its deletion has begun")
-	}
-	return nil
-}
+func deletionHasBegun(v *store.Volume) bool { return v.Deleting || v.PartlyErased }
+
+var errDeleting = volume.Errorf(volume.ErrRefused, "its deletion has begun")
 
 // takeSnapshots does the work of Snapshot. The jobs are those of the request's members, in their order.
 func (m *Manager) takeSnapshots(ctx context.Context, jobs []*job, r SnapshotRequest) ([]*store.Snapshot, error) {

@@ -78,13 +78,8 @@ func needsCopy(h *host.Host, claim *corev1.PersistentVolumeClaim) (bool, error) 
 		return false, nil
 	}
 	reserved, err := h.Store.PVsReservedFor(claim.Namespace, claim.Name)
-	isFree := func(pv *corev1.PersistentVolume) bool {
-		return policy.WhyNotBindable(
-			claim,
-			pv,
-			policy.Machine{Name: h.Config.NodeName, Labels: h.Config.Labels()},
-		) == ""
-	}
+	machine := policy.Machine{Name: h.Config.NodeName, Labels: h.Config.Labels()}
+	isFree := func(pv *corev1.PersistentVolume) bool { return policy.WhyNotBindable(claim, pv, machine) == "" }
 	return !slices.ContainsFunc(reserved, isFree), err
 }
 

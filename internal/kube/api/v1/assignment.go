@@ -65,8 +65,8 @@ type Spec struct {
 	// Task is what the agent is to do.
 	// +required
 	Task Task `json:"task"`
-	// Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept, so that an agent that is too
-	// old for them sees them and refuses the task.
+	// Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept,
+	// so that an agent that is too old for them sees them and refuses the task.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Volume *Volume `json:"volume,omitempty"`
 
