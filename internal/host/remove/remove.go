@@ -57,7 +57,7 @@ func Set(ctx context.Context, h *host.Host, set *manifest.Set, force bool) error
 		if err := deletePodsClaimsAndPVs(ctx, h, set, force); err != nil {
 			return err // What is left still needs its class, its Secrets and its ConfigMaps.
 		}
-		errSnapshots := deleteSnapshotsOfSet(ctx, h, set)
+		errSnapshots := deleteSnapshotsOfSet(ctx, h, set, force)
 		errClasses := host.Each(set.Classes, func(class *storagev1.StorageClass) error {
 			return noteIfAbsent(h, deletePlainObject(h, store.Classes, "", class.Name))
 		})

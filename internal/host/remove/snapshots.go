@@ -58,12 +58,12 @@ func countSnapshots(snapshots []*store.Snapshot) string {
 }
 
 // deleteSnapshotsOfSet deletes the snapshots that a set's VolumeSnapshots stand for.
-func deleteSnapshotsOfSet(ctx context.Context, h *host.Host, set *manifest.Set) (failure error) {
+func deleteSnapshotsOfSet(ctx context.Context, h *host.Host, set *manifest.Set, force bool) (failure error) {
 	for _, object := range set.Snapshots {
 		name := *object.Spec.Source.PersistentVolumeClaimName + "@" + object.Name
 		found, err := host.SnapshotsCalled(h.Store.Tx, object.Namespace, name)
 		if len(found) > 0 {
-			err = snapshot.Remove(ctx, h, object.Namespace, []string{name}, false)
+			err = snapshot.Remove(ctx, h, object.Namespace, []string{name}, force)
 		} else if err == nil {
 			h.Report.Note("snapshot " + name + " does not exist")
 		}
