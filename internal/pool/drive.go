@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/lock"
@@ -71,18 +72,28 @@ func (p Pool) HasLostDrive() bool {
 // isInRoot reports whether the pool is at the directory that Berth makes in the root for a pool of that name.
 func (p Pool) isInRoot() bool { return p.Path == filepath.Join(p.root, "pools", p.Name) }
 
-// MountDrive finds the pool's filesystem by its UUID and mounts it, unless that has been done.
+// LockDrive takes the lock under which the pool's drive is mounted. Whoever takes the drive out of the registry holds
+// it until the registry is saved, so that no other process mounts the drive in the meantime.
+func (p Pool) LockDrive(ctx context.Context) (*lock.Lock, error) {
+	return lock.Wait(ctx, filepath.Join(p.root, "locks", "drive."+p.Name))
+}
+
+// MountDrive finds the pool's filesystem by its UUID and mounts it, unless that has been done. It leaves alone a drive
+// that has been taken out of the registry since the configuration was read.
 func (p Pool) MountDrive(ctx context.Context) error {
 	if !p.AwaitsDrive() {
 		return nil
 	}
-	held, err := lock.Wait(ctx, filepath.Join(p.root, "locks", "drive."+p.Name))
+	held, err := p.LockDrive(ctx)
 	if err != nil {
 		return err
 	}
 	defer held.Release()
 	if !p.AwaitsDrive() {
 		return nil
+	}
+	if registered, err := p.driveIsRegistered(); err != nil || !registered {
+		return err
 	}
 	if err := p.checkDriveOwner(); err != nil {
 		return err
@@ -97,6 +108,14 @@ func (p Pool) MountDrive(ctx context.Context) error {
 		return fmt.Errorf("pool %s: %w", p.Name, err)
 	}
 	return nil
+}
+
+// driveIsRegistered reads the registry again, and reports whether it still gives the pool this drive.
+func (p Pool) driveIsRegistered() (bool, error) {
+	registered, err := p.config.Registrations()
+	return slices.ContainsFunc(registered, func(r config.Registration) bool {
+		return r.Name == p.Name && r.Drive.UUID == p.Drive.UUID
+	}), err
 }
 
 func (p Pool) checkDriveOwner() error {

@@ -23,6 +23,11 @@ func Remove(ctx context.Context, h *host.Host, name string) error {
 			return err
 		}
 		_ = p.MountDrive(ctx) // A drive that is missing keeps whatever it holds, and can be made a pool again.
+		held, err := p.LockDrive(ctx)
+		if err != nil {
+			return err
+		}
+		defer held.Release()
 		if err := checkEmpty(h, p); err != nil {
 			return err
 		}
@@ -39,10 +44,6 @@ func Remove(ctx context.Context, h *host.Host, name string) error {
 			return err
 		}
 		if _, err := saveRegistry(ctx, h, rest); err != nil {
-			return err
-		}
-		// A daemon may have mounted the drive again before it read the registry.
-		if err := p.Vacate(); err != nil {
 			return err
 		}
 		h.Report.Changed("pool/"+name, "removed; nothing was erased")
@@ -100,6 +101,11 @@ func Forget(ctx context.Context, h *host.Host, name string) error {
 		if err := p.MountDrive(ctx); errors.Is(err, volume.ErrForeign) {
 			return err
 		}
+		held, err := p.LockDrive(ctx)
+		if err != nil {
+			return err
+		}
+		defer held.Release()
 		switch err := p.Check(); {
 		case errors.Is(err, volume.ErrForeign):
 			return err

@@ -15,14 +15,9 @@ func PoolsAwaitDrives(h *host.Host) bool {
 
 // MountPools mounts the drives of the pools that have one, as a reboot makes necessary.
 func MountPools(ctx context.Context, h *host.Host) error {
-	// The registry is read again, since a daemon must not mount a pool that has just been removed.
-	cfg, err := h.Config.WithCurrentRegistry()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, cfg.DriverTimeout)
+	ctx, cancel := context.WithTimeout(ctx, h.Config.DriverTimeout)
 	defer cancel()
-	return host.Each(pool.All(cfg), func(p pool.Pool) error { return p.MountDrive(ctx) })
+	return host.Each(pool.All(h.Config), func(p pool.Pool) error { return p.MountDrive(ctx) })
 }
 
 // FillPools grows the pools whose drives have been enlarged.
