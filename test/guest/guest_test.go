@@ -70,6 +70,7 @@ func TestProjectQuotas(t *testing.T) {
 	t.Run("ext4", func(t *testing.T) {
 		quotatest.Run(t, `mkfs.ext4 -q -O quota,project "$1"; mount -o prjquota "$1" "$2"`)
 	})
+	t.Run("Scripts", func(t *testing.T) { script.Run(t, "testdata/quota", "../..") })
 }
 
 func TestGrowth(t *testing.T) {
