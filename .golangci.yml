@@ -45,6 +45,11 @@ linters:
           - github.com/berth-storage/berth/internal/rootdir
           - github.com/berth-storage/berth/internal/volume
           deny: *upward
+        stream:
+          list-mode: lax
+          files: ["**/internal/stream/**", "**/internal/restic/**", "!$test"]
+          allow: [github.com/berth-storage/berth/internal/linux, github.com/berth-storage/berth/internal/volume]
+          deny: *upward
         objects:
           list-mode: lax
           files: ["**/internal/objects/**", "!$test"]
@@ -81,6 +86,7 @@ linters:
           - github.com/berth-storage/berth/internal/pool
           - github.com/berth-storage/berth/internal/rootdir
           - github.com/berth-storage/berth/internal/store
+          - github.com/berth-storage/berth/internal/stream
           - github.com/berth-storage/berth/internal/volume
           deny: *upward
         decisions:

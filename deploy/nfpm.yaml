@@ -8,7 +8,7 @@ maintainer: The Berth project
 license: Apache-2.0
 description: Volume manager for size-limited disks, local drives, NFS shares and FlexVolume drivers
 depends: [e2fsprogs, util-linux]
-recommends: [xfsprogs, btrfs-progs]
+recommends: [xfsprogs, btrfs-progs, restic]
 contents:
 - {src: berth, dst: /usr/bin/berth}
 - {src: berth, dst: /usr/bin/kubectl-berth, type: symlink}

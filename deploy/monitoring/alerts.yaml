@@ -31,6 +31,16 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Schedule {{ $labels.schedule }} could not take a snapshot of {{ $labels.volume }} on {{ $labels.instance }}. `berth snapshot schedule` says why.
+  - alert: BerthBackupFailing
+    expr: berth_backup_schedule_failing == 1
+    labels: {severity: warning}
+    annotations:
+      summary: Schedule {{ $labels.schedule }} could not back up {{ $labels.volume }} on {{ $labels.instance }}. `berth backup schedule` says why.
+  - alert: BerthBackupLate
+    expr: berth_backup_schedule_late == 1
+    labels: {severity: critical}
+    annotations:
+      summary: Schedule {{ $labels.schedule }} is late with a backup of {{ $labels.volume }} on {{ $labels.instance }}. `berth backup schedule` shows its last good one.
   - alert: BerthPoolMissing
     expr: berth_pool_up == 0 and berth_pool_given_bytes > 0
     for: 5m

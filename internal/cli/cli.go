@@ -91,7 +91,7 @@ Each global flag can also be set in the environment: --root is BERTH_ROOT, and s
 	root.Flags().Bool("version", false, "print the version") // Cobra's own would take -v, which run has for volumes.
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, err.Error()) })
-	addGroup(root, "Store data:", a.volume(), a.snapshot(), a.pool(), a.df(), a.run())
+	addGroup(root, "Store data:", a.volume(), a.snapshot(), a.backup(), a.pool(), a.df(), a.run())
 	addGroup(root, "Keep it working:", a.serve(), a.sync(), a.doctor(), a.boot())
 	addGroup(root, "Work with Kubernetes manifests on this machine:", a.apply(), a.get(), a.describe(), a.path(),
 		a.delete())
@@ -199,11 +199,11 @@ func (a *app) onHost(f func(ctx context.Context, h *host.Host, args []string) er
 		if err != nil && (os.Geteuid() == 0 || cmd.Context().Err() != nil) {
 			return err
 		}
-		to := &reporter{quiet: cmd.Name() == "run"}
+		to := &reporter{quiet: cmd.Name() == "run" || cmd.Name() == "export"}
 		if cmd.Name() != "serve" {
 			to.printed = map[string]bool{}
 		}
-		defer to.endLine()
+		defer to.clearBar()
 		h, err := host.Open(cmd.Context(), &a.cfg, to)
 		if err != nil {
 			return err

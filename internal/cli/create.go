@@ -13,6 +13,8 @@ import (
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/apply"
+	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/transfer"
 	"github.com/berth-storage/berth/internal/linux/account"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -45,16 +47,38 @@ func (v optionsValue) Set(text string) error {
 	return v.Value.Set(text)
 }
 
-// createFlags are the flags of `volume create` that are short for an option.
-type createFlags struct{ owner, mode, pool string }
+// targetFlags say what a new volume is to be.
+type targetFlags struct {
+	transfer.Target
+	// These are short for options.
+	owner, mode, pool string
+	class             string
+}
 
-// addTo puts them among the volume's options.
-func (f createFlags) addTo(options map[string]string, given func(flag string) bool) error {
-	extra := map[string]string{}
+// addTargetFlags adds those of the flags that every command has which makes a volume.
+func (a *app) addTargetFlags(cmd *cobra.Command, f *targetFlags) *cobra.Command {
+	flags := cmd.Flags()
+	flags.StringVar(&f.pool, "pool", "", "the pool that stores a new volume (default the pool named default)")
+	flags.StringVar(&f.class, "class", "", "its StorageClass, which is a set of options (default the default class)")
+	flags.StringToStringVarP(&f.Parameters, "option", "o", map[string]string{}, "an option; may be repeated")
+	option := flags.Lookup("option")
+	option.Value, option.DefValue = optionsValue{Value: option.Value}, ""
+	completeFlag(cmd, "class", a.completeNames(host.Classes))
+	completeFlag(cmd, "pool", a.completeNames(host.Pools))
+	completeFlag(cmd, "option", a.completeOptions)
+	return a.namespaced(rateFlag(cmd, &f.Rate))
+}
+
+// named returns the volume that the flags describe.
+func (f *targetFlags) named(cmd *cobra.Command, namespace, name string) (transfer.Target, error) {
+	t, given, extra := f.Target, cmd.Flags().Changed, map[string]string{}
+	if t.Namespace, t.Name = namespace, name; given("class") {
+		t.Class = &f.class
+	}
 	if given("owner") {
 		owner, err := account.Parse(f.owner)
 		if err != nil {
-			return fmt.Errorf("--owner: %w", err)
+			return t, fmt.Errorf("--owner: %w", err)
 		}
 		extra[volume.OptionUID] = strconv.FormatUint(uint64(owner.UID), 10)
 		extra[volume.OptionGID] = strconv.FormatUint(uint64(owner.GID), 10)
@@ -66,18 +90,17 @@ func (f createFlags) addTo(options map[string]string, given func(flag string) bo
 		extra["pool"] = f.pool
 	}
 	for key, value := range extra {
-		if other, twice := options[key]; twice && other != value {
-			return fmt.Errorf("the option %s is given twice, as %s and as %s", key, value, other)
+		if other, twice := t.Parameters[key]; twice && other != value {
+			return t, fmt.Errorf("the option %s is given twice, as %s and as %s", key, value, other)
 		}
 	}
-	maps.Copy(options, extra)
-	return nil
+	maps.Copy(t.Parameters, extra)
+	return t, nil
 }
 
 func (a *app) volumeCreate() *cobra.Command {
-	var n apply.NamedVolume
-	var class, from string
-	var short createFlags
+	var target targetFlags
+	var from string
 	cmd := &cobra.Command{
 		Use: "create NAME (--size SIZE | --from SOURCE)", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		Short: "Create a volume that holds a size, and no more",
@@ -86,6 +109,10 @@ unless it is given an owner or a mode.
 
 With --from, it starts as a copy of a snapshot, or of another volume as that is now. It has
 that source's filesystem, and also its size, pool and class unless others are given.
+
+The source may also be the path of a directory or of an image file, which is only read. Its
+files are copied with their owners, modes, times, links, attributes and holes. Without --size,
+the volume gets a size that fits them. With --block, an image's bytes are copied as they are.
 
 These options may follow -o:
 
@@ -96,45 +123,53 @@ These options may follow -o:
   layout=quota           make it a directory under a quota, and not an image
   logCollectCopy=true    show it read-only to log collectors`,
 		Example: `  berth volume create data --size 1Gi
+  berth volume create pg --size 20Gi --from /var/lib/postgresql
   berth volume create staging --from data@before-16
   berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect -o mountOptions=noatime`,
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, args []string) error {
-		if cmd.Flags().Changed("class") {
-			n.Class = &class
-		}
-		if err := short.addTo(n.Parameters, cmd.Flags().Changed); err != nil {
+		t, err := target.named(cmd, a.namespace, args[0])
+		switch {
+		case err != nil:
 			return err
-		}
-		n.Namespace, n.Name = a.namespace, args[0]
-		if cmd.Flags().Changed("from") {
-			if err := n.CopyOf(h, from); err != nil {
+		case transfer.IsPath(h, a.namespace, from):
+			return reconcile.Change(ctx, h, func() error { return transfer.CreateFrom(ctx, h, t, from) })
+		case t.Rate > 0:
+			return usageError(cmd, "--limit-rate is for a volume that is made from a directory or an image")
+		case cmd.Flags().Changed("from"):
+			if err := t.CopyOf(h, from); err != nil {
 				return err
 			}
 		}
-		return apply.CreateClaim(ctx, h, n.Claim(), nil)
+		return apply.CreateClaim(ctx, h, t.Claim(), nil)
 	})
 	flags := cmd.Flags()
-	flags.Var((*sizeValue)(&n.Size), "size", "the volume's capacity, such as 512Mi or 4Gi")
-	flags.StringVar(&from, "from", "", "a volume, or a snapshot as VOLUME@NAME, whose contents it starts with")
+	flags.Var((*sizeValue)(&target.Size), "size", "the volume's capacity, such as 512Mi or 4Gi")
+	flags.StringVar(
+		&from,
+		"from",
+		"",
+		"what it starts with: a volume, a snapshot as VOLUME@NAME, a directory or an image",
+	)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !flags.Changed("size") && !flags.Changed("from") {
 			return errors.New(`required flag(s) "size" not set`)
 		}
 		return nil
 	}
-	flags.StringVar(&short.owner, "owner", "", "who owns it, as USER or USER:GROUP, by name or by number")
-	flags.StringVar(&short.mode, "mode", "", "its permissions, such as 0700 (default 0755 with an owner, else 0777)")
-	flags.StringVar(&short.pool, "pool", "", "the pool that stores it (default the pool named default)")
-	flags.BoolVar(&n.Protect, "protect", false, "keep it from being deleted, until berth volume unprotect")
-	flags.StringVar(&class, "class", "", "its StorageClass, which is a set of options (default the default class)")
-	flags.BoolVar(&n.Block, "block", false, "make a raw block device, with no filesystem")
-	flags.StringToStringVarP(&n.Parameters, "option", "o", map[string]string{}, "an option; may be repeated")
-	option := flags.Lookup("option")
-	option.Value, option.DefValue = optionsValue{Value: option.Value}, ""
-	completeFlag(cmd, "class", a.completeNames(host.Classes))
-	completeFlag(cmd, "pool", a.completeNames(host.Pools))
-	completeFlag(cmd, "option", a.completeOptions)
-	completeFlag(cmd, "from", a.completeSources)
-	return a.namespaced(cmd)
+	flags.StringVar(&target.owner, "owner", "", "who owns it, as USER or USER:GROUP, by name or by number")
+	flags.StringVar(&target.mode, "mode", "", "its permissions, such as 0700 (default 0755 with an owner, else 0777)")
+	flags.BoolVar(&target.Protect, "protect", false, "keep it from being deleted, until berth volume unprotect")
+	flags.BoolVar(&target.Block, "block", false, "make a raw block device, with no filesystem")
+	completeFlag(
+		cmd,
+		"from",
+		func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			if strings.Contains(prefix, "/") {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+			return a.completeSources(cmd, args, prefix)
+		},
+	)
+	return a.addTargetFlags(cmd, &target)
 }

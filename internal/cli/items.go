@@ -173,7 +173,15 @@ func storageDetails(v node.VolumeView, protected bool) [][]string {
 	if strings.HasSuffix(v.Storage, ".img") {
 		label = "Image"
 	}
-	return [][]string{{"Filesystem", v.Filesystem}, {label, v.Storage}, {"Protected", strconv.FormatBool(protected)}}
+	details := [][]string{
+		{"Filesystem", v.Filesystem},
+		{label, v.Storage},
+		{"Protected", strconv.FormatBool(protected)},
+	}
+	if v.Status.Progress != "" {
+		details = append(details, []string{"Progress", v.Status.Progress})
+	}
+	return details
 }
 
 func volumeItem(v node.VolumeView) item {

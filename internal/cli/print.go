@@ -11,7 +11,6 @@ import (
 	"time"
 	"unicode"
 
-	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/berth-storage/berth/internal/volume"
@@ -72,23 +71,23 @@ func size(bytes int64) string {
 
 // A reporter prints a command's changes, warnings and progress.
 type reporter struct {
-	// quiet is set if stdout belongs to the program that `berth run` started.
+	// quiet is set if stdout belongs to the program that `berth run` started, or to a stream.
 	quiet bool
 	mu    sync.Mutex
-	// progressAt is when the unfinished line of progress was last written. It is zero if there is none.
-	progressAt time.Time
+	bar   bar
 	// printed has the lines that went to stderr, so that none is repeated. It is nil for a daemon.
 	printed map[string]bool
 }
 
 func (r *reporter) Changed(subject, how string) {
-	if !r.quiet {
+	if r.clearBar(); !r.quiet {
 		fmt.Println(escapeControls(subject), escapeControls(how))
 	}
 }
 
 func (r *reporter) Note(message string) {
 	if fresh := r.newLines(message); fresh != "" {
+		r.clearBar()
 		warn(fresh)
 	}
 }
@@ -122,23 +121,15 @@ func (r *reporter) finalError(err error) error {
 	return exitStatus(1)
 }
 
-func (r *reporter) Progress(subject string, done, total int64) {
+func (r *reporter) Progress(work string, done, total int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !term.IsTerminal(int(os.Stderr.Fd())) || done < total && time.Since(r.progressAt) < 200*time.Millisecond {
-		return
-	}
-	r.progressAt = time.Now()
-	fmt.Fprintf(os.Stderr, "\rwiping %s: %3.0f%% of %s to write", escapeControls(subject),
-		100*float64(done)/float64(total), volume.FormatSize(total))
-	if done == total {
-		r.endLine()
-	}
+	r.bar.show(work, done, total)
 }
 
-func (r *reporter) endLine() {
-	if !r.progressAt.IsZero() {
-		fmt.Fprintln(os.Stderr)
-	}
-	r.progressAt = time.Time{}
+// clearBar makes room for a line of text.
+func (r *reporter) clearBar() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.bar.clear()
 }

@@ -13,7 +13,9 @@ import (
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/reconcile"
+	"github.com/berth-storage/berth/internal/host/schedule"
 	"github.com/berth-storage/berth/internal/host/snapshot"
+	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -44,7 +46,7 @@ func (d *durationValue) String() string {
 	if *d == 0 {
 		return ""
 	}
-	return snapshot.FormatInterval(time.Duration(*d))
+	return schedule.FormatInterval(time.Duration(*d))
 }
 
 func (d *durationValue) Set(text string) error {
@@ -87,7 +89,7 @@ A snapshot is on the same disk as its volume, so it is no backup.`,
 	}
 	cmd.RunE = a.changingHost(func(ctx context.Context, h *host.Host, volumes []string) error {
 		if cmd.Flags().Changed("name") {
-			if err := host.CheckSnapshotName(name); err != nil {
+			if err := volume.CheckSnapshotName(name); err != nil {
 				return err
 			}
 		}
@@ -153,52 +155,16 @@ func (a *app) snapshotRm() *cobra.Command {
 }
 
 func (a *app) snapshotSchedule() *cobra.Command {
-	var plan snapshot.Plan
-	var off bool
-	var flags listFlags
-	cmd := &cobra.Command{
-		Use: "schedule [VOLUME... (--every TIME --keep COUNT | --off)]", Aliases: []string{"schedules"},
-		Short: "Take snapshots again and again, and keep the last few",
-		Long: `Takes snapshots of the volumes now, and then whenever they are due, all at one instant. That is
+	cmd := a.schedule(store.SnapshotSchedule, nil)
+	cmd.Short = "Take snapshots again and again, and keep the last few"
+	cmd.Long = `Takes snapshots of the volumes now, and then whenever they are due, all at one instant. That is
 done by berth serve, and by each berth sync. A schedule deletes only the snapshots that it took.
-Repeat the command to change a schedule. To have several, give each a name. Without
-arguments, this lists the schedules.`,
-		Example: `  berth snapshot schedule data wal --every 1h --keep 24
+Repeat the command to change a schedule. To have several, give each a name, which also starts
+the names of its snapshots. Without arguments, this lists the schedules.`
+	cmd.Example = `  berth snapshot schedule data wal --every 1h --keep 24
   berth snapshot schedule data wal --name daily --every 1d --keep 7
-  berth snapshot schedule data wal --off`,
-		ValidArgsFunction: a.completeNames(host.Claims),
-	}
-	list := a.onHost(func(_ context.Context, h *host.Host, _ []string) error {
-		views, err := snapshot.Schedules(h)
-		if err != nil {
-			return err
-		}
-		return flags.print(scheduleKind, itemsOf(views, scheduleItem), false)
-	})
-	change := a.changingHost(func(ctx context.Context, h *host.Host, volumes []string) error {
-		return reconcile.Change(ctx, h, func() error {
-			if off {
-				return snapshot.EndSchedule(h, a.namespace, volumes, plan.Name)
-			}
-			return snapshot.SetSchedule(ctx, h, a.namespace, volumes, plan)
-		})
-	})
-	cmd.RunE = func(cmd *cobra.Command, volumes []string) error {
-		every, keep := cmd.Flags().Changed("every"), cmd.Flags().Changed("keep")
-		switch {
-		case len(volumes) == 0 && !every && !keep && !off:
-			return list(cmd, nil)
-		case len(volumes) == 0 || every != keep || every == off:
-			return usageError(cmd, "name the volumes, and give either --every and --keep, or --off; "+
-				"without arguments, this lists the schedules")
-		}
-		return change(cmd, volumes)
-	}
-	cmd.Flags().Var((*durationValue)(&plan.Every), "every", "how often, such as 15m, 1h or 1d")
-	cmd.Flags().IntVar(&plan.Keep, "keep", 0, "how many of its snapshots each volume keeps")
-	cmd.Flags().StringVar(&plan.Name, "name", snapshot.DefaultSchedule, "its name, which starts its snapshots' names")
-	cmd.Flags().BoolVar(&off, "off", false, "end the schedule for these volumes, and leave their snapshots")
-	return a.namespaced(flags.addOutput(snapshotFlags(cmd, &plan.Options)))
+  berth snapshot schedule data wal --off`
+	return cmd
 }
 
 func (a *app) volumeRollback() *cobra.Command {
@@ -237,21 +203,4 @@ func snapshotItem(s snapshot.View) item {
 			s.Taken.Local().Format(time.DateTime), s.Schedule, strconv.FormatBool(s.Thin), string(s.ID),
 		},
 	}
-}
-
-var scheduleKind = kind{
-	kind: "schedules", aliases: []string{"schedule"}, columns: "Name Volumes Every Keep Last Next Thin", narrow: 6,
-}
-
-func scheduleItem(s snapshot.ScheduleView) item {
-	last, next := "", "now"
-	if !s.Last.IsZero() {
-		last = s.Last.Local().Format(time.DateTime)
-	}
-	if s.Next.After(time.Now()) {
-		next = s.Next.Local().Format(time.DateTime)
-	}
-	return item{name: s.Name, waiting: s.Waiting, cells: []string{
-		s.Name, strings.Join(s.Volumes, ","), s.Every, strconv.Itoa(s.Keep), last, next, strconv.FormatBool(s.Thin),
-	}}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,17 +15,21 @@ import (
 	"github.com/berth-storage/berth/internal/host/fixed"
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/host/remove"
+	"github.com/berth-storage/berth/internal/store"
 )
 
 func (a *app) volume() *cobra.Command {
-	cmd := group("volume", "Create, mount, grow, protect and delete volumes")
+	cmd := group("volume", "Create, mount, grow, copy, protect and delete volumes")
 	cmd.Aliases = []string{"volumes"}
-	cmd.SuggestFor = strings.Fields("create mount unmount umount grow resize ls rm inspect protect rollback")
+	cmd.SuggestFor = strings.Fields(
+		"create mount unmount umount grow resize ls rm inspect protect rollback export import move",
+	)
 	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
   berth volume mount pg /srv/pg
   berth volume grow pg --size +5Gi`
 	addGroup(cmd, "Use a volume:", a.volumeCreate(), a.volumeMount(), a.volumeUnmount(), a.volumeGrow())
 	addGroup(cmd, "Look at volumes:", a.volumeLs(), a.volumeInspect())
+	addGroup(cmd, "Copy data:", a.volumeExport(), a.volumeImport(), a.volumeMove())
 	addGroup(cmd, "Keep or erase data:", a.volumeRollback(), a.volumeProtect(), a.volumeUnprotect(), a.volumeRm(),
 		a.volumeWipe(), a.volumeFormatOnce())
 	return cmd
@@ -98,10 +103,24 @@ func (a *app) volumeInspect() *cobra.Command {
 			if flags.output != "" {
 				show = a.list(&flags)
 			}
-			return show(cmd, append([]string{string(host.Claims)}, names...))
+			err := show(cmd, append([]string{string(host.Claims)}, names...))
+			if err != nil && len(names) == 1 && a.isBeingFilled(cmd, names[0]) {
+				return show(cmd, []string{string(host.Volumes), names[0]})
+			}
+			return err
 		},
 	}
 	return a.namespaced(flags.addOutput(cmd))
+}
+
+// isBeingFilled reports whether a volume is being imported under a name, and so has no claim yet.
+func (a *app) isBeingFilled(cmd *cobra.Command, name string) (incoming bool) {
+	_ = a.onHost(func(_ context.Context, h *host.Host, _ []string) error { // The caller has an error to report already.
+		records, err := h.Store.VolumesCalled(host.ClaimNameFor(name))
+		incoming = slices.ContainsFunc(records, func(v *store.Volume) bool { return v.Incoming })
+		return err
+	})(cmd, nil)
+	return incoming
 }
 
 func (a *app) volumeProtect() *cobra.Command {

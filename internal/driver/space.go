@@ -58,3 +58,17 @@ func FormatPool(ctx context.Context, cfg *config.Config, path string, usedBefore
 
 // OptionKeys lists the options that a persistent volume in a pool may have.
 func OptionKeys() []string { return pooled.Keys }
+
+// KindOfContents returns "directory" or "raw" for such a volume in a pool, and otherwise the type of its filesystem.
+func KindOfContents(spec volume.Spec) string {
+	switch {
+	case pool.LayoutOf(spec) == pool.LayoutQuota:
+		return "directory"
+	case spec.Block:
+		return "raw"
+	}
+	return string(pooled.FSTypeOf(spec))
+}
+
+// ExplainFull turns the kernel's word for a full pool into volume.ErrNoSpace. It returns any other error as it is.
+func ExplainFull(p pool.Pool, err error) error { return pooled.ExplainFull(p, err) }

@@ -3,7 +3,8 @@
 //
 //   - reconcile binds, mounts, grows and reclaims as Kubernetes would, and has the volume manager do the rest.
 //   - apply and remove store and delete objects, and then reconcile them.
-//   - snapshot takes, lists and deletes snapshots, and runs their schedules.
+//   - snapshot takes, lists and deletes snapshots, and backup does so with backups. schedule runs both.
+//   - transfer exports, imports and moves volumes, and makes them from directories and backups.
 //   - view lists objects with what they wait for, and doctor checks the machine.
 //   - run, docker and daemon are `berth run`, the Docker plugin and `berth serve`.
 package host
@@ -35,8 +36,8 @@ type Reporter interface {
 	Changed(subject, how string)
 	// Note reports something that is not a failure.
 	Note(message string)
-	// Progress reports how many bytes of a wipe are done.
-	Progress(subject string, done, total int64)
+	// Progress reports how many bytes of some long work are done. Total is 0 if it is not known.
+	Progress(work string, done, total int64)
 }
 
 // Open opens the host of a loaded configuration.
@@ -60,6 +61,15 @@ func (h *Host) WithConfig(cfg *config.Config) *Host {
 	next := *h
 	next.Node, next.Config, next.Disks.Config = h.Node.WithConfig(cfg), cfg, cfg
 	return &next
+}
+
+// Pace returns the pace of a copy that reports to the user, and takes so many bytes each second. A rate of 0 is no limit.
+func (h *Host) Pace(subject string, rate int64) node.Pace {
+	return node.Pace{
+		Rate:     rate,
+		Progress: func(step string, done, total int64) { h.Report.Progress(subject+": "+step, done, total) },
+		Note:     func(message string) { h.Report.Note(subject + ": " + message) },
+	}
 }
 
 // CheckAffinity fails unless a PV's node affinity allows this machine.

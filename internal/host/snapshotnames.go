@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,17 +14,6 @@ import (
 
 // IsSnapshotName reports whether a name is that of a snapshot, and not of a volume.
 func IsSnapshotName(text string) bool { return strings.Contains(text, "@") }
-
-var snapshotName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,252}$`)
-
-// CheckSnapshotName refuses a name that cannot follow the @.
-func CheckSnapshotName(name string) error {
-	if !snapshotName.MatchString(name) {
-		return volume.Errorf(volume.ErrInvalid, "%.80q cannot be a snapshot's name; use up to 253 letters, digits, "+
-			"dashes, underscores and dots, and start with a letter or a digit", name)
-	}
-	return nil
-}
 
 // SnapshotVolume returns the namespace of a snapshot's volume, and the name by which people know that volume.
 func SnapshotVolume(s *store.Snapshot) (namespace, name string) {

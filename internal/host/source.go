@@ -1,6 +1,8 @@
 package host
 
 import (
+	"errors"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/node"
@@ -50,6 +52,16 @@ func (h *Host) FindVolume(namespace, name string) (*corev1.PersistentVolumeClaim
 	if err == nil && (record == nil || !record.Plan.Provision) {
 		err = volume.Errorf(volume.ErrInvalid, "volume %s is storage that Berth did not make, such as a local disk "+
 			"or a share, and so has no snapshots or clones", name)
+	}
+	return claim, record, err
+}
+
+// FindPooledVolume is FindVolume for work that only a volume in a pool allows.
+func (h *Host) FindPooledVolume(namespace, name string) (*corev1.PersistentVolumeClaim, *store.Volume, error) {
+	claim, record, err := h.FindVolume(namespace, name)
+	if errors.Is(err, volume.ErrInvalid) || err == nil && !record.Plan.InPool() {
+		err = volume.Errorf(volume.ErrInvalid, "volume %s is not in a pool, and only such a volume can be exported, "+
+			"imported, moved or backed up; `berth volume create NEW --from PATH` copies a mounted one into a pool", name)
 	}
 	return claim, record, err
 }

@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth-storage/berth/internal/node"
@@ -12,6 +14,10 @@ func volumeGauge(name, help string) *prometheus.Desc {
 
 func poolGauge(name, help string) *prometheus.Desc {
 	return prometheus.NewDesc("berth_pool_"+name, help, []string{"pool"}, nil)
+}
+
+func backupGauge(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc("berth_backup_"+name, help, []string{"schedule", "volume"}, nil)
 }
 
 var (
@@ -35,6 +41,9 @@ var (
 	poolShortfall   = poolGauge("shortfall_bytes", "How much of that something else has taken.")
 	scheduleFailing = prometheus.NewDesc("berth_snapshot_schedule_failing",
 		"1 if the last run of the volume's schedule failed.", []string{"schedule", "volume"}, nil)
+	backupFailing   = backupGauge("schedule_failing", "1 if the last run of the volume's schedule of backups failed.")
+	backupLate      = backupGauge("schedule_late", "1 if that schedule has had no good run for 1.5 times its interval.")
+	backupSucceeded = backupGauge("last_success_timestamp_seconds", "When its last good run began, or 0.")
 )
 
 func oneIf(condition bool) int64 {
@@ -95,7 +104,13 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, s := range schedules {
 		for _, id := range s.Volumes {
-			gauge(scheduleFailing, oneIf(s.Problem != ""), s.Name, string(id))
+			if s.Backup == nil {
+				gauge(scheduleFailing, oneIf(s.Problem != ""), s.Name, string(id))
+				continue
+			}
+			gauge(backupFailing, oneIf(s.Problem != ""), s.Name, string(id))
+			gauge(backupLate, oneIf(s.Late(time.Now())), s.Name, string(id))
+			gauge(backupSucceeded, max(0, s.Backup.Succeeded.Unix()), s.Name, string(id))
 		}
 	}
 }

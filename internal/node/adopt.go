@@ -20,7 +20,8 @@ const OrphanRetention = 7 * 24 * time.Hour
 func (m *Manager) followMoves(ctx context.Context) error {
 	records, failure := m.Store.Volumes()
 	for _, v := range records {
-		if v.DriverState.Pool == "" || !m.Inspect.examine(v, v.Uses).Has(volume.FaultMissing) {
+		if v.DriverState.Pool == "" || v.Move != nil || v.Incoming ||
+			!m.Inspect.examine(v, v.Uses).Has(volume.FaultMissing) {
 			continue
 		}
 		failure = errors.Join(failure, m.ifKnown(ctx, v.Spec.ID, func(j *job) error {

@@ -71,7 +71,7 @@ func (m *Manager) snapshotForClone(ctx context.Context, clone volume.Spec, stall
 	}
 	_, err = m.snapshot(ctx, SnapshotRequest{
 		Members: []SnapshotMember{{ID: clone.SourceSnapshot(), Volume: source, Subject: "the snapshot of its source"}},
-		Name:    "for-" + string(clone.ID), cloneFor: clone.ID, stalled: stalled,
+		Name:    "for-" + string(clone.ID), temporaryFor: clone.ID, stalled: stalled,
 	})
 	switch {
 	case errors.Is(err, ErrPauseTooLong):

@@ -66,6 +66,9 @@ func (m *Manager) recordForDeletion(ctx context.Context, spec volume.Spec, opts 
 }
 
 func (m *Manager) delete(ctx context.Context, id volume.ID, opts DeleteOptions) error {
+	if err := m.cancelMoveForDeletion(ctx, id, opts); err != nil {
+		return err
+	}
 	if opts.Wipe != nil {
 		return m.wipeAndDelete(ctx, id, opts)
 	}
@@ -73,6 +76,28 @@ func (m *Manager) delete(ctx context.Context, id volume.ID, opts DeleteOptions) 
 		j.force = opts.Force
 		return j.destroyOnRequest(ctx, opts)
 	})
+}
+
+// cancelMoveForDeletion removes the second copy that a volume has while it is being moved.
+func (m *Manager) cancelMoveForDeletion(ctx context.Context, id volume.ID, opts DeleteOptions) error {
+	v, err := store.OrNil(m.Store.Volume(id))
+	if v == nil || v.Move == nil || v.DriverState.Protected || v.NeedsStaging() { // The deletion refuses those.
+		return err
+	}
+	if err := m.CancelMove(ctx, id, MoveOptions{Wipe: opts.Wipe}); !errors.Is(err, ErrNoMove) {
+		return volume.Untouched(err)
+	}
+	return nil
+}
+
+// checkNotBeingCopied refuses to erase a volume that a live process is filling, or whose move has only just begun.
+func (j *job) checkNotBeingCopied() error {
+	if j.Incoming && !j.m.abandoned(j.Volume) {
+		return errIncoming
+	} else if j.Move != nil {
+		return volume.Errorf(volume.ErrInUse, "it is being moved to pool %s; try again", j.Move.To)
+	}
+	return nil
 }
 
 // wipeAndDelete holds the volume's lock for a short step before the wipe, and for another one after it. The
@@ -131,6 +156,9 @@ func (j *job) prepareWipe(ctx context.Context, op *operation.Operation) (string,
 	if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
 		return "", err
 	}
+	if err := j.checkNotBeingCopied(); err != nil {
+		return "", err
+	}
 	if halfMade := j.Plan.Provision && j.Provision != store.Done; halfMade {
 		return "", nil
 	}
@@ -163,6 +191,9 @@ func (j *job) destroyOnRequest(ctx context.Context, opts DeleteOptions) error {
 		return err
 	}
 	if err := j.takeDownIfUnused(ctx); err != nil || j.absent {
+		return err
+	}
+	if err := j.checkNotBeingCopied(); err != nil {
 		return err
 	}
 	before := j.Provision
@@ -200,7 +231,7 @@ func (j *job) destroy(ctx context.Context, reason string) error {
 	} else if err != nil {
 		return err
 	}
-	if wasPartlyErased { // An interrupted wipe may have left a checkpoint.
+	if wasPartlyErased || j.Incoming || j.HadSnapshots { // An interrupted wipe or copy may have left its record.
 		if err := j.m.Operations.Discard(j.Spec.ID); err != nil {
 			return err
 		}

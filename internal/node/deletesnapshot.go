@@ -25,6 +25,11 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, id volume.SnapshotID, reas
 		} else if v != nil && v.Rollback != nil && v.Rollback.Committed && v.Rollback.To == id {
 			return volume.Errorf(volume.ErrInUse, "its volume is being rolled back to it; `berth sync` finishes that")
 		}
+		if s.Usable() {
+			if err := m.checkNotBeingRead(s); err != nil {
+				return err
+			}
+		}
 		return m.destroySnapshot(ctx, s, reason)
 	})
 }
@@ -62,6 +67,9 @@ func (m *Manager) deleteStorageOf(ctx context.Context, s *store.Snapshot, reason
 			return originals[0].Refuse("snapshot "+s.Name, "delete it there")
 		}
 	}
+	if err := m.dropSpareOf(ctx, s); err != nil {
+		return volume.Untouched(err)
+	}
 	slog.Info("deleting a snapshot", "snapshot", s.ID, "name", s.Name, "volume", s.Of.ID, "reason", reason)
 	s.Phase = store.SnapshotDeleting
 	if err := m.Store.PutSnapshot(s); err != nil {
@@ -70,10 +78,12 @@ func (m *Manager) deleteStorageOf(ctx context.Context, s *store.Snapshot, reason
 	return snapshotter.DeleteSnapshot(ctx, &s.Snapshot)
 }
 
-// FinishSnapshots thaws and removes what interrupted snapshots, deletions and clones have left. It leaves alone what a
+// FinishSnapshots thaws and removes what interrupted snapshots, deletions and copies have left. It leaves alone what a
 // live process is working on.
 func (m *Manager) FinishSnapshots(ctx context.Context) error {
-	records, failure := m.Store.TransientSnapshots()
+	errShown := m.clearAbandonedShown(ctx)
+	records, err := m.Store.TransientSnapshots()
+	failure := errors.Join(errShown, err)
 	for _, s := range records {
 		if err := m.finishSnapshot(ctx, s.ID); err != nil {
 			failure = errors.Join(failure, fmt.Errorf("what is left of snapshot %s was not removed: %w", s.Name, err))
@@ -95,10 +105,16 @@ func (m *Manager) finishSnapshot(ctx context.Context, id volume.SnapshotID) erro
 		return err
 	case s.Phase != store.SnapshotReady:
 		return m.destroySnapshot(ctx, s, "its making or its deletion was interrupted")
-	case s.CloneFor != "" && !m.Store.Locked(store.OperationLock, string(s.CloneFor)):
-		return m.destroySnapshot(ctx, s, "the clone that it was taken for was interrupted")
+	case s.TemporaryFor != "" && !m.Store.Locked(store.OperationLock, string(s.TemporaryFor)) && !m.IsTwin(s):
+		return m.destroySnapshot(ctx, s, "the work that it was taken for was interrupted")
 	}
 	return nil
+}
+
+// IsTwin reports whether a move keeps a temporary snapshot for its last pass. When in doubt, one does.
+func (m *Manager) IsTwin(s *store.Snapshot) bool {
+	v, err := store.OrNil(m.Store.Volume(s.TemporaryFor))
+	return err != nil || v != nil && v.Move != nil && v.Move.Twin == s.ID
 }
 
 // SharedSpaceMaxAge is how often a daemon measures the blocks that volumes share.

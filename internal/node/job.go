@@ -175,13 +175,18 @@ func (j *job) warn(reason, message string) {
 }
 
 func (j *job) addEvent(e store.Event) {
-	e.Subject = Subject(j.Spec.ID)
-	j.mu.Lock()
-	j.events = append(j.events, e)
-	j.mu.Unlock()
-	if j.m.Notify != nil {
+	if e = j.recordEvent(e); j.m.Notify != nil {
 		j.m.Notify(j.Volume, e)
 	}
+}
+
+// recordEvent is addEvent for something that the caller tells the user of itself. It returns the event with its subject.
+func (j *job) recordEvent(e store.Event) store.Event {
+	e.Subject = Subject(j.Spec.ID)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.events = append(j.events, e)
+	return e
 }
 
 // logDecision logs that the volume is to be created, deleted or forced, and why.

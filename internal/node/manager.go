@@ -6,8 +6,8 @@
 //
 // The Manager's verbs change volumes, and each has an opposite: Provision and Delete, Attach and Detach, Publish
 // and Unpublish, Snapshot and DeleteSnapshot. Grow enlarges a volume, Rollback gives it a snapshot's contents, Forget
-// drops its record and leaves its data, and Reconcile and Repair finish or repair what is on record. The Inspector
-// only looks.
+// drops its record and leaves its data, and Reconcile and Repair finish or repair what is on record. Export, Import,
+// Fill, Move and BackUp copy a volume's contents. The Inspector only looks.
 package node
 
 import (

@@ -35,6 +35,12 @@ func (m *Manager) Reconcile(ctx context.Context, id volume.ID, opts ReconcileOpt
 				u.Released = u.Released || u.Owner == opts.StaleOwner
 			}
 		}
+		if m.abandoned(j.Volume) {
+			if err := m.clearShown(ctx, id); err != nil {
+				return err
+			}
+			return j.destroy(ctx, "the command that was filling it has died")
+		}
 		if err := j.finishRollback(ctx); err != nil {
 			return err
 		}
@@ -42,13 +48,14 @@ func (m *Manager) Reconcile(ctx context.Context, id volume.ID, opts ReconcileOpt
 	})
 }
 
-// Expire deletes the volumes whose time is up, except those that another process is working on.
+// Expire deletes the volumes whose time is up, and those that a process has left half filled. It skips those that
+// another process is working on.
 func (m *Manager) Expire(ctx context.Context) error {
 	records, err := m.Store.VolumesDueBy(time.Now())
 	var expired []volume.ID
 	for _, v := range records {
 		timeIsUp := !v.Expires.IsZero() && len(v.Uses) == 0 && !v.Lingers()
-		if timeIsUp && !m.Inspect.Busy(v.Spec.ID) {
+		if (timeIsUp || m.abandoned(v)) && !m.Inspect.Busy(v.Spec.ID) {
 			expired = append(expired, v.Spec.ID)
 		}
 	}

@@ -49,7 +49,7 @@ func (m *Manager) Rollback(ctx context.Context, r RollbackRequest) error {
 			}
 		}
 		if failure == nil {
-			failure = m.commitRollbacks(jobs, prepared)
+			failure = m.commitRollbacks(jobs, prepared, func(store.Tx) error { return nil })
 		}
 		for i, j := range jobs {
 			if j.Rollback != nil && !j.Rollback.Committed && j.stuck == nil {
@@ -92,13 +92,17 @@ func (m *Manager) prepareRollbacks(
 ) (prepared []*store.Rollback, err error) {
 	for i, j := range jobs {
 		if err := m.usingSnapshot(ctx, members[i].To, func(s *store.Snapshot) error {
-			prepared = append(prepared, &store.Rollback{To: s.ID, Name: s.Name, Committed: true})
+			prepared = append(prepared, committedRollback(s))
 			return j.prepareRollback(ctx, s)
 		}); err != nil {
 			return nil, members[i].about(err)
 		}
 	}
 	return prepared, nil
+}
+
+func committedRollback(s *store.Snapshot) *store.Rollback {
+	return &store.Rollback{To: s.ID, Name: s.Name, Identity: s.Identity(), Committed: true}
 }
 
 func (j *job) prepareRollback(ctx context.Context, s *store.Snapshot) error {
@@ -114,7 +118,8 @@ func (j *job) prepareRollback(ctx context.Context, s *store.Snapshot) error {
 }
 
 // commitRollbacks decides all of the rollbacks in one transaction, unless one of their snapshots has been deleted.
-func (m *Manager) commitRollbacks(jobs []*job, prepared []*store.Rollback) error {
+// That transaction also does whatever else belongs to the decision.
+func (m *Manager) commitRollbacks(jobs []*job, prepared []*store.Rollback, also func(store.Tx) error) error {
 	if err := m.Store.Update(func(tx store.Tx) error {
 		for i, j := range jobs {
 			if s, err := tx.Snapshot(prepared[i].To); err != nil {
@@ -128,7 +133,7 @@ func (m *Manager) commitRollbacks(jobs []*job, prepared []*store.Rollback) error
 				return err
 			}
 		}
-		return nil
+		return also(tx)
 	}); err != nil {
 		return err
 	}
@@ -157,7 +162,7 @@ func (j *job) finishRollback(ctx context.Context) error {
 		return fmt.Errorf("its rollback to %s has not ended, and `berth sync` tries again: %w", r.Name, err)
 	}
 	if j.Rollback = nil; r.Committed {
-		j.LastUsage = nil
+		j.LastUsage, j.SameAs = nil, r.Identity
 		j.growAtNextMount()
 	}
 	return j.save() // No workload may write to the volume while the journal could still repeat the rollback.

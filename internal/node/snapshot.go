@@ -26,7 +26,7 @@ type SnapshotRequest struct {
 	// PooledOnly refuses a volume that is not a persistent one in this node's pools.
 	PooledOnly bool
 
-	cloneFor volume.ID
+	temporaryFor volume.ID
 	// stalled, if not nil, gets how long writers have waited.
 	stalled *time.Duration
 }
@@ -93,6 +93,8 @@ func (m *Manager) existingSnapshots(ctx context.Context, r SnapshotRequest) (fou
 			return nil, err
 		case s != nil && s.Of.ID != member.Volume.id:
 			return nil, volume.Errorf(volume.ErrConflict, "snapshot %s exists, and is of volume %s", r.Name, s.Of.ID)
+		case s != nil && s.TemporaryFor != r.temporaryFor:
+			return nil, volume.Errorf(volume.ErrConflict, "a snapshot called %s is being imported", r.Name)
 		case s != nil:
 			found = append(found, s)
 		}
@@ -164,7 +166,7 @@ func (m *Manager) takeSnapshots(ctx context.Context, jobs []*job, r SnapshotRequ
 func (j *job) newSnapshot(r SnapshotRequest, member SnapshotMember) *store.Snapshot {
 	s := volume.Snapshot{
 		ID: member.ID, Name: r.Name, Of: j.Spec, Taken: time.Now(), Pool: j.DriverState.Pool,
-		Thin: r.Thin, Group: r.Group, Schedule: r.Schedule, CloneFor: r.cloneFor,
+		Thin: r.Thin, Group: r.Group, Schedule: r.Schedule, TemporaryFor: r.temporaryFor,
 	}
 	if member.Claim != "" {
 		s.Of.Claim, s.Of.GivenName = member.Claim, member.GivenName

@@ -70,6 +70,9 @@ func (in *Inspector) Status(v *store.Volume, faults []Fault) (State, string) {
 	if waits != "" {
 		sentences = append(sentences, waits)
 	}
+	if move := in.describeMove(v); move != "" {
+		sentences = append(sentences, move)
+	}
 	for _, fault := range faults {
 		if repeated := strings.Contains(waits, fault.Message); !repeated { // A step may have failed with it.
 			sentences = append(sentences, fault.Message)
@@ -89,6 +92,10 @@ func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 	case v.Lingers():
 		until := v.Expires.Format(time.RFC3339)
 		return Lingering, fmt.Sprintf("its pod has gone; the data is at %s until %s", in.StagePath(v.Spec), until)
+	case v.Incoming && in.store.Locked(store.OperationLock, string(v.Spec.ID)):
+		return Pending, "it is being filled"
+	case v.Incoming:
+		return Releasing, "the command that was filling it has died; `berth sync` removes it"
 	case v.Rollback != nil:
 		return Pending, "its rollback to " + v.Rollback.Name + " has not ended; `berth sync` finishes or undoes it"
 	case due:
@@ -106,6 +113,9 @@ func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 // stepUnderWay describes what a live process is doing with the volume, or returns "".
 func (in *Inspector) stepUnderWay(v *store.Volume) string {
 	if v.CurrentStep == "" || !in.store.Locked(store.VolumeLock, string(v.Spec.ID)) {
+		if in.Progress(v.Spec.ID) != "" {
+			return ""
+		}
 		return in.Operation(v.Spec.ID)
 	}
 	step := fmt.Sprintf("driver %s is at the step %q", v.Plan.Driver, v.CurrentStep)

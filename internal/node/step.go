@@ -34,6 +34,8 @@ const (
 	stepSnapshot      step = "take a snapshot"
 	stepClone         step = "copy a snapshot"
 	stepRollback      step = "roll back"
+	stepCompare       step = "compare with a snapshot"
+	stepMove          step = "move"
 )
 
 // readOnly reports whether the step changes nothing, and so needs no record of intent.
@@ -41,7 +43,12 @@ func (s step) readOnly() bool { return s == stepLocate || s == stepVerify }
 
 // long reports whether the step takes time in proportion to the data, and so has no deadline.
 func (s step) long() bool {
-	return slices.Contains([]step{stepOwn, stepGrowUnmounted, stepSnapshot, stepClone, stepRollback}, s)
+	return slices.Contains([]step{stepOwn, stepGrowUnmounted, stepSnapshot, stepClone, stepRollback, stepCompare}, s)
+}
+
+// leavesContents reports whether the step is known not to change the bytes of a volume that is down.
+func (s step) leavesContents() bool {
+	return s.readOnly() || slices.Contains([]step{stepSnapshot, stepProtect, stepMove}, s)
 }
 
 // gracePeriod is how long a call gets to notice that its deadline has passed.
@@ -56,6 +63,9 @@ func runStep[D any](ctx context.Context, j *job, s step, f func(context.Context,
 	if err := j.checkOwner(ctx, s); err != nil {
 		j.Problem = err.Error()
 		return err
+	}
+	if j.Move != nil && !s.leavesContents() {
+		j.Move.Undisturbed = false
 	}
 	if !s.readOnly() {
 		j.CurrentStep = string(s)

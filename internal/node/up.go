@@ -135,6 +135,9 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 
 func (j *job) publish(ctx context.Context, u *store.Use) error {
 	u.Publish, u.ReadOnlyBind = store.Step{Progress: store.Uncertain, Boot: bootID()}, false
+	if u.Writable() {
+		j.SameAs = ""
+	}
 	// A use that an older Berth has served without a driverDir stays that way, also after a reboot.
 	if u.DriverDir == "" && !u.Served {
 		u.DriverDir = j.driverDir(u.Use)

@@ -37,6 +37,8 @@ type VolumeView struct {
 		State   State   `json:"state"`
 		Waiting string  `json:"waiting,omitempty"`
 		Faults  []Fault `json:"faults,omitempty"`
+		// Progress says how far an export, an import, a move or a backup is.
+		Progress string `json:"progress,omitempty"`
 	} `json:"status"`
 }
 
@@ -93,7 +95,7 @@ func (in *Inspector) Volume(v *store.Volume) VolumeView {
 	slices.Sort(view.Users)
 	view.Users = slices.Compact(view.Users)
 	view.Status.State, view.Status.Waiting = in.Status(v, health.Faults)
-	view.Status.Faults = health.Faults
+	view.Status.Faults, view.Status.Progress = health.Faults, in.Progress(v.Spec.ID)
 	return view
 }
 

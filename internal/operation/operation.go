@@ -1,6 +1,11 @@
 package operation
 
-import "github.com/berth-storage/berth/internal/store"
+import (
+	"time"
+
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
+)
 
 // An Operation is what long work is handed, to report its progress on.
 type Operation struct {
@@ -9,10 +14,17 @@ type Operation struct {
 
 	store  *store.Store
 	record store.Operation
+	// others are further volumes, each of which gets a copy of the record.
+	others []volume.ID
+	// reported is when Report last wrote the record.
+	reported time.Time
 }
 
 // UID stays the same while the operation is interrupted and resumed.
 func (op *Operation) UID() string { return op.record.UID }
+
+// Volume returns the id of the volume that the operation is on.
+func (op *Operation) Volume() volume.ID { return op.record.Volume }
 
 // LastCheckpoint returns how many bytes earlier runs have durably done. Before the work skips them, it must
 // check that the storage has not been used since.
@@ -49,6 +61,28 @@ func (op *Operation) save() error {
 			return err
 		}
 		op.record.CancelRequested = found && stored.CancelRequested
+		for _, id := range op.others {
+			same := op.record
+			same.Volume = id
+			if err := tx.PutOperation(&same); err != nil {
+				return err
+			}
+		}
 		return tx.PutOperation(&op.record)
 	})
+}
+
+func (op *Operation) remove() error {
+	for _, id := range op.others {
+		if err := op.store.DeleteOperation(id); err != nil {
+			return err
+		}
+	}
+	return op.store.DeleteOperation(op.record.Volume)
+}
+
+// Reads records the snapshots that the work is about to read, in place of those that it has read so far.
+func (op *Operation) Reads(ids ...volume.SnapshotID) error {
+	op.record.Reads = ids
+	return op.save()
 }

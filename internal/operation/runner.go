@@ -25,13 +25,23 @@ type Kind struct {
 	Limit int
 	// Exclusive makes all other work on the volume wait until the operation has stopped.
 	Exclusive bool
+	// Resumable is set if its progress is a checkpoint, which is kept after a failure.
+	Resumable bool
 }
 
 // Wipe has a high limit because wipes are mostly of different drives, which do not slow one another down.
-var Wipe = Kind{Name: store.OperationWipe, Limit: 16, Exclusive: true}
+var Wipe = Kind{Name: store.OperationWipe, Limit: 16, Exclusive: true, Resumable: true}
 
 // Clone makes a volume from a snapshot or from another volume. More copies at once would only share the pools' disks.
 var Clone = Kind{Name: store.OperationClone, Limit: 4}
+
+// These copy a volume's contents. Each has slots of its own, since an export may wait for an import to read it.
+var (
+	Export = Kind{Name: store.OperationExport, Limit: 4}
+	Import = Kind{Name: store.OperationImport, Limit: 4}
+	Move   = Kind{Name: store.OperationMove, Limit: 4}
+	Backup = Kind{Name: store.OperationBackup, Limit: 4}
+)
 
 // ErrCancelled is the cause with which Cancel ends the context of an operation.
 var ErrCancelled = fmt.Errorf("it was cancelled: %w", context.Canceled)
@@ -47,7 +57,7 @@ type Work func(context.Context, *Operation) error
 
 // Run does long work on a volume, once any other operation on it has stopped and this one has its turn. It resumes
 // an interrupted operation of the same kind. Work that also reads or writes other volumes names those as others,
-// which keeps further operations off them too.
+// which keeps further operations off them too, and shows the progress there.
 //
 // The wait for a turn can be long, so the work must check that it is still wanted. The caller must not hold a volume's
 // lock.
@@ -61,11 +71,12 @@ func (r Runner) Run(ctx context.Context, kind Kind, id volume.ID, work Work, oth
 	if err != nil {
 		return err
 	}
+	op.others = others
 	ctx, stopWatching := r.watchForCancel(ctx, id)
 	failure := r.runInTurn(ctx, kind, op, work)
 	cancelled := ctx.Err() != nil
 	stopWatching()
-	if err := r.finish(op, failure, cancelled); failure == nil {
+	if err := r.finish(kind, op, failure, cancelled); failure == nil {
 		return err
 	}
 	return failure // a record that could not be written stays as after a crash
@@ -77,7 +88,7 @@ func (r Runner) resumeOrCreate(kind Kind, id volume.ID) (*Operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !found || record.Kind != kind.Name {
+	if !found || record.Kind != kind.Name || !kind.Resumable {
 		record = store.Operation{Volume: id, Kind: kind.Name, UID: rand.Text(), Started: time.Now()}
 	}
 	record.Phase, record.Exclusive = store.OperationRunning, kind.Exclusive
@@ -144,9 +155,9 @@ func (r Runner) queue(ctx context.Context, kind Kind, op *Operation) (*lock.Lock
 }
 
 // finish records how a run ended. The record stays only if a later run has a checkpoint to resume from.
-func (r Runner) finish(op *Operation, failure error, cancelled bool) error {
-	if failure == nil || op.record.Done == 0 {
-		return r.Store.DeleteOperation(op.record.Volume)
+func (r Runner) finish(kind Kind, op *Operation, failure error, cancelled bool) error {
+	if failure == nil || op.record.Done == 0 || !kind.Resumable {
+		return op.remove()
 	}
 	op.record.Phase, op.record.Problem = store.OperationFailed, failure.Error()
 	if cancelled {

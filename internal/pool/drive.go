@@ -171,7 +171,7 @@ func (p Pool) Occupants() (names []string, err error) {
 		return nil, nil
 	}
 	for _, file := range files {
-		if slices.Contains([]string{".img", ".dir", ".draft", ".data"}, filepath.Ext(file.Name())) {
+		if slices.Contains([]string{".img", ".dir", ".draft", ".replaced", ".data"}, filepath.Ext(file.Name())) {
 			names = append(names, file.Name())
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,6 +29,14 @@ func LayoutOf(spec volume.Spec) Layout { return cmp.Or(Layout(spec.Options["layo
 // NameFor returns the name of the pool that a spec asks for.
 func NameFor(spec volume.Spec) string { return cmp.Or(spec.Options["pool"], config.DefaultPool) }
 
+// Relocated returns the spec of a volume that has been moved to the named pool.
+func Relocated(spec volume.Spec, name string) volume.Spec {
+	options := map[string]string{}
+	maps.Copy(options, spec.Options)
+	options["pool"], spec.Options = name, options
+	return spec
+}
+
 // An Entry names the files of one volume in one pool. They need not exist.
 type Entry struct {
 	Pool Pool
@@ -43,7 +52,8 @@ func (e Entry) Image() string { return e.path(".img") }
 // Draft is the path that an image or a copied directory has while it is being made.
 func (e Entry) Draft() string { return e.path(".draft") }
 
-// Replaced is the path that a directory has from its rollback until it is removed.
+// Replaced is the path that a directory has from its rollback until it is removed. The copy that a move leaves
+// behind has it too.
 func (e Entry) Replaced() string { return e.path(".replaced") }
 
 // Directory is the path of a volume under a quota.

@@ -51,7 +51,7 @@ func (p Pool) neighbours() []Pool {
 	pools := []Pool{p}
 	var st unix.Statfs_t
 	_ = unix.Statfs(p.NearestDir(), &st) // A filesystem of no type has no neighbours.
-	own, err := filesystemID(p.NearestDir())
+	own, err := filesystem.MountedID(p.NearestDir())
 	if t := filesystem.TypeOf(&st); err != nil || p.config == nil || t != filesystem.XFS && t != filesystem.Btrfs {
 		return pools
 	}
@@ -59,7 +59,7 @@ func (p Pool) neighbours() []Pool {
 		if other.Name == p.Name || !other.MayShare() {
 			continue
 		}
-		if id, err := filesystemID(other.Path); err == nil && id == own {
+		if id, err := filesystem.MountedID(other.Path); err == nil && id == own {
 			pools = append(pools, other)
 		}
 	}

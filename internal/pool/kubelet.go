@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 )
 
 // This file leaves kubelet its room on a filesystem that it shares with a pool.
@@ -43,13 +44,13 @@ func (p Pool) headroom() (config.Headroom, error) {
 	} else if err != nil {
 		return config.Headroom{}, err
 	}
-	kubelets, err := filesystemID(string(kubeletDir))
+	kubelets, err := filesystem.MountedID(string(kubeletDir))
 	if errors.Is(err, fs.ErrNotExist) { // The machine no longer has a kubelet.
 		return config.Headroom{}, nil
 	} else if err != nil {
 		return config.Headroom{}, err
 	}
-	if own, err := filesystemID(p.NearestDir()); err != nil || own != kubelets {
+	if own, err := filesystem.MountedID(p.NearestDir()); err != nil || own != kubelets {
 		return config.Headroom{}, err
 	}
 	return kubeletHeadroom, nil

@@ -103,7 +103,7 @@ func (p Pool) Lock(ctx context.Context) (*lock.Lock, error) {
 	}
 	// Pools that share a filesystem's space share a lock. Others do not, so that a
 	// frozen pool holds up no other.
-	id, err := filesystemID(p.NearestDir())
+	id, err := filesystem.MountedID(p.NearestDir())
 	if err != nil {
 		return nil, fmt.Errorf("pool %s: %w", p.Name, err)
 	}
@@ -133,18 +133,6 @@ func (p Pool) Working() error {
 		return p.failed()
 	}
 	return nil
-}
-
-// filesystemID names a directory's filesystem for as long as that is mounted.
-func filesystemID(dir string) (string, error) {
-	var space unix.Statfs_t
-	if unix.Statfs(dir, &space) == nil && space.Type == unix.BTRFS_SUPER_MAGIC {
-		// Each subvolume has a device number of its own, and changes the other half of this id.
-		return fmt.Sprintf("btrfs-%x", uint32(space.Fsid.Val[0])), nil
-	}
-	var st unix.Stat_t
-	err := unix.Stat(dir, &st)
-	return fmt.Sprintf("%x", st.Dev), err
 }
 
 // OnBtrfs reports whether the pool's filesystem is btrfs.

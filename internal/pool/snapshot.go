@@ -40,22 +40,24 @@ func (e SnapshotEntry) RecordPath() string { return e.path(".json") }
 
 // storedSnapshot is the format of a snapshot's record.
 type storedSnapshot struct {
-	Version  int               `json:"version"`
-	ID       volume.SnapshotID `json:"id"`
-	Name     string            `json:"name"`
-	Taken    time.Time         `json:"taken"`
-	Capacity int64             `json:"capacity"`
-	Thin     bool              `json:"thin,omitempty"`
-	Group    string            `json:"group,omitempty"`
-	Schedule string            `json:"schedule,omitempty"`
-	CloneFor volume.ID         `json:"cloneFor,omitempty"`
-	Of       storedSpec        `json:"of"`
+	Version      int               `json:"version"`
+	ID           volume.SnapshotID `json:"id"`
+	Name         string            `json:"name"`
+	Taken        time.Time         `json:"taken"`
+	Capacity     int64             `json:"capacity"`
+	Thin         bool              `json:"thin,omitempty"`
+	Group        string            `json:"group,omitempty"`
+	Schedule     string            `json:"schedule,omitempty"`
+	TemporaryFor volume.ID         `json:"cloneFor,omitempty"`
+	Origin       string            `json:"origin,omitempty"`
+	Of           storedSpec        `json:"of"`
 }
 
 // WriteRecord writes the snapshot's record, atomically and durably.
 func (e SnapshotEntry) WriteRecord(s *volume.Snapshot) error {
 	data, err := json.MarshalIndent(storedSnapshot{
-		snapshotVersion, s.ID, s.Name, s.Taken, s.Capacity, s.Thin, s.Group, s.Schedule, s.CloneFor, storeSpec(s.Of),
+		snapshotVersion, s.ID, s.Name, s.Taken, s.Capacity, s.Thin, s.Group, s.Schedule, s.TemporaryFor, s.Origin,
+		storeSpec(s.Of),
 	}, "", "  ")
 	if err != nil {
 		return err
@@ -74,7 +76,7 @@ func (e SnapshotEntry) ReadRecord() (*volume.Snapshot, error) {
 	}
 	return &volume.Snapshot{
 		ID: s.ID, Name: s.Name, Taken: s.Taken, Capacity: s.Capacity, Thin: s.Thin, Group: s.Group,
-		Schedule: s.Schedule, CloneFor: s.CloneFor, Of: s.Of.load(), Pool: e.Pool.Name,
+		Schedule: s.Schedule, TemporaryFor: s.TemporaryFor, Origin: s.Origin, Of: s.Of.load(), Pool: e.Pool.Name,
 	}, nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -84,7 +85,7 @@ func (p Pool) measure() (Space, error) {
 	space := Space{Total: int64(st.Blocks) * st.Bsize, available: int64(st.Bavail) * st.Bsize}
 	space.KeepFree = headroom.Of(space.Total)
 	space.Free = max(0, space.available-space.KeepFree)
-	if space.Filesystem, err = filesystemID(p.NearestDir()); err != nil {
+	if space.Filesystem, err = filesystem.MountedID(p.NearestDir()); err != nil {
 		return Space{}, fmt.Errorf("pool %s: %w", p.Name, err)
 	}
 	// A reservation holds only on a filesystem that overwrites in place. Btrfs does so for the files that Extend makes.
@@ -138,4 +139,21 @@ func (p Pool) noRoom(space Space, need int64) error {
 		format += "; if its drive has been enlarged, `berth sync` adds that space"
 	}
 	return volume.Errorf(volume.ErrNoSpace, format, p.Name, volume.FormatSize(space.Free), volume.FormatSize(need))
+}
+
+// A Ration keeps a copy that has no space reserved from taking what the pool holds for others, or keeps free.
+type Ration struct {
+	Pool          Pool
+	granted, used int64
+}
+
+// Take fails with volume.ErrNoSpace unless the pool has room for so many more bytes. It measures the pool only once
+// in a while, and then asks for more than it needs at once.
+func (r *Ration) Take(bytes int64) error {
+	if r.used += bytes; r.used <= r.granted {
+		return nil
+	}
+	more := max(bytes, min(r.used/8, 256*volume.MiB), volume.MiB)
+	r.granted = r.used - bytes + more
+	return r.Pool.FitsCopy(more)
 }

@@ -11,8 +11,12 @@ type OperationKind string
 
 // The kinds of operation.
 const (
-	OperationWipe  OperationKind = "wipe"
-	OperationClone OperationKind = "copy"
+	OperationWipe   OperationKind = "wipe"
+	OperationClone  OperationKind = "copy"
+	OperationExport OperationKind = "export"
+	OperationImport OperationKind = "import"
+	OperationMove   OperationKind = "move"
+	OperationBackup OperationKind = "backup"
 )
 
 // An OperationPhase is what an operation was doing when its record was last written.
@@ -37,11 +41,13 @@ type Operation struct {
 	Phase   OperationPhase `json:"phase"`
 	// Exclusive is set if nothing else may be done with the volume while the operation is queued or running.
 	Exclusive bool `json:"exclusive,omitempty"`
-	// Method is how the work is done, for display. For a wipe it is the wipe method.
+	// Method is how the work is done, for display. For a wipe it is the wipe method, and otherwise the present step.
 	Method string `json:"method,omitempty"`
-	// Done is the last checkpoint: that many of Total bytes need not be done again.
+	// Done is how many of Total bytes are done. For a wipe it is a checkpoint: those need not be done again.
 	Done  int64 `json:"done,omitempty"`
 	Total int64 `json:"total,omitempty"`
+	// Reads lists the snapshots that must not be deleted while the operation runs.
+	Reads []volume.SnapshotID `json:"reads,omitempty"`
 	// CancelRequested asks the process that runs the operation to stop it.
 	CancelRequested bool `json:"cancelRequested,omitempty"`
 	// Problem is why it failed.

@@ -28,10 +28,19 @@ type Snapshot struct {
 	Pause time.Duration `json:"pause,omitempty"`
 	// Problem says why its deletion has failed.
 	Problem string `json:"problem,omitempty"`
+	// Spare is set while its volume moves between pools, from before the first byte of that copy until the last is gone.
+	Spare *SpareCopy `json:"spare,omitempty"`
 }
 
-// Usable reports whether the snapshot is complete, and is not there only to serve a clone.
-func (s *Snapshot) Usable() bool { return s.Phase == SnapshotReady && s.CloneFor == "" }
+// A SpareCopy is a snapshot's copy in a second pool: the new pool before its volume is switched, and the old one after.
+type SpareCopy struct {
+	Pool string `json:"pool"`
+	// Whole is set once the copy is complete, verified and durable.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// Usable reports whether the snapshot is complete, and is not there only to serve an operation.
+func (s *Snapshot) Usable() bool { return s.Phase == SnapshotReady && s.TemporaryFor == "" }
 
 // Snapshot reads one snapshot.
 func (t Tx) Snapshot(id volume.SnapshotID) (*Snapshot, error) {
@@ -55,7 +64,7 @@ func (t Tx) SnapshotsOfClaim(claim string) ([]*Snapshot, error) {
 }
 
 // TransientSnapshots reads the snapshots that are not to stay as they are: those that are being taken or deleted, and
-// those that serve a clone.
+// those that serve an operation.
 func (t Tx) TransientSnapshots() ([]*Snapshot, error) { return t.snapshotsWhere("transient = 1") }
 
 // PutSnapshot writes a snapshot.

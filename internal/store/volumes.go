@@ -57,6 +57,12 @@ type Volume struct {
 	Growth   *Growth `json:"growth,omitempty"`
 	// Rollback is set from the start of a rollback until it has been finished or undone.
 	Rollback *Rollback `json:"rollback,omitempty"`
+	// Move is set from the start of a move to another pool until only one copy is left.
+	Move *Move `json:"move,omitempty"`
+	// Incoming is set while the volume is being filled from outside. Whoever finds it so, with no operation, deletes it.
+	Incoming bool `json:"incoming,omitempty"`
+	// SameAs is the Identity of a snapshot whose contents the volume was given. It is cleared before anything can write.
+	SameAs string `json:"sameAs,omitempty"`
 	// HadSnapshots is set once a snapshot of the volume has been taken, so that a wipe cannot reach all of its data.
 	HadSnapshots bool `json:"hadSnapshots,omitempty"`
 	// PartlyErased is set from the start of a wipe or a deletion until the volume is used again.
@@ -125,6 +131,8 @@ type Rollback struct {
 	To volume.SnapshotID `json:"to"`
 	// Name is the snapshot's name, for messages.
 	Name string `json:"name"`
+	// Identity is that of the snapshot.
+	Identity string `json:"identity,omitempty"`
 	// Committed is set once the rollback is to be finished, whatever happens. Until then it is undone after a crash.
 	Committed bool `json:"committed,omitempty"`
 }
@@ -159,7 +167,8 @@ func (v *Volume) Lingers() bool {
 // Due reports whether the volume has a step to be undone or is to be deleted, and from when. The zero time means now.
 func (v *Volume) Due() (time.Time, bool) {
 	switch {
-	case v.Deleting, v.Rollback != nil, slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
+	case v.Deleting, v.Rollback != nil, v.Incoming,
+		slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
 		return time.Time{}, true
 	case len(v.Uses) > 0:
 		return time.Time{}, !v.NeedsStaging() && v.Stage.Progress != NotDone

@@ -1,7 +1,10 @@
 package volume
 
 import (
+	"cmp"
 	"context"
+	"regexp"
+	"strconv"
 	"time"
 )
 
@@ -16,6 +19,17 @@ func GroupIDFor(parts ...string) string { return "group-" + Digest(32, parts...)
 
 // Valid reports whether an ID that came from outside is safe to use.
 func (id SnapshotID) Valid() bool { return IDFor(string(id)) == ID(id) }
+
+var snapshotName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,252}$`)
+
+// CheckSnapshotName refuses a name that cannot follow the @.
+func CheckSnapshotName(name string) error {
+	if !snapshotName.MatchString(name) {
+		return Errorf(ErrInvalid, "%.80q cannot be a snapshot's name; use up to 253 letters, digits, "+
+			"dashes, underscores and dots, and start with a letter or a digit", name)
+	}
+	return nil
+}
 
 // DefaultMaxPause is how long writers wait for a snapshot at most, unless the user says otherwise.
 const DefaultMaxPause = 10 * time.Second
@@ -39,10 +53,19 @@ type Snapshot struct {
 	Group string `json:"group,omitempty"`
 	// Schedule names the schedule that took it, and that may therefore delete it.
 	Schedule string `json:"schedule,omitempty"`
-	// CloneFor is set if the snapshot serves only to make that volume, and goes once that is done.
-	CloneFor ID `json:"cloneFor,omitempty"`
+	// TemporaryFor is set if the snapshot serves only an operation on that volume, such as making it as a clone, and
+	// goes once that has ended.
+	TemporaryFor ID `json:"cloneFor,omitempty"`
+	// Origin is the Identity that a snapshot had where it was taken, if it has been received from there.
+	Origin string `json:"origin,omitempty"`
 	// VolumeContext holds the options that the driver returned when it made the volume.
 	VolumeContext map[string]string `json:"volumeContext,omitempty"`
+}
+
+// Identity is the same for all copies of a snapshot, on any machine, and differs for all others. The ID does not tell
+// that, since a snapshot that has been deleted can be taken again under its name.
+func (s *Snapshot) Identity() string {
+	return cmp.Or(s.Origin, Digest(32, string(s.ID), strconv.FormatInt(s.Taken.UnixNano(), 10)))
 }
 
 // CheckFitsIn refuses a capacity that is less than the snapshot's.

@@ -4,6 +4,7 @@ package cli_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/berth-storage/berth/test/script"
@@ -18,7 +19,7 @@ func TestScripts(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		run := script.Run
-		if dir.Name() == "daily" || dir.Name() == "snapshots" {
+		if slices.Contains([]string{"daily", "snapshots", "copies"}, dir.Name()) {
 			run = script.RunInTurn
 		}
 		t.Run(dir.Name(), func(t *testing.T) { run(t, filepath.Join("testdata", dir.Name()), "../..") })

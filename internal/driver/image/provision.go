@@ -76,21 +76,28 @@ func abandonDraft(e pool.Entry, failure error) error {
 
 // create builds the image under a draft name and renames it last, so that an image that exists is always complete.
 func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record, o pooled.Options) error {
+	if err := d.makeEmptyDraft(ctx, e, r, o); err != nil {
+		return err
+	}
+	return keepDraft(e, r)
+}
+
+// beginDraft replaces any draft with one that has the volume's size and reads as zeros.
+func beginDraft(ctx context.Context, e pool.Entry, r pool.Record) error {
 	if err := discardDraft(e); err != nil {
 		return err
 	}
-	if err := e.Pool.Extend(ctx, e.Draft(), imageSize(r.FSType, r.Capacity), r.Thin); err != nil {
+	return e.Pool.Extend(ctx, e.Draft(), imageSize(r.FSType, r.Capacity), r.Thin)
+}
+
+func (d *Driver) makeEmptyDraft(ctx context.Context, e pool.Entry, r pool.Record, o pooled.Options) error {
+	if err := beginDraft(ctx, e, r); err != nil || r.FSType == raw {
 		return err
 	}
-	if r.FSType != raw {
-		if err := d.format(ctx, e, r); err != nil {
-			return err
-		}
-		if err := customize(e, r, o); err != nil {
-			return err
-		}
+	if err := d.format(ctx, e, r); err != nil {
+		return err
 	}
-	return keepDraft(e, r)
+	return customize(e, r, o)
 }
 
 // keepDraft makes a complete draft the volume's image, durably.
@@ -159,8 +166,13 @@ func tryMountOptions(e pool.Entry, r pool.Record, o pooled.Options) error {
 // withDraftMounted calls f with the top directory of the draft's filesystem, which is mounted where nobody sees it,
 // and with its device.
 func withDraftMounted(e pool.Entry, r pool.Record, options []string, f func(top, device string) error) error {
-	return withDraftAttached(e, func(device string) error {
-		tree, err := mount.New(string(r.FSType), device, slices.Concat(mountOptions(r.FSType), options))
+	return withMounted(e.Draft(), r.FSType, options, f)
+}
+
+// withMounted is withDraftMounted for any image that is not a volume's.
+func withMounted(image string, t filesystem.Type, options []string, f func(top, device string) error) error {
+	return withAttached(image, func(device string) error {
+		tree, err := mount.New(string(t), device, slices.Concat(mountOptions(t), options))
 		if err != nil {
 			return err
 		}
@@ -174,15 +186,15 @@ func atTop(f func(top string) error) func(top, device string) error {
 	return func(top, _ string) error { return f(top) }
 }
 
-// withDraftAttached calls f with a loop device that holds the draft.
-func withDraftAttached(e pool.Entry, f func(device string) error) error {
-	dev, err := loop.Open(e.Draft(), "", loop.Options{Autoclear: true, SectorSize: sectorSize})
+// withAttached calls f with a loop device that holds an image.
+func withAttached(image string, f func(device string) error) error {
+	dev, err := loop.Open(image, "", loop.Options{Autoclear: true, SectorSize: sectorSize})
 	if err != nil {
 		return err
 	}
 	err = f(dev.Path())
 	dev.Close()
-	errRelease := loop.Release(e.Draft(), dev.Path())
+	errRelease := loop.Release(image, dev.Path())
 	return cmp.Or(err, errRelease)
 }
 

@@ -49,14 +49,8 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 	}
 	x := &restoration{entry: e, record: r, from: from, isNewVolume: !v.IsView()}
 	err = x.build(ctx)
-	if err == nil && r.FSType != raw {
-		err = tryMountOptions(e, r, o)
-	}
-	if err == nil && !r.Thin {
-		err = pool.FillHoles(e.Draft())
-	}
 	if err == nil {
-		err = keepDraft(e, r)
+		err = keepFilledDraft(e, r, o)
 	}
 	if x.sharing != nil {
 		defer x.sharing.End(ctx)
@@ -67,6 +61,21 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 	v.Capacity = r.Capacity
 	device.NoteRounding(v, o.FSType, o.Size)
 	return nil
+}
+
+// keepFilledDraft is keepDraft for a draft that has been given contents, and may have lost some of its reservation.
+func keepFilledDraft(e pool.Entry, r pool.Record, o pooled.Options) error {
+	if r.FSType != raw {
+		if err := tryMountOptions(e, r, o); err != nil {
+			return err
+		}
+	}
+	if !r.Thin {
+		if err := pool.FillHoles(e.Draft()); err != nil {
+			return err
+		}
+	}
+	return keepDraft(e, r)
 }
 
 // build leaves a draft whose filesystem is clean, and fills it. The draft may have holes, and is not flushed.
@@ -153,7 +162,7 @@ func (x *restoration) adaptFilesystem(ctx context.Context) error {
 	}
 	err := withDraftMounted(e, r, nil, grow)
 	if errors.Is(err, filesystem.ErrNeedsUnmount) {
-		err = withDraftAttached(e, func(device string) error { return filesystem.GrowUnmounted(ctx, device) })
+		err = withAttached(e.Draft(), func(device string) error { return filesystem.GrowUnmounted(ctx, device) })
 		if err == nil {
 			err = withDraftMounted(e, r, nil, func(top, _ string) error {
 				filesystem.RemoveLostFound(top)
@@ -167,7 +176,7 @@ func (x *restoration) adaptFilesystem(ctx context.Context) error {
 	if !x.isNewVolume || r.FSType == filesystem.Btrfs { // Btrfs got its UUID before it was mounted.
 		return nil
 	}
-	return withDraftAttached(e, func(device string) error { return filesystem.RenewUUID(ctx, r.FSType, device) })
+	return withAttached(e.Draft(), func(device string) error { return filesystem.RenewUUID(ctx, r.FSType, device) })
 }
 
 // PrepareRollback implements volume.Snapshotter. It also serves a volume whose image has been lost.

@@ -33,14 +33,15 @@ func KeepSnapshot(e pool.SnapshotEntry, s *volume.Snapshot) error {
 	return e.WriteRecord(s)
 }
 
-func (b Base) locateSnapshot(s *volume.Snapshot) (pool.SnapshotEntry, error) {
+// LocateSnapshot finds a snapshot's place in its pool. It fails if the pool is not there.
+func (b Base) LocateSnapshot(s *volume.Snapshot) (pool.SnapshotEntry, error) {
 	e, err := b.Locate(&volume.Volume{Spec: s.Of, DriverState: volume.DriverState{Pool: s.Pool}})
 	return pool.SnapshotEntry{Pool: e.Pool, ID: s.ID}, err
 }
 
 // FindSnapshot returns the path of a snapshot's image or directory. It fails unless that is there, and is complete.
 func (b Base) FindSnapshot(s *volume.Snapshot) (string, error) {
-	e, err := b.locateSnapshot(s)
+	e, err := b.LocateSnapshot(s)
 	if err != nil {
 		return "", err
 	}
@@ -55,7 +56,7 @@ func (b Base) FindSnapshot(s *volume.Snapshot) (string, error) {
 
 // DeleteSnapshot implements volume.Snapshotter.
 func (b Base) DeleteSnapshot(ctx context.Context, s *volume.Snapshot) error {
-	e, err := b.locateSnapshot(s)
+	e, err := b.LocateSnapshot(s)
 	if err != nil || !pool.Exists(e.Pool.Path) {
 		return volume.Untouched(err)
 	}
@@ -114,7 +115,7 @@ func (b Base) BeginRollback(
 
 // ExplainFull turns the kernel's word for a full pool into volume.ErrNoSpace. It returns any other error as it is.
 func ExplainFull(p pool.Pool, err error) error {
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	if full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT); full && !errors.Is(err, volume.ErrNoSpace) {
 		return volume.Errorf(volume.ErrNoSpace, "pool %s is too full: %w; free some space", p.Name, err)
 	}
 	return err

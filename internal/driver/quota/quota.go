@@ -142,7 +142,7 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 			return volume.Untouched(err)
 		}
 	}
-	if err := discardDrafts(ctx, e); err != nil {
+	if err := pooled.DiscardDrafts(ctx, e); err != nil {
 		return volume.Untouched(err)
 	}
 	// Lift the limit first, because on btrfs even deleting needs space. If this fails, there was no limit to lift.

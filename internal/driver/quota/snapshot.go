@@ -115,7 +115,7 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 			return err
 		}
 		if err := buildDraft(ctx, e, from); err != nil {
-			return errors.Join(pooled.ExplainFull(e.Pool, err), discardDrafts(context.WithoutCancel(ctx), e))
+			return errors.Join(pooled.ExplainFull(e.Pool, err), pooled.DiscardDrafts(context.WithoutCancel(ctx), e))
 		}
 		if err := durable.Rename(e.Draft(), e.Directory()); err != nil {
 			return err
@@ -127,36 +127,29 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 
 // buildDraft makes a directory with a quota group of its own and the files of a snapshot, durably.
 func buildDraft(ctx context.Context, e pool.Entry, from string) error {
-	if err := discardDrafts(ctx, e); err != nil {
+	if err := pooled.DiscardDrafts(ctx, e); err != nil {
 		return err
 	}
 	if err := e.Pool.Mark(ctx); err != nil {
 		return err
 	}
-	err := error(unix.EXDEV)
-	if fsquota.IsSubvolume(from) {
-		err = fsquota.Snapshot(from, e.Draft(), false)
-	}
-	if errors.Is(err, unix.EXDEV) {
-		if err = makeDirectory(ctx, e.Pool, e.Draft()); err == nil {
-			err = tree.Copy(ctx, from, e.Draft())
-		}
-	}
-	if err != nil {
+	if err := copyDirectory(ctx, e.Pool, from, e.Draft()); err != nil {
 		return err
 	}
 	return durable.SyncFilesystem(e.Draft())
 }
 
-// discardDrafts removes the directories that an interrupted copy or rollback has left beside a volume.
-func discardDrafts(ctx context.Context, e pool.Entry) error {
-	for _, path := range []string{e.Draft(), e.Replaced()} {
-		_ = fsquota.Limit(path, 0) // This frees its project id. If it fails, there was no limit to lift.
-		if err := fsquota.Remove(ctx, path); err != nil {
+// copyDirectory makes a directory with a quota group of its own and the files of a snapshot. It does not flush it.
+func copyDirectory(ctx context.Context, p pool.Pool, from, to string) error {
+	if fsquota.IsSubvolume(from) {
+		if err := fsquota.Snapshot(from, to, false); !errors.Is(err, unix.EXDEV) {
 			return err
 		}
 	}
-	return nil
+	if err := makeDirectory(ctx, p, to); err != nil {
+		return err
+	}
+	return tree.Copy(ctx, from, to)
 }
 
 // PrepareRollback implements volume.Snapshotter.
@@ -199,7 +192,10 @@ func (d *Driver) CommitRollback(ctx context.Context, v *volume.Volume, _ volume.
 			return err
 		}
 	}
-	if err := discardDrafts(ctx, e); err != nil { // The rollback is done, so this must not keep the volume from use.
+	if err := pooled.DiscardDrafts(
+		ctx,
+		e,
+	); err != nil { // The rollback is done, so this must not keep the volume from use.
 		v.Journal.Note("NotRemoved", "its former files still take space; remove "+e.Replaced()+": "+err.Error())
 	}
 	return nil
@@ -211,5 +207,5 @@ func (d *Driver) AbortRollback(ctx context.Context, v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	return discardDrafts(ctx, e)
+	return pooled.DiscardDrafts(ctx, e)
 }

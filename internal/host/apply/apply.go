@@ -50,7 +50,7 @@ func WithPod(
 	}
 	if !keep {
 		ctx = context.WithoutCancel(ctx)
-		err = host.Join(err, reconcile.EndPod(ctx, h, pod))
+		err = host.Join(err, reconcile.ReleasePod(ctx, h, pod))
 		reconcile.RetryWaiting(ctx, h)
 	}
 	return err

@@ -205,7 +205,9 @@ func volumeKey(id volume.ID) store.Key { return store.Key{Kind: store.VolumeKind
 func (p *planner) keepVolume(v *store.Volume) {
 	key := volumeKey(v.Spec.ID)
 	p.growing.keepVolume(v)
-	p.agendas[key] = reconcile.PlanVolume(p.host, v)
+	a := reconcile.PlanVolume(p.host, v)
+	a.Add(reconcile.PlanMove(p.host, v))
+	p.agendas[key] = a
 	for _, u := range v.Uses {
 		pod := store.Key{Kind: store.Pods.Kind, Namespace: u.Pod.Namespace, Name: u.Pod.Name}
 		p.users[key] = append(p.users[key], pod)

@@ -60,7 +60,8 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 	var names []string
 	for _, v := range records {
 		beingMade := v.Plan.InPool() && v.Provision == store.Uncertain && pool.NameFor(v.Spec) == p.Name
-		if v.DriverState.Pool == p.Name && v.Provision != store.NotDone || beingMade {
+		moving := v.Move != nil && v.Move.Spare == p.Name
+		if v.DriverState.Pool == p.Name && v.Provision != store.NotDone || beingMade || moving {
 			names = append(names, host.NameOf(h.Store.Tx, v))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/linux/tree"
 	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // Pod mounts a pod's volumes, or releases them if the pod has terminated.
@@ -42,8 +44,23 @@ func Pod(ctx context.Context, h *host.Host, known *corev1.Pod) (err error) {
 	return err
 }
 
-// EndPod marks a pod as deleted, and releases it.
-func EndPod(ctx context.Context, h *host.Host, known *corev1.Pod) error {
+// EndPod marks a pod as deleted, releases it, and finishes the moves that were waiting for that.
+func EndPod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
+	moving := MovingVolumes(h, pod)
+	if err := ReleasePod(ctx, h, pod); err != nil {
+		return err
+	}
+	if host.OwnerOf(pod) == volume.OwnerDocker { // Docker gives up on a call that takes long. The daemon goes on later.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+	}
+	FinishMoves(ctx, h, moving)
+	return nil
+}
+
+// ReleasePod is EndPod without the moves.
+func ReleasePod(ctx context.Context, h *host.Host, known *corev1.Pod) error {
 	if err := h.Store.Update(func(tx store.Tx) error {
 		pod, err := host.Reread(tx, store.Pods, known)
 		if pod == nil || pod.DeletionTimestamp != nil {

@@ -95,11 +95,12 @@ func findRollback(
 	} else if err != nil {
 		return v, nil, err
 	}
-	return snapshot.Named{Claim: claim, ID: s.Of.ID}, s, checkUnused(ctx, h, claim)
+	return snapshot.Named{Claim: claim, ID: s.Of.ID}, s, CheckUnused(ctx, h, claim, "rolled back")
 }
 
-// checkUnused releases the pods of a claim that have ended, and fails if any other has the claim.
-func checkUnused(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeClaim) error {
+// CheckUnused releases the pods of a claim that have ended, and fails if any other has the claim. The refusal says that
+// the volume was not treated as the participle says.
+func CheckUnused(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeClaim, participle string) error {
 	users, err := host.UsersOf(h.Store.Tx, claim)
 	for _, pod := range users {
 		switch m, isFixed := host.AsFixedMount(pod); {
@@ -108,11 +109,11 @@ func checkUnused(ctx context.Context, h *host.Host, claim *corev1.PersistentVolu
 				return err
 			}
 		case isFixed:
-			return volume.Errorf(volume.ErrInUse, "volume %s is mounted at %s, and was not rolled back; "+
-				"run `berth volume unmount %[2]s` first", host.QualifiedName(claim), m.Path)
+			return volume.Errorf(volume.ErrInUse, "volume %s is mounted at %s, and was not %s; "+
+				"run `berth volume unmount %[2]s` first", host.QualifiedName(claim), m.Path, participle)
 		default:
-			return volume.Errorf(volume.ErrInUse, "volume %s is in use by %s, and was not rolled back; stop that first",
-				host.QualifiedName(claim), store.Pods.Subject(pod))
+			return volume.Errorf(volume.ErrInUse, "volume %s is in use by %s, and was not %s; stop that first",
+				host.QualifiedName(claim), store.Pods.Subject(pod), participle)
 		}
 	}
 	return err

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/host"
-	"github.com/berth-storage/berth/internal/host/snapshot"
+	"github.com/berth-storage/berth/internal/host/schedule"
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
 	"github.com/berth-storage/berth/internal/store"
@@ -23,7 +24,9 @@ func PlanSnapshots(h *host.Host) (a Agenda, err error) {
 	transient, err := h.Store.TransientSnapshots()
 	if err != nil {
 		return a, err
-	} else if len(transient) > 0 {
+	}
+	isNoTwin := func(s *store.Snapshot) bool { return s.Phase != store.SnapshotReady || !h.Node.IsTwin(s) }
+	if slices.ContainsFunc(transient, isNoTwin) {
 		a.Tasks = append(a.Tasks, Task{"snapshots", store.NodeLock, "snapshots", h.Node.FinishSnapshots})
 	}
 	schedules, err := planSchedules(h)
@@ -45,8 +48,8 @@ func planSchedules(h *host.Host) (a Agenda, err error) {
 			a.Expiry = Earlier(a.Expiry, next)
 			continue
 		}
-		run := func(ctx context.Context) error { return snapshot.RunSchedule(ctx, h, s.ID) }
-		a.Tasks = append(a.Tasks, Task{"schedule " + s.Name, store.NodeLock, snapshot.ScheduleLock(s.ID), run})
+		run := func(ctx context.Context) error { return schedule.Run(ctx, h, s.ID) }
+		a.Tasks = append(a.Tasks, Task{schedule.Subject(s), store.NodeLock, schedule.Lock(s.ID), run})
 	}
 	return a, err
 }

@@ -32,10 +32,11 @@ func Sync(ctx context.Context, h *host.Host) error {
 	postponed, errFirstRound := runFirstRound(ctx, h, agenda.Tasks)
 	errSecondRound := runUnlocked(ctx, h, postponed)
 	errChecks := runUnlocked(ctx, h, agenda.Checks)
+	errMoves := resumeMoves(ctx, h)
 	errSchedules := runSchedules(ctx, h)
 	errSpace := h.Node.MeasureSharedSpace(ctx, 0)
-	failure := host.Join(errPools, errThaw, errDiscovery, errFirstRound, errSecondRound, errChecks, errSchedules,
-		errSpace, repairVolumes(ctx, h))
+	failure := host.Join(errPools, errThaw, errDiscovery, errFirstRound, errSecondRound, errChecks, errMoves,
+		errSchedules, errSpace, repairVolumes(ctx, h))
 	return host.Join(failure, brokenVolumes(h, failure))
 }
 

@@ -60,7 +60,7 @@ func findDiskToWipe(ctx context.Context, h *host.Host, name string) (none disks.
 func wiper(h *host.Host, request disks.Wipe) node.Wipe {
 	subject := store.Subject(store.PVs.Kind, "", request.PV)
 	return func(ctx context.Context, op *operation.Operation, path string) error {
-		op.Observer = func(done, total int64) { h.Report.Progress(subject, done, total) }
+		op.Observer = func(done, total int64) { h.Report.Progress("wiping "+subject, done, total) }
 		request.Path = path
 		return h.Disks.Wipe(ctx, op, request)
 	}

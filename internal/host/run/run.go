@@ -4,7 +4,9 @@ package run
 
 import (
 	"context"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/berth-storage/berth/internal/host"
 	"github.com/berth-storage/berth/internal/host/apply"
@@ -40,7 +42,9 @@ func Command(ctx context.Context, h *host.Host, opts Options) (status int, ran b
 		h.Report.Note("the command gets the first container's mounts, so it does not see these volumes: " +
 			strings.Join(unseen, ", "))
 	}
+	var moving []volume.ID
 	err = apply.WithPod(ctx, h, opts.Set, volume.OwnerRun, func() (keep bool, err error) {
+		defer func() { moving = reconcile.MovingVolumes(h, pod) }()
 		spec, err := sandboxFor(h, pod, opts.Command)
 		if err != nil {
 			return false, err
@@ -58,5 +62,9 @@ func Command(ctx context.Context, h *host.Host, opts Options) (status int, ran b
 	if ran {
 		err = reconcile.AdviseSync(err)
 	}
+	// The signal that ended the command does not stop the moves that waited for its volumes, but another one does.
+	ctx, stop := signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	reconcile.FinishMoves(ctx, h, moving)
 	return status, ran, err
 }

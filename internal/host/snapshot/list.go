@@ -58,7 +58,10 @@ func recordsCalled(h *host.Host, namespace, name string) ([]*store.Snapshot, err
 }
 
 func describeAll(h *host.Host, records []*store.Snapshot) []View {
-	records = slices.DeleteFunc(records, func(s *store.Snapshot) bool { return s.CloneFor != "" && s.Problem == "" })
+	records = slices.DeleteFunc(
+		records,
+		func(s *store.Snapshot) bool { return s.TemporaryFor != "" && s.Problem == "" },
+	)
 	views := make([]View, len(records))
 	group := pace.NewGroup() // Side by side, all the snapshots of a pool that does not answer cost one wait.
 	for i, s := range records {
@@ -92,44 +95,4 @@ func describe(h *host.Host, s *store.Snapshot) View {
 		view.Waiting = "it was interrupted, and is not whole; `berth sync` removes it"
 	}
 	return view
-}
-
-// A ScheduleView describes a schedule for a listing.
-type ScheduleView struct {
-	Name    string    `json:"name"`
-	Volumes []string  `json:"volumes"`
-	Every   string    `json:"every"`
-	Keep    int       `json:"keep"`
-	Thin    bool      `json:"thin,omitempty"`
-	Last    time.Time `json:"last,omitzero"`
-	Next    time.Time `json:"next"`
-	Waiting string    `json:"waiting,omitempty"`
-}
-
-// Schedules describes all schedules that still have a volume.
-func Schedules(h *host.Host) (views []ScheduleView, err error) {
-	schedules, err := h.Store.Schedules()
-	for _, s := range schedules {
-		volumes, _, err := volumesOf(h.Store.Tx, s)
-		if err != nil {
-			return nil, err
-		}
-		now := time.Now()
-		view := ScheduleView{
-			Name: s.Name, Every: FormatInterval(s.Every), Keep: s.Keep, Thin: s.Thin, Last: s.Last, Next: s.Next(now),
-		}
-		for _, v := range volumes {
-			view.Volumes = append(view.Volumes, host.QualifiedName(v.Claim))
-		}
-		slices.Sort(view.Volumes)
-		if s.Problem != "" {
-			view.Waiting = "its last run failed: " + s.Problem
-		} else if view.Next.Before(now) && !h.Store.Locked(store.NodeLock, store.ServeName) {
-			view.Waiting = "it is due, and waits for `berth serve` or `berth sync`"
-		}
-		if len(volumes) > 0 {
-			views = append(views, view)
-		}
-	}
-	return views, err
 }

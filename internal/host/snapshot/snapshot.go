@@ -1,4 +1,4 @@
-// Package snapshot takes, lists and deletes the snapshots of one machine's named volumes, and runs their schedules.
+// Package snapshot takes, lists and deletes the snapshots of one machine's named volumes.
 package snapshot
 
 import (
@@ -38,8 +38,8 @@ func (v Named) Member(name string) node.SnapshotMember {
 	return m
 }
 
-// findVolumes looks named volumes up. It drops a name that is repeated.
-func findVolumes(h *host.Host, namespace string, names []string) (volumes []Named, err error) {
+// FindVolumes looks named volumes up. It drops a name that is repeated.
+func FindVolumes(h *host.Host, namespace string, names []string) (volumes []Named, err error) {
 	for _, name := range names {
 		if host.IsSnapshotName(name) {
 			return nil, volume.Errorf(volume.ErrInvalid, "%s is not a volume's name; give the name of the "+
@@ -82,7 +82,7 @@ func firstCalled(h *host.Host, name string, volumes []Named) (found *store.Snaps
 
 // Create takes snapshots of the named volumes at one instant. If name is empty, the time is their name.
 func Create(ctx context.Context, h *host.Host, namespace string, volumeNames []string, name string, o Options) error {
-	volumes, err := findVolumes(h, namespace, volumeNames)
+	volumes, err := FindVolumes(h, namespace, volumeNames)
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func Create(ctx context.Context, h *host.Host, namespace string, volumeNames []s
 			return err
 		}
 	}
-	if err := host.CheckSnapshotName(name); err != nil {
+	if err := volume.CheckSnapshotName(name); err != nil {
 		return err
 	}
 	if s, err := firstCalled(h, name, volumes); err != nil {

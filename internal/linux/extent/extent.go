@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -57,12 +58,19 @@ type fiemap struct {
 	}
 }
 
+// requests spares a walk over many small files the allocation of a large request for each.
+var requests = sync.Pool{New: func() any { return new(fiemap) }}
+
 // Read flushes a file, and returns its extents.
-func Read(f *os.File) (m Map, err error) {
+func Read(f *os.File) (Map, error) { return readWithin(f, Range{0, math.MaxInt64}) }
+
+// readWithin is Read for a part of a file. The last extent may reach beyond that.
+func readWithin(f *os.File, part Range) (m Map, err error) {
 	const ioctlFiemap, flushFirst = 0xc020660b, 0x1
-	request := new(fiemap)
-	for at := int64(0); ; at = m[len(m)-1].End() {
-		request.start, request.length = uint64(at), uint64(math.MaxInt64-at)
+	request := requests.Get().(*fiemap)
+	defer requests.Put(request)
+	for at := part.Offset; ; at = m[len(m)-1].End() {
+		request.start, request.length = uint64(at), uint64(part.End()-at)
 		request.flags, request.count = flushFirst, uint32(len(request.extents))
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), ioctlFiemap, uintptr(unsafe.Pointer(request)))
 		if errno != 0 {
@@ -74,7 +82,7 @@ func Read(f *os.File) (m Map, err error) {
 			span := Range{int64(e.logical) + seen, int64(e.length) - seen}
 			m = append(m, Extent{span, int64(e.physical) + seen, e.flags})
 		}
-		if request.mapped == 0 || m[len(m)-1].flags&flagLast != 0 {
+		if request.mapped == 0 || m[len(m)-1].flags&flagLast != 0 || m[len(m)-1].End() >= part.End() {
 			return m, nil
 		}
 	}
@@ -109,6 +117,17 @@ func Differences(a, b Map) (ranges []Range) {
 		}
 		at = end
 	}
+}
+
+// DifferencesWithin is Differences for a part of two files that are on one filesystem. It fails with
+// errors.ErrUnsupported if that has no extent maps.
+func DifferencesWithin(a, b *os.File, part Range) (Set, error) {
+	ofA, err := readWithin(a, part)
+	if err != nil {
+		return nil, err
+	}
+	ofB, err := readWithin(b, part)
+	return SetOf(Differences(ofA, ofB)...).Within(part), err
 }
 
 // writtenFrom drops extents until the first one is written, and ends after the offset.

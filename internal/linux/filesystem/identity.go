@@ -36,3 +36,15 @@ func Holding(dir string) (mountPoint, id string, err error) {
 	}
 	return mountPoint, string(block.Identify(st.Dev)), nil
 }
+
+// MountedID names the filesystem that holds a path, for as long as that is mounted.
+func MountedID(path string) (string, error) {
+	var space unix.Statfs_t
+	if unix.Statfs(path, &space) == nil && space.Type == unix.BTRFS_SUPER_MAGIC {
+		// Each subvolume has a device number of its own, and changes the other half of this id.
+		return fmt.Sprintf("btrfs-%x", uint32(space.Fsid.Val[0])), nil
+	}
+	var st unix.Stat_t
+	err := unix.Stat(path, &st)
+	return fmt.Sprintf("%x", st.Dev), err
+}

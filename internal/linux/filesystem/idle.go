@@ -8,9 +8,8 @@ import (
 // UsedWhileIdle returns how many bytes an unmounted filesystem has in use, going by its superblock. After a crash that
 // figure may be behind. The result is false if the superblock is not that of the given type.
 func UsedWhileIdle(image io.ReaderAt, t Type) (used int64, known bool) {
-	const btrfsOffset = 64 << 10
-	super, offset := make([]byte, 1024), map[Type]int64{Ext4: superOffset, Btrfs: btrfsOffset}[t]
-	if _, err := image.ReadAt(super, offset); err != nil {
+	super, err := readSuperblock(image, t)
+	if err != nil {
 		return 0, false
 	}
 	switch {
@@ -23,6 +22,14 @@ func UsedWhileIdle(image io.ReaderAt, t Type) (used int64, known bool) {
 		return int64(little.Uint64(super[bytesUsed:])), true
 	}
 	return 0, false
+}
+
+// readSuperblock returns the bytes at which a filesystem of that type has the start of its superblock.
+func readSuperblock(image io.ReaderAt, t Type) ([]byte, error) {
+	const btrfsOffset = 64 << 10
+	super := make([]byte, 1024)
+	_, err := image.ReadAt(super, map[Type]int64{Ext4: superOffset, Btrfs: btrfsOffset}[t])
+	return super, err
 }
 
 // ext4Used leaves the filesystem's own tables and journal out, as statfs does.

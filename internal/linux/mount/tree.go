@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,20 @@ func Clone(dirfd int, path string) (*Tree, error) {
 		return nil, err
 	}
 	return tree, nil
+}
+
+// WithClone calls f with a read-only, detached copy of the mounts at and below a path. Reading through it changes no
+// access time.
+func WithClone(path string, f func(top string) error) error {
+	tree, err := Clone(unix.AT_FDCWD, path)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	if err := tree.ReadOnly(); err != nil {
+		return err
+	}
+	return f(tree.Path())
 }
 
 // New mounts a filesystem. Options are as in fstab, one per element; the kernel
@@ -137,3 +152,22 @@ func (t *Tree) Attach(target string) error {
 
 // Close releases the tree. An attached one stays mounted.
 func (t *Tree) Close() { _ = unix.Close(t.fd) }
+
+// AttachFrom is Attach for the tree whose Path is given. It makes the target, as a directory or as a file.
+func AttachFrom(treePath, target string) error {
+	info, err := os.Stat(treePath)
+	if err != nil {
+		return err
+	}
+	if err := MakePoint(target, info.IsDir()); err != nil {
+		return err
+	}
+	defer failpoint.Around()()
+	if err := unix.MoveMount(unix.AT_FDCWD, treePath, unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_SYMLINKS); err != nil {
+		return &fs.PathError{Op: "mount on", Path: target, Err: err}
+	}
+	return nil
+}
+
+// Detach undoes Attach, if a tree is at the path. The tree's filesystem stays for as long as anybody has it open.
+func Detach(path string) { _ = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) }

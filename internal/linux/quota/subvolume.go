@@ -19,6 +19,9 @@ const (
 	btrfsSnapshot = 0x50009417 // BTRFS_IOC_SNAP_CREATE_V2
 	btrfsDestroy  = 0x5000940f // BTRFS_IOC_SNAP_DESTROY
 	btrfsChildren = 0xd000943d // BTRFS_IOC_GET_SUBVOL_ROOTREF
+	btrfsSetFlags = 0x4008941a // BTRFS_IOC_SUBVOL_SETFLAGS
+
+	flagReadOnly = 1 << 1
 )
 
 // IsSubvolume reports whether path is the top of a btrfs subvolume.
@@ -64,7 +67,7 @@ func Snapshot(from, to string, readOnly bool) error {
 	if !parent.btrfs {
 		return unix.EXDEV
 	}
-	const flags, name, flagReadOnly = 16, 56, 1 << 1
+	const flags, name = 16, 56
 	request := make([]byte, 4096)
 	native.PutUint64(request, uint64(source.Fd()))
 	if readOnly {
@@ -73,6 +76,19 @@ func Snapshot(from, to string, readOnly bool) error {
 	copy(request[name:len(request)-1], filepath.Base(to))
 	if err := parent.ioctl(btrfsSnapshot, request); err != nil {
 		return fmt.Errorf("take a btrfs snapshot of %s: %w", from, err)
+	}
+	return nil
+}
+
+// SetReadOnly makes a subvolume read-only, as a snapshot is.
+func SetReadOnly(path string) error {
+	d, err := open(path)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	if err := d.ioctl(btrfsSetFlags, native.AppendUint64(nil, flagReadOnly)); err != nil {
+		return fmt.Errorf("make %s read-only: %w", path, err)
 	}
 	return nil
 }

@@ -112,7 +112,7 @@ type walker struct {
 
 func (w walker) contents(ctx context.Context, dir *os.File) error {
 	return eachBatch(dir, func(names []string) error {
-		own, err := openBelow(dir, ".", unix.O_PATH) // The batch needs its own handle, since it may outlive dir.
+		own, err := OpenBelow(dir, ".", unix.O_PATH) // The batch needs its own handle, since it may outlive dir.
 		if err != nil {
 			return err
 		}
@@ -153,7 +153,7 @@ func (w walker) entry(ctx context.Context, dir *os.File, name string, descend bo
 	}
 	f := os.NewFile(uintptr(fd), filepath.Join(dir.Name(), name))
 	defer f.Close()
-	sub, err := openBelow(f, ".", unix.O_DIRECTORY)
+	sub, err := OpenBelow(f, ".", unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}

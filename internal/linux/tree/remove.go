@@ -26,6 +26,11 @@ func Remove(ctx context.Context, path string) error {
 	return remover{}.entry(ctx, parent, filepath.Base(path))
 }
 
+// RemoveFrom is Remove for one entry of an open directory.
+func RemoveFrom(ctx context.Context, dir *os.File, name string) error {
+	return remover{}.entry(ctx, dir, name)
+}
+
 // Empty deletes all below an open directory, durably. If before is set, it is
 // given each regular file, open for writing, ahead of its deletion.
 func Empty(ctx context.Context, dir *os.File, before func(*os.File) error) error {
@@ -67,7 +72,7 @@ func (r remover) entry(ctx context.Context, dir *os.File, name string) error {
 	}
 	if errors.Is(err, unix.EISDIR) {
 		var sub *os.File
-		if sub, err = openBelow(dir, name, unix.O_DIRECTORY); err == nil {
+		if sub, err = OpenBelow(dir, name, unix.O_DIRECTORY); err == nil {
 			err = r.contents(ctx, sub)
 			_ = sub.Close()
 			if err != nil {
@@ -97,7 +102,7 @@ func (r remover) callBefore(dir *os.File, name string) error {
 	if r.before == nil {
 		return nil
 	}
-	handle, err := openBelow(dir, name, unix.O_PATH)
+	handle, err := OpenBelow(dir, name, unix.O_PATH)
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openBelow opens one entry of dir. It fails with EXDEV on a mount point.
-func openBelow(dir *os.File, name string, flags uint64) (*os.File, error) {
+// OpenBelow opens what is at a relative path below dir. It fails with EXDEV on a mount point, and with ELOOP on a
+// symbolic link, except that O_PATH opens a final link itself.
+func OpenBelow(dir *os.File, name string, flags uint64) (*os.File, error) {
 	fd, err := openFD(dir, name, flags)
 	if err != nil {
 		return nil, err
@@ -25,7 +26,7 @@ func openBelow(dir *os.File, name string, flags uint64) (*os.File, error) {
 func openFD(dir *os.File, name string, flags uint64) (int, error) {
 	fd, err := unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{
 		Flags:   flags | unix.O_NOFOLLOW | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS,
+		Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
 	})
 	if err != nil {
 		return -1, &fs.PathError{Op: "open", Path: filepath.Join(dir.Name(), name), Err: err}

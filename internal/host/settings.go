@@ -1,0 +1,34 @@
+package host
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/berth-storage/berth/internal/driver"
+	"github.com/berth-storage/berth/internal/node"
+	"github.com/berth-storage/berth/internal/objects"
+	"github.com/berth-storage/berth/internal/store"
+	"github.com/berth-storage/berth/internal/stream"
+	"github.com/berth-storage/berth/internal/volume"
+)
+
+// SettingsOf describes a volume in a pool, for a stream or a backup. The spec is the volume's, or its snapshot's, and
+// the volume may have been deleted.
+func SettingsOf(tx store.Tx, spec volume.Spec, capacity int64) (stream.Settings, error) {
+	_, claim, _ := strings.Cut(spec.Claim, "/")
+	s := stream.Settings{
+		Name: cmp.Or(spec.GivenName, claim), Kind: node.KindOf(spec), Capacity: capacity, Thin: driver.IsThin(spec),
+		Class: spec.Class, MountOptions: spec.Options[volume.OptionMountOptions],
+	}
+	s.LogCollectCopy, _ = volume.BoolOption(spec.Options, "logCollectCopy", false) // The driver has accepted it.
+	record, err := store.OrNil(tx.Volume(spec.ID))
+	if record == nil {
+		return s, err
+	}
+	s.Protected, s.Pool = record.DriverState.Protected, record.DriverState.Pool
+	pv, err := PVOf(tx, spec.ID)
+	if pv != nil {
+		s.AutoGrowTo, _ = objects.AutoGrowLimit(pv) // One that is not valid has no effect here either.
+	}
+	return s, err
+}
