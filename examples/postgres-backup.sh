@@ -40,7 +40,7 @@ lose_machine() {
 
 clean_up() {
 	lose_machine
-	kill "$s3"
+	kill "$s3" || true
 	wait
 	rm -rf --one-file-system "$work"
 }

@@ -39,17 +39,16 @@ func (r Repository) Open(ctx context.Context) error {
 
 // OpenOrCreate is Open, except that it makes the repository if there is none.
 func (r Repository) OpenOrCreate(ctx context.Context) (created bool, err error) {
-	failure := r.Open(ctx)
-	if tool.ExitCode(failure) < 0 || tool.ExitCode(failure) != noRepository && r.isAtLeast(ctx, 17) {
-		return false, failure
+	// This order is needed because restic keeps trying to open a bucket that does not exist. Init changes nothing where
+	// there is a repository already.
+	errInit := r.run(ctx, call{args: []string{"init"}})
+	if errInit == nil {
+		return true, nil
 	}
-	// An older restic does not say why it failed. This changes nothing if a repository is there.
-	if err := r.run(ctx, call{args: []string{"init"}}); err != nil && tool.ExitCode(failure) != noRepository {
-		return false, failure
-	} else if err != nil {
+	if err := r.Open(ctx); tool.ExitCode(err) != noRepository {
 		return false, err
 	}
-	return true, nil
+	return false, errInit
 }
 
 // isAtLeast reports whether restic's version is at least 0.minor.

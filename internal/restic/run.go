@@ -80,7 +80,7 @@ func (r Repository) environ() []string {
 // hear adds a line of restic's standard error to the last few. Restic may retry for a quarter of an hour, so the user
 // is told of that at once.
 func (r Repository) hear(complaints []string, line string) []string {
-	const kept = 4
+	const kept, clearLine = 4, "\x1b[2K"
 	var message struct {
 		Message, Item string
 		Error         struct{ Message string }
@@ -88,7 +88,7 @@ func (r Repository) hear(complaints []string, line string) []string {
 	if json.Unmarshal([]byte(line), &message) == nil && message.Message+message.Error.Message != "" {
 		line = message.Item + " " + message.Message + message.Error.Message
 	}
-	line = r.Environment.redact(strings.Join(strings.Fields(line), " "))
+	line = r.Environment.redact(strings.Join(strings.Fields(strings.ReplaceAll(line, clearLine, "")), " "))
 	if before, _, retries := strings.Cut(line, ", retrying after"); retries && r.Note != nil {
 		_, cause, _ := strings.Cut(line[len(before):], ": ")
 		r.Note("restic tries again, after: " + cause)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -258,7 +259,7 @@ func FuzzRecords(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, lines []byte) {
-		records := append(recordsOf(treeHeader())[:1], bytes.Split(lines, []byte("\n\n"))...)
+		records := slices.Concat(recordsOf(treeHeader())[:1], bytes.Split(lines, []byte("\n\n")))
 		_ = applyBesideVictim(t, forge(t, records...))
 	})
 }

@@ -42,16 +42,13 @@ var errOutOfOrder = errors.New("its changes are out of order")
 // check fails unless a change may come next.
 func (r *rules) check(c *change) error {
 	isTree := r.header.Volume.Kind == Directory
-	switch c.kind {
-	case endOfStream:
-		if untouched := r.depth == 1 && r.budget == r.header.Size && !r.inFile; r.depth > 0 && !untouched {
-			return errOutOfOrder
-		}
+	untouched := r.depth == 1 && r.budget == r.header.Size && !r.inFile
+	switch {
+	case c.kind == endOfStream && (r.depth == 0 || untouched):
 		return nil
-	case writeData, writeZeros:
+	case c.kind == writeData || c.kind == writeZeros:
 		return r.checkRange(c)
-	}
-	if !isTree || r.depth == 0 || r.inFile != (c.kind == closeFile) {
+	case c.kind == endOfStream, !isTree, r.depth == 0, r.inFile != (c.kind == closeFile):
 		return errOutOfOrder
 	}
 	if err := checkAttributes(c); err != nil {
@@ -64,8 +61,9 @@ func (r *rules) check(c *change) error {
 	case leaveDirectory:
 		r.depth--
 		return r.spend(extendedBytes(c.attributes))
+	default:
+		return r.checkNamed(c)
 	}
-	return r.checkNamed(c)
 }
 
 func (r *rules) checkRange(c *change) error {
@@ -101,6 +99,7 @@ func (r *rules) checkNamed(c *change) error {
 			return fmt.Errorf("the hard link %q leads to %q, which is not in the volume", c.name, c.target)
 		}
 		return r.spend(nameCost)
+	default:
 	}
 	return r.spend(nameCost + int64(len(c.target)) + extendedBytes(c.attributes))
 }

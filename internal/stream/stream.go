@@ -58,7 +58,8 @@ func Verify(ctx context.Context, d Difference, progress Progress) error {
 			return fmt.Errorf("the data at byte %d %w", c.offset, ErrDiffers)
 		case leaveDirectory:
 			return fmt.Errorf("%q %w", path, ErrDiffers)
+		default:
+			return fmt.Errorf("%q %w", path+"/"+c.name, ErrDiffers)
 		}
-		return fmt.Errorf("%q %w", path+"/"+c.name, ErrDiffers)
 	})
 }

@@ -60,7 +60,12 @@ func (w *writer) apply(c *change) error {
 		return w.zero(c.offset, c.length)
 	case closeFile:
 		return w.closeFile(c.attributes)
+	default:
+		return w.applyToDirectory(c)
 	}
+}
+
+func (w *writer) applyToDirectory(c *change) error {
 	last := len(w.directories) - 1
 	dir := w.directories[last]
 	switch c.kind {

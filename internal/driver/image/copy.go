@@ -214,7 +214,8 @@ func (d *Driver) MountTemporary(_ context.Context, s *volume.Snapshot, f func(mo
 	t := fsTypeOfSnapshot(s)
 	if t == raw {
 		return mount.WithClone(path, f)
-	} else if t == filesystem.Btrfs {
+	}
+	if t == filesystem.Btrfs { // Its volume may be mounted, with the same UUID.
 		image, err := os.OpenFile(path, os.O_RDWR, 0)
 		if err != nil {
 			return err

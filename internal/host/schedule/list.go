@@ -40,11 +40,12 @@ func List(h *host.Host, kind store.ScheduleKind) (views []View, err error) {
 			view.Volumes = append(view.Volumes, host.QualifiedName(v.Claim))
 		}
 		slices.Sort(view.Volumes)
-		if s.Problem != "" {
+		switch {
+		case s.Problem != "":
 			view.Waiting = "its last run failed: " + s.Problem
-		} else if h.Store.Locked(store.NodeLock, Lock(s.ID)) && s.Backup != nil {
+		case h.Store.Locked(store.NodeLock, Lock(s.ID)) && s.Backup != nil:
 			view.Waiting = "it is running; `berth volume inspect` shows how far it is"
-		} else if view.Next.Before(now) && !h.Store.Locked(store.NodeLock, store.ServeName) {
+		case view.Next.Before(now) && !h.Store.Locked(store.NodeLock, store.ServeName):
 			view.Waiting = "it is due, and waits for `berth serve` or `berth sync`"
 		}
 		if s.Backup != nil {

@@ -96,11 +96,12 @@ func checkImageIsStill(path string) error {
 }
 
 func (t Target) copyRaw(ctx context.Context, h *host.Host, source string, length int64) error {
-	if length == 0 {
+	switch {
+	case length == 0:
 		return volume.Errorf(volume.ErrInvalid, "%s is empty", source)
-	} else if t.Size == 0 {
+	case t.Size == 0:
 		t.Size = length
-	} else if t.Size < length {
+	case t.Size < length:
 		return tooSmall(source, length, t.Size)
 	}
 	return t.copyIn(ctx, h, source, source)
