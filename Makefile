@@ -10,7 +10,7 @@ ARCHES := amd64 arm64
 
 .PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
-.PHONY: guest-kernel guest-power-cuts guest-systemd
+.PHONY: guest-kernel guest-power-cuts guest-systemd precompile
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -105,6 +105,10 @@ $(RELEASE): test/upgrade/build-release.sh
 test-upgrade: $(RELEASE) image
 	$(GO) test -tags e2e -count=1 -v -p 1 -timeout 15m -run '$(or $(RUN),Upgrade)' \
 		-exec '$(AS_ROOT) PATH=$(PATH) RELEASE=$(CURDIR)/$(RELEASE)' ./test/upgrade ./test/e2e
+
+# This only fills Go's cache for test-race and test-upgrade.
+precompile: $(RELEASE)
+	CGO_ENABLED=1 $(GO) test -race -run '^$$' $(RACE_PACKAGES)
 
 bench-cluster: image
 	$(LAB) -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x

@@ -143,17 +143,15 @@ another follows a name. It never changes a volume that exists.`,
 
 func (a *app) backupSchedule(repository *repositoryFlags) *cobra.Command {
 	var rate int64
-	cmd := a.schedule(
-		store.BackupSchedule,
-		func(ctx context.Context, h *host.Host, names []string, p *schedule.Plan) error {
-			r, err := repository.open(h, rate)
-			if err != nil {
-				return err
-			}
-			p.Backup = &store.BackupPlan{Environment: r.Environment, Rate: rate, Since: time.Now()}
-			return backup.Prepare(ctx, h, r, a.namespace, names)
-		},
-	)
+	complete := func(ctx context.Context, h *host.Host, names []string, p *schedule.Plan) error {
+		r, err := repository.open(h, rate)
+		if err != nil {
+			return err
+		}
+		p.Backup = &store.BackupPlan{Environment: r.Environment, Rate: rate, Since: time.Now()}
+		return backup.Prepare(ctx, h, r, a.namespace, names)
+	}
+	cmd := a.schedule(store.BackupSchedule, complete)
 	cmd.Short = "Back volumes up again and again, and keep the last few backups"
 	cmd.Long = `Backs the volumes up now, and then whenever that is due, all at one instant. That is done by
 berth serve, and by each berth sync. A schedule removes only the backups that it made.

@@ -145,12 +145,7 @@ These options may follow -o:
 	})
 	flags := cmd.Flags()
 	flags.Var((*sizeValue)(&target.Size), "size", "the volume's capacity, such as 512Mi or 4Gi")
-	flags.StringVar(
-		&from,
-		"from",
-		"",
-		"what it starts with: a volume, a snapshot as VOLUME@NAME, a directory or an image",
-	)
+	flags.StringVar(&from, "from", "", "what it starts with: a volume, a VOLUME@SNAPSHOT, a directory or an image")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !flags.Changed("size") && !flags.Changed("from") {
 			return errors.New(`required flag(s) "size" not set`)
@@ -161,15 +156,12 @@ These options may follow -o:
 	flags.StringVar(&target.mode, "mode", "", "its permissions, such as 0700 (default 0755 with an owner, else 0777)")
 	flags.BoolVar(&target.Protect, "protect", false, "keep it from being deleted, until berth volume unprotect")
 	flags.BoolVar(&target.Block, "block", false, "make a raw block device, with no filesystem")
-	completeFlag(
-		cmd,
-		"from",
-		func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-			if strings.Contains(prefix, "/") {
-				return nil, cobra.ShellCompDirectiveDefault
-			}
-			return a.completeSources(cmd, args, prefix)
-		},
-	)
+	complete := func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if strings.Contains(prefix, "/") {
+			return nil, cobra.ShellCompDirectiveDefault
+		}
+		return a.completeSources(cmd, args, prefix)
+	}
+	completeFlag(cmd, "from", complete)
 	return a.addTargetFlags(cmd, &target)
 }

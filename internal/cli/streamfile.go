@@ -83,9 +83,7 @@ func writeStream(ctx context.Context, path string, write func(io.Writer) error) 
 
 func writeTo(ctx context.Context, file *os.File, write func(io.Writer) error) (int64, error) {
 	if term.IsTerminal(int(file.Fd())) {
-		return 0, errors.New(
-			"a stream is not written to a terminal; pipe it to another command, or name a file with -f",
-		)
+		return 0, errors.New("a stream is not written to a terminal; pipe it to a command, or name a file with -f")
 	}
 	to := newStreamFile(ctx, file)
 	if err := write(to); err != nil {

@@ -105,6 +105,7 @@ received is kept, as the base for the next changes. After a failure nothing has 
 		return readStream(ctx, file, func(from io.Reader) error { return transfer.Import(ctx, h, t, from) })
 	})
 	cmd.Flags().StringVarP(&file, "file", "f", "", "read this file")
+	cmd.Flags().Var((*sizeValue)(&target.Size), "size", "the capacity of a new volume, if it is to be larger")
 	return a.addTargetFlags(cmd, &target)
 }
 

@@ -21,9 +21,8 @@ import (
 func (a *app) volume() *cobra.Command {
 	cmd := group("volume", "Create, mount, grow, copy, protect and delete volumes")
 	cmd.Aliases = []string{"volumes"}
-	cmd.SuggestFor = strings.Fields(
-		"create mount unmount umount grow resize ls rm inspect protect rollback export import move",
-	)
+	cmd.SuggestFor = strings.Fields("create mount unmount umount grow resize ls rm inspect protect rollback " +
+		"export import move")
 	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
   berth volume mount pg /srv/pg
   berth volume grow pg --size +5Gi`

@@ -45,11 +45,8 @@ func (m *Manager) arrive(ctx context.Context, a Arrival, fill filler) error {
 			t.dropTemporary(ctx, kept)
 		}
 		ctx = context.WithoutCancel(ctx)
-		if err := m.ifKnown(
-			ctx,
-			id,
-			func(j *job) error { return j.destroy(ctx, "it could not be filled") },
-		); err != nil {
+		destroy := func(j *job) error { return j.destroy(ctx, "it could not be filled") }
+		if err := m.ifKnown(ctx, id, destroy); err != nil {
 			return errors.Join(failure, fmt.Errorf("what was begun is left until `berth sync` removes it: %w", err))
 		}
 		return failure
@@ -125,7 +122,7 @@ type Writer func(context.Context, *Transfer, volume.Draft) error
 func (m *Manager) Fill(ctx context.Context, a Arrival, write Writer) error {
 	fill := func(ctx context.Context, t *Transfer, d volume.Copier, v *volume.Volume) (none *store.Snapshot, _ error) {
 		contents := volume.Contents{Write: func(draft volume.Draft) error { return write(ctx, t, draft) }}
-		if v.Block {
+		if contents.MostBytes = stream.TreeSize(v.Size); v.Block {
 			contents.ImageSize = v.Size
 		}
 		return none, d.ProvisionWith(ctx, v, contents)

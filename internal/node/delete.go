@@ -84,7 +84,7 @@ func (m *Manager) cancelMoveForDeletion(ctx context.Context, id volume.ID, opts 
 	if v == nil || v.Move == nil || v.DriverState.Protected || v.NeedsStaging() { // The deletion refuses those.
 		return err
 	}
-	if err := m.CancelMove(ctx, id, MoveOptions{Wipe: opts.Wipe}); !errors.Is(err, ErrNoMove) {
+	if err := m.CancelMove(ctx, id, MoveOptions{Wipe: opts.Wipe, deleting: true}); !errors.Is(err, ErrNoMove) {
 		return volume.Untouched(err)
 	}
 	return nil

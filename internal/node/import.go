@@ -28,16 +28,12 @@ func KeepsSnapshot(spec volume.Spec, h stream.Header) bool {
 // Import makes a volume from a stream that has no base. A directory's stream may become an image too.
 func (m *Manager) Import(ctx context.Context, a Arrival, r *stream.Reader) error {
 	if has, wanted := r.Header.Volume.Kind, KindOf(a.Spec); has != wanted && has != stream.Directory {
-		return volume.Errorf(
-			volume.ErrInvalid,
-			"the stream is of the kind %s, and cannot become a volume of the kind %s",
-			has,
-			wanted,
-		)
+		return volume.Errorf(volume.ErrInvalid, "the stream is of the kind %s, and cannot become a volume "+
+			"of the kind %s", has, wanted)
 	}
 	fill := func(ctx context.Context, t *Transfer, d volume.Copier, v *volume.Volume) (s *store.Snapshot, err error) {
 		if !KeepsSnapshot(a.Spec, r.Header) {
-			return nil, d.ProvisionWith(ctx, v, t.contentsOf(ctx, r, v.Pool))
+			return nil, d.ProvisionWith(ctx, v, t.contentsOf(ctx, r, v.Pool, v.Size))
 		}
 		if err := m.checkRoomForImport(v, r.Header); err != nil {
 			return nil, err
@@ -60,13 +56,17 @@ func (m *Manager) checkRoomForImport(v *volume.Volume, h stream.Header) error {
 	return p.Fits(h.Size, driver.IsThin(v.Spec))
 }
 
-// contentsOf returns the contents of a stream, for a draft in the named pool.
-func (t *Transfer) contentsOf(ctx context.Context, r *stream.Reader, poolName string) volume.Contents {
+// contentsOf returns the contents of a stream, for a draft in the named pool that has that capacity.
+func (t *Transfer) contentsOf(ctx context.Context, r *stream.Reader, poolName string, capacity int64) volume.Contents {
 	c := volume.Contents{Foreign: true, Write: func(draft volume.Draft) error {
 		return r.Apply(ctx, draft.Path, t.rationed(t.Step(ctx, "importing", r.Header.Estimate), draft, poolName))
 	}}
 	if r.Header.Volume.Kind != stream.Directory {
 		c.ImageSize = r.Header.Size
+	}
+	// Changes may add all of their files before they remove the base's.
+	if c.MostBytes = stream.TreeSize(capacity); r.Header.Base != nil {
+		c.MostBytes *= 2
 	}
 	return c
 }
@@ -97,7 +97,7 @@ func (t *Transfer) receive(
 		from = &base.Snapshot
 	}
 	return s, t.m.makeSnapshot(ctx, s, func(d volume.Copier) error {
-		return d.ReceiveSnapshot(ctx, &inPool, from, t.contentsOf(ctx, r, s.Pool))
+		return d.ReceiveSnapshot(ctx, &inPool, from, t.contentsOf(ctx, r, s.Pool, max(s.Capacity, v.Size)))
 	})
 }
 
@@ -197,12 +197,8 @@ func (t *Transfer) findBase(ctx context.Context, id volume.ID, h stream.Header) 
 	if i < 0 {
 		return nil, ErrBaseMissing
 	} else if has := KindOf(all[i].Of); has != h.Volume.Kind {
-		return nil, volume.Errorf(
-			volume.ErrInvalid,
-			"the stream is not valid: it is of the kind %s, and its base is %s",
-			h.Volume.Kind,
-			has,
-		)
+		return nil, volume.Errorf(volume.ErrInvalid, "the stream is not valid: it is of the kind %s, "+
+			"and its base is %s", h.Volume.Kind, has)
 	}
 	found, err := t.read(ctx, all[i].ID)
 	if err != nil {

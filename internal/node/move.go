@@ -21,6 +21,9 @@ type MoveOptions struct {
 	Pace
 	// Wipe, if set, is run on the copy that is left over, before that is removed.
 	Wipe Wipe
+
+	// deleting is set if the volume is about to be deleted, so that no copy of it need stay.
+	deleting bool
 }
 
 // Move moves a volume and its snapshots to the named pool. If the volume is in use, it copies what it can and returns,
@@ -28,7 +31,7 @@ type MoveOptions struct {
 func (m *Manager) Move(ctx context.Context, id volume.ID, to string, opts MoveOptions) error {
 	return m.transfer(ctx, operation.Move, []volume.ID{id}, opts.Pace, func(ctx context.Context, t *Transfer) error {
 		x := &mover{Transfer: t, id: id, wipe: opts.Wipe}
-		if err := x.dropSpare(ctx, false); err != nil { // An earlier move may not have cleaned up yet.
+		if err := x.dropSpare(ctx); err != nil { // An earlier move may not have cleaned up yet.
 			return err
 		}
 		if err := x.step(ctx, func(j *job) error { return j.beginMove(ctx, to, opts.Rate) }); err != nil {
@@ -125,7 +128,7 @@ func (m *Manager) ResumeMove(ctx context.Context, id volume.ID, opts MoveOptions
 var ErrNoMove = errors.New("it is not being moved")
 
 // CancelMove stops a volume's move, and removes the spare copy. If the volume has been switched already, that is the
-// old copy, and so the move is finished instead.
+// old copy, and so the move is finished instead. A copy that may be the last one is left as it is.
 func (m *Manager) CancelMove(ctx context.Context, id volume.ID, opts MoveOptions) error {
 	if v, err := store.OrNil(m.Store.Volume(id)); err != nil {
 		return err
@@ -143,7 +146,14 @@ func (m *Manager) CancelMove(ctx context.Context, id volume.ID, opts MoveOptions
 		opts.Note = nil
 	}
 	return m.transfer(ctx, operation.Move, []volume.ID{id}, opts.Pace, func(ctx context.Context, t *Transfer) error {
-		return (&mover{Transfer: t, id: id, wipe: opts.Wipe}).dropSpare(ctx, true)
+		x := &mover{Transfer: t, id: id, wipe: opts.Wipe, deleting: opts.deleting}
+		failure := x.dropSpare(ctx)
+		if !errors.Is(failure, ErrMayBeLastCopy) {
+			return failure
+		} else if err := x.forgetMove(ctx); err != nil || opts.deleting {
+			return err
+		}
+		return fmt.Errorf("its move has ended, but %w", failure)
 	})
 }
 
@@ -164,6 +174,8 @@ type mover struct {
 	*Transfer
 	id   volume.ID
 	wipe Wipe
+	// deleting is as in MoveOptions.
+	deleting bool
 	// hasCopied is set once a pass has begun to read the volume.
 	hasCopied bool
 }
@@ -192,7 +204,7 @@ func (x *mover) run(ctx context.Context) error {
 		}
 	}
 	x.hasCopied = false
-	return x.dropSpare(ctx, false)
+	return x.dropSpare(ctx)
 }
 
 // giveUp ends a move that has failed, and returns the failure with what has become of the volume.
@@ -212,7 +224,7 @@ func (x *mover) giveUp(ctx context.Context, failure error) error {
 	}
 	failure = fmt.Errorf("%w; it stays in pool %s", failure, home)
 	if err == nil {
-		err = x.dropSpare(ctx, false)
+		err = x.dropSpare(ctx)
 	}
 	if err != nil {
 		return errors.Join(failure, x.noteProblem(ctx, fmt.Errorf("what was copied is left: %w", err)))

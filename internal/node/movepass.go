@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/stream"
@@ -29,6 +31,17 @@ type pass struct {
 	// unused is set if nothing had the volume.
 	unused bool
 	twin   volume.SnapshotID
+	// equalsTwin is set if the draft is still the one that was made from the twin.
+	equalsTwin bool
+}
+
+// stampOf returns a text that changes when a file or a directory is replaced, or "" if there is none.
+func stampOf(path string) string {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return ""
+	}
+	return fmt.Sprint(st.Ino, st.Ctim.Nano())
 }
 
 // pass makes one pass, and switches the volume if it can. It reports whether another pass would get further.
@@ -48,8 +61,9 @@ func (x *mover) pass(ctx context.Context) (again bool, err error) {
 		return false, err
 	}
 	twin, failure := x.copyVolume(ctx, p)
+	stamp := stampOf(p.draft.Path)
 	err = x.step(ctx, func(j *job) (err error) {
-		again, err = j.endPass(ctx, twin, failure)
+		again, err = j.endPass(ctx, twin, stamp, failure)
 		return err
 	})
 	if err != nil && twin != nil {
@@ -84,6 +98,7 @@ func (j *job) beginPass(ctx context.Context) (p *pass, err error) {
 	}
 	// From its first write on, the draft no longer equals the twin. So only this very pass may rely on that.
 	p.draft, p.volume, p.twin = *draft, j.unlocked(), j.Move.Twin
+	p.equalsTwin = j.Move.DraftStamp != "" && j.Move.DraftStamp == stampOf(draft.Path)
 	j.Move.Twin, j.Move.Undisturbed, j.Move.Problem = "", p.unused, ""
 	return p, nil
 }
@@ -100,7 +115,7 @@ func (j *job) proveUnused(ctx context.Context) error {
 // copyVolume brings the draft up to date. It returns the draft's new twin, if it has taken one.
 func (x *mover) copyVolume(ctx context.Context, p *pass) (twin *store.Snapshot, err error) {
 	difference := stream.Difference{New: p.source, Old: p.draft.Path}
-	if old, _ := x.m.FindSnapshot(ctx, p.twin); old != nil { // Without it, the pass only reads more.
+	if old, _ := x.m.FindSnapshot(ctx, p.twin); old != nil && p.equalsTwin { // Without it, the pass only reads more.
 		difference.Twin, _ = p.driver.FindSnapshot(&old.Snapshot)
 	}
 	if !p.unused && p.driver.SnapshotIsQuick(p.volume) {
@@ -125,7 +140,7 @@ func (x *mover) copyVolume(ctx context.Context, p *pass) (twin *store.Snapshot, 
 }
 
 // endPass switches the volume if the pass has made an exact copy. Failure is how the copying of the volume ended.
-func (j *job) endPass(ctx context.Context, twin *store.Snapshot, failure error) (again bool, err error) {
+func (j *job) endPass(ctx context.Context, twin *store.Snapshot, stamp string, failure error) (again bool, err error) {
 	if j.Move == nil || j.Move.Phase != store.MoveCopying {
 		return false, fmt.Errorf("its move was cancelled: %w", context.Canceled)
 	}
@@ -138,7 +153,7 @@ func (j *job) endPass(ctx context.Context, twin *store.Snapshot, failure error) 
 		return false, failure
 	}
 	if j.Move.CaughtUp = true; twin != nil {
-		j.Move.Twin = twin.ID
+		j.Move.Twin, j.Move.DraftStamp = twin.ID, stamp
 	}
 	if len(j.Uses) > 0 {
 		return false, nil
@@ -170,7 +185,9 @@ func (x *mover) copySnapshots(ctx context.Context, p *pass) error {
 	}
 	for i, s := range snapshots {
 		if !lacksCopy(s) {
-			continue
+			if _, err := p.driver.FindSnapshot(spareOf(s)); err == nil { // The pool may have lost it since.
+				continue
+			}
 		}
 		ids := []volume.SnapshotID{s.ID}
 		if i > 0 {

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/berth-storage/berth/internal/driver"
@@ -101,23 +102,23 @@ func (j *job) finishSwitch(ctx context.Context) error {
 	return j.save() // No workload may write to the volume while the journal could still repeat the switch.
 }
 
-// retireSpare takes the volume's name from the spare copy. After a failure dropSpare tries again, and reports it.
+// retireSpare takes the volume's name from the spare copy. It tries only once, so that a drive which hangs does not
+// hold up every mount. After a failure dropSpare tries again, and reports it.
 func (j *job) retireSpare(ctx context.Context) {
 	spare := j.Move.Spare
-	if runStep(ctx, j, stepMove, func(ctx context.Context, d volume.Mover, v *volume.Volume) error {
+	_ = runStep(ctx, j, stepMove, func(ctx context.Context, d volume.Mover, v *volume.Volume) error {
 		if _, err := d.Storage(ctx, v); err != nil { // The spare copy may be the last one.
 			return err
 		}
 		_, err := d.RetireCopy(ctx, v, spare)
 		return err
-	}) == nil {
-		j.Move.Phase = store.MoveDropping
-	}
+	})
+	j.Move.Phase = store.MoveDropping
 }
 
-// dropSpare erases the copies that a move no longer needs, and then forgets the move. Unless it is forced, it first
-// makes sure that the volume's own copy is there.
-func (x *mover) dropSpare(ctx context.Context, forced bool) error {
+// dropSpare erases the copies that a move no longer needs, and then forgets the move. Unless the volume is being
+// deleted, it first makes sure that the copies which are to stay are there.
+func (x *mover) dropSpare(ctx context.Context) error {
 	var d volume.Mover
 	var v *volume.Volume
 	var spare string
@@ -128,8 +129,8 @@ func (x *mover) dropSpare(ctx context.Context, forced bool) error {
 		if d, err = copier[volume.Mover](j.m, j.Plan.Driver); err != nil {
 			return err
 		}
-		if _, err := j.locate(ctx); err != nil && !forced {
-			return fmt.Errorf("its copy in pool %s is kept until --cancel is given, since %w", j.Move.Spare, err)
+		if _, err := j.locate(ctx); err != nil && !x.deleting {
+			return errMayBeLastCopy(j.Move.Spare, err)
 		}
 		v, spare = j.unlocked(), j.Move.Spare
 		return nil
@@ -137,13 +138,40 @@ func (x *mover) dropSpare(ctx context.Context, forced bool) error {
 		return err
 	}
 	x.Step(ctx, "removing the copy in pool "+spare, 0)
-	if err := x.dropSpareSnapshots(
-		ctx,
-	); err != nil { // These go first, since they may share blocks that are to be wiped.
+	// The snapshots go first, since they may share blocks that are to be wiped.
+	if err := x.dropSpareSnapshots(ctx, d); err != nil {
 		return err
 	}
 	if _, err := pool.Find(x.m.Config, spare); err == nil { // A pool that has been given up has nothing to remove.
 		if err := x.erase(ctx, d, v, spare); err != nil {
+			return err
+		}
+	}
+	return x.step(ctx, func(j *job) error {
+		j.Move = nil
+		return nil
+	})
+}
+
+// ErrMayBeLastCopy is the kind of error of a move that keeps its spare copy, because the other one is not there.
+var ErrMayBeLastCopy = errors.New("the spare copy may be the last one")
+
+func errMayBeLastCopy(spare string, cause error) error {
+	return volume.Errorf(ErrMayBeLastCopy, "what the move has left in pool %s may be the last copy, and is kept, since %w",
+		spare, cause)
+}
+
+// forgetMove ends a move, and leaves all of its copies as they are.
+func (x *mover) forgetMove(ctx context.Context) error {
+	snapshots, err := x.m.Store.SnapshotsOf(x.id)
+	if err != nil {
+		return err
+	}
+	for _, each := range snapshots {
+		if err := x.m.withSnapshot(ctx, each.ID, func(s *store.Snapshot) error {
+			s.Spare = nil
+			return x.m.Store.PutSnapshot(s)
+		}); err != nil {
 			return err
 		}
 	}
@@ -167,7 +195,7 @@ func (x *mover) erase(ctx context.Context, d volume.Mover, v *volume.Volume, spa
 }
 
 // dropSpareSnapshots removes the spare copies of the volume's snapshots, and the twin that the move may have taken.
-func (x *mover) dropSpareSnapshots(ctx context.Context) error {
+func (x *mover) dropSpareSnapshots(ctx context.Context, d volume.Mover) error {
 	if err := x.op.Reads(); err != nil {
 		return err
 	}
@@ -178,6 +206,9 @@ func (x *mover) dropSpareSnapshots(ctx context.Context) error {
 		} else if each.Spare == nil {
 			continue
 		} else if err := x.m.withSnapshot(ctx, each.ID, func(s *store.Snapshot) error {
+			if _, err := d.FindSnapshot(&s.Snapshot); err != nil && s.Spare != nil {
+				return errMayBeLastCopy(s.Spare.Pool, err)
+			}
 			return x.m.dropSpareOf(ctx, s)
 		}); err != nil {
 			return err

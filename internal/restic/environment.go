@@ -79,10 +79,8 @@ func (e Environment) check() error {
 	case e[location] == "" && e[locationFile] == "":
 		return errors.New("no repository is named; give --repo, or set RESTIC_REPOSITORY" + sudo)
 	case e[password] == "" && e[passwordFile] == "" && e[passwordCommand] == "":
-		return errors.New(
-			"the repository's password is not given; give --password-file, or set RESTIC_PASSWORD_FILE, " +
-				"RESTIC_PASSWORD_COMMAND or RESTIC_PASSWORD" + sudo,
-		)
+		return errors.New("the repository's password is not given; give --password-file, or set " +
+			"RESTIC_PASSWORD_FILE, RESTIC_PASSWORD_COMMAND or RESTIC_PASSWORD" + sudo)
 	case e[passwordFile] == "":
 		return nil
 	}

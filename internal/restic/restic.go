@@ -123,7 +123,11 @@ func (r Repository) Save(ctx context.Context, b Backup, progress Progress) (id s
 	err = r.run(ctx, call{args: args, dir: b.Dir, output: follow(progress, &id)})
 	switch {
 	case tool.ExitCode(err) == someFilesUnread && id != "":
-		return "", errors.Join(err, r.run(ctx, call{args: []string{"forget", id}}))
+		if errForget := r.run(ctx, call{args: []string{"forget", id}}); errForget != nil {
+			return "", fmt.Errorf("%w; its snapshot %s lacks files, so remove it with `restic forget`: %w",
+				err, id, errForget)
+		}
+		return "", err
 	case err == nil && id == "":
 		return "", errors.New("restic has not said which snapshot it saved")
 	}

@@ -27,6 +27,8 @@ type Move struct {
 	Rate int64 `json:"rate,omitempty"`
 	// Twin is a temporary snapshot that the draft is known to equal, if there is one.
 	Twin volume.SnapshotID `json:"twin,omitempty"`
+	// DraftStamp identifies the draft as it was then. One that has been lost or replaced since does not equal the twin.
+	DraftStamp string `json:"draftStamp,omitempty"`
 	// Undisturbed is set when a pass begins on an unused volume, and is cleared before anything changes the volume.
 	Undisturbed bool `json:"undisturbed,omitempty"`
 	// CaughtUp is set once only the last changes are left to copy.

@@ -79,18 +79,12 @@ func TestFreeBlocksAreLeftOutAndNeverAssumed(t *testing.T) {
 		t.Errorf("one file of 1 MiB, beside two deleted ones, makes a stream of %d bytes", length)
 	}
 	testenv.Must(t, apply(t, whole, dir+"/from-zeros"))
-	changes := send(
-		t,
-		imageHeader(Ext4, size),
-		Difference{New: dir + "/new", Old: dir + "/old", LeaveOutFreeBlocks: true},
-	)
+	difference := Difference{New: dir + "/new", Old: dir + "/old", LeaveOutFreeBlocks: true}
+	changes := send(t, imageHeader(Ext4, size), difference)
 	for _, received := range []string{"from-zeros", "from-bytes"} {
 		testenv.Must(t, apply(t, changes, dir+"/"+received))
-		shell(
-			t,
-			dir,
-			"e2fsck -fn "+received+"; for f in kept again; do debugfs -R \"cat $f\" "+received+" | cmp - secret; done",
-		)
+		shell(t, dir, "image="+received+`; e2fsck -fn $image
+			for file in kept again; do debugfs -R "cat $file" $image | cmp - secret; done`)
 	}
 
 	// The bitmaps of a filesystem that has a journal to replay may be out of date.

@@ -55,15 +55,8 @@ func NewReader(from io.Reader) (*Reader, error) {
 	}
 	var err error
 	// With more concurrency it would read ahead, and closing it would then wait for the sender.
-	r.decompressor, err = zstd.NewReader(
-		buffered,
-		zstd.WithDecoderConcurrency(1),
-		zstd.WithDecoderMaxWindow(
-			maxWindowSize,
-		),
-		zstd.WithDecoderMaxMemory(maxWindowSize),
-		zstd.WithDecoderLowmem(false),
-	)
+	r.decompressor, err = zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false),
+		zstd.WithDecoderMaxWindow(maxWindowSize), zstd.WithDecoderMaxMemory(maxWindowSize))
 	if err != nil {
 		return nil, err
 	}
@@ -137,13 +130,8 @@ func (r *Reader) readRecord(longest uint32) ([]byte, error) {
 	if _, err := io.ReadFull(r.decompressor, r.record[:length+4]); err != nil {
 		return nil, r.explain(err)
 	}
-	if r.checksum = crc32.Update(
-		r.checksum,
-		castagnoli,
-		r.record[:length],
-	); r.checksum != little.Uint32(
-		r.record[length:],
-	) {
+	r.checksum = crc32.Update(r.checksum, castagnoli, r.record[:length])
+	if r.checksum != little.Uint32(r.record[length:]) {
 		return nil, r.explain(errors.New("a checksum is wrong"))
 	}
 	return r.record[:length], nil
@@ -196,8 +184,11 @@ func (r *Reader) Apply(ctx context.Context, path string, progress Progress) erro
 	}
 	meter := newMeter(ctx, progress)
 	if err := r.each(func(c *change) error {
-		written := int64(len(c.data))
-		if err := meter(written, written); err != nil {
+		data, written := int64(len(c.data)), int64(len(c.data))
+		if c.name != "" {
+			written = blockSize // A new name may take that much.
+		}
+		if err := meter(data, written); err != nil {
 			return err
 		}
 		return w.apply(c)

@@ -67,8 +67,11 @@ func symlink(name, target string) change {
 
 // hostile has streams for a directory that try to reach the files beside it, or to outgrow their size.
 func hostile() map[string][]change {
-	open := func(name string) change { return change{kind: openFile, name: name, length: 1 << 40} }
-	megabyte, endless := make([]byte, maxData), []change{open("f")}
+	open := func(name string) change {
+		return change{kind: openFile, name: name, length: int64(len(someBytes.data))}
+	}
+	huge := change{kind: openFile, name: "f", length: 1 << 40}
+	megabyte, endless := make([]byte, maxData), []change{huge}
 	for i := range int64(30) {
 		endless = append(endless, change{kind: writeData, offset: i * maxData, data: megabyte})
 	}
@@ -114,6 +117,7 @@ func hostile() map[string][]change {
 		"the same bytes twice":    {open("f"), someBytes, someBytes, closeIt, leave},
 		"data beyond the end":     {{kind: openFile, name: "f", length: 3}, someBytes, closeIt, leave},
 		"more than its size":      append(endless, closeIt, leave),
+		"a part of a block":       {huge, someBytes, closeIt, leave},
 		"an unfinished file":      {open("f")},
 		"a filesystem's own name": {open("f"), aclOfXFS, leave},
 	}
@@ -217,10 +221,8 @@ func TestNoCutAndNoFlippedBitGoesUnnoticed(t *testing.T) {
 		damaged := bytes.Clone(stream)
 		damaged[i] ^= 1 << (i % 8)
 		// A few bits mean nothing, such as those that make the compression's window larger.
-		if got, err := readAll(
-			bytes.NewReader(damaged),
-		); !errors.Is(err, volume.ErrInvalid) &&
-			!cmp.Equal(got, wanted) {
+		got, err := readAll(bytes.NewReader(damaged))
+		if !errors.Is(err, volume.ErrInvalid) && !cmp.Equal(got, wanted) {
 			t.Fatalf("a stream that is damaged at byte %d gives %v", i, err)
 		}
 	}

@@ -72,7 +72,10 @@ func (r *rules) checkRange(c *change) error {
 	} else if c.length <= 0 || c.length > maxData || c.offset > r.size-c.length {
 		return fmt.Errorf("it writes beyond the %d bytes that it states", r.size)
 	}
-	r.next = c.offset + c.length
+	// Otherwise single bytes could each take a block.
+	if r.next = c.offset + c.length; c.offset%blockSize != 0 || r.next%blockSize != 0 && r.next != r.size {
+		return errors.New("it writes a part of a block")
+	}
 	return r.spend(int64(len(c.data)))
 }
 

@@ -113,10 +113,8 @@ func shuffle(random *rand.Rand, top string, times int) {
 		case 9:
 			_ = os.RemoveAll(path)
 		case 10:
-			_ = errors.Join(
-				os.Symlink(fmt.Sprint("nowhere", random.IntN(2)), path),
-				unix.Mknod(pick(), unix.S_IFSOCK|0o640, 0),
-			)
+			_ = os.Symlink(fmt.Sprint("nowhere", random.IntN(2)), path)
+			_ = unix.Mknod(pick(), unix.S_IFSOCK|0o640, 0)
 		case 11:
 			_ = errors.Join(os.Lchown(path, random.IntN(3), 4), os.Chmod(path, fs.FileMode(0o700|random.IntN(0o100))))
 		case 12:
@@ -175,13 +173,7 @@ func TestAnyChainOfChangesToATreeGivesTheSameTree(t *testing.T) {
 			difference := Difference{New: snapshot, Old: mirror, Twin: base}
 			wasSame := cmp.Equal(wanted, describe(t, mirror))
 			if err := Verify(t.Context(), difference, nil); wasSame != (err == nil) {
-				t.Fatalf(
-					"seed %d, round %d: the trees are the same: %t, but Verify says: %v",
-					seed,
-					round,
-					wasSame,
-					err,
-				)
+				t.Fatalf("seed %d, round %d: they are the same: %t; Verify says: %v", seed, round, wasSame, err)
 			}
 			touched, err := Copy(t.Context(), difference, mirror, nil)
 			testenv.Must(t, err)

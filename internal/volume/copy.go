@@ -31,7 +31,9 @@ type Contents struct {
 	ImageSize int64
 	// Foreign is set if they come from a stream, which is not trusted.
 	Foreign bool
-	Write   func(Draft) error
+	// MostBytes, unless it is 0, is how much of a pool files may take while they are written.
+	MostBytes int64
+	Write     func(Draft) error
 }
 
 // A Draft is a file or a directory that is being filled.

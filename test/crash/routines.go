@@ -20,6 +20,11 @@ var Routines = map[string]func(t *testing.T, repo, log string){
 	"snapshots by copy":                    copiedSnapshots.run,
 	"snapshots of subvolumes":              subvolumeSnapshots.run,
 	"snapshots by a driver":                driverSnapshots.run,
+	"imports with power cuts":              imageCopies.runImports,
+	"imports of directories":               directoryCopies.runImports,
+	"moves with power cuts":                imageCopies.runMoves,
+	"moves of directories":                 directoryCopies.runMoves,
+	"backups":                              runBackups,
 }
 
 // require fails the test unless a shell line succeeds.

@@ -198,8 +198,7 @@ func (d *Driver) fillWithFiles(
 			err = durable.SyncFilesystem(top)
 		}
 		if errors.Is(err, unix.ENOSPC) && !e.Pool.Full() {
-			return volume.Errorf(volume.ErrTooSmall, "the files do not fit in %s; ask for more with --size",
-				volume.FormatSize(r.Capacity))
+			return pooled.TooSmall(r.Capacity)
 		}
 		return err
 	}))

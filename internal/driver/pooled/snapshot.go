@@ -120,3 +120,9 @@ func ExplainFull(p pool.Pool, err error) error {
 	}
 	return err
 }
+
+// TooSmall is the error of a new volume that has no room for the files with which it is filled.
+func TooSmall(capacity int64) error {
+	return volume.Errorf(volume.ErrTooSmall, "the files do not fit in %s; ask for more with --size",
+		volume.FormatSize(capacity))
+}

@@ -2,7 +2,7 @@ package quota
 
 import (
 	"context"
-	"os"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
@@ -37,7 +37,7 @@ func (d *Driver) ReceiveSnapshot(ctx context.Context, s, base *volume.Snapshot, 
 		return err
 	}
 	if err = d.beginSnapshotDraft(ctx, place, base); err == nil {
-		err = c.Write(volume.Draft{Path: place.Draft()})
+		err = writeWithin(c, place.Draft(), s.Capacity)
 	}
 	if err == nil && fsquota.IsSubvolume(place.Draft()) {
 		err = fsquota.SetReadOnly(place.Draft())
@@ -51,27 +51,45 @@ func (d *Driver) ReceiveSnapshot(ctx context.Context, s, base *volume.Snapshot, 
 	return pooled.ExplainFull(place.Pool, err)
 }
 
-// beginSnapshotDraft makes a directory with the files of the base, which may be nil.
+// beginSnapshotDraft makes a directory that has a quota group of its own, and the files of the base, which may be nil.
 func (d *Driver) beginSnapshotDraft(ctx context.Context, place pool.SnapshotEntry, base *volume.Snapshot) error {
-	if base == nil && place.Pool.OnBtrfs() {
+	if base == nil {
 		return makeDirectory(ctx, place.Pool, place.Draft())
-	} else if base == nil {
-		return os.Mkdir(place.Draft(), 0o700)
 	}
 	from, err := d.FindSnapshot(base)
 	if err != nil {
 		return err
-	} else if place.Pool.OnBtrfs() {
-		return copyDirectory(ctx, place.Pool, from, place.Draft())
 	}
-	bytes, err := tree.Size(from)
+	if !fsquota.IsSubvolume(from) {
+		bytes, err := tree.Size(from)
+		if err != nil {
+			return err
+		}
+		if err := place.Pool.FitsCopy(bytes); err != nil {
+			return err
+		}
+	}
+	return copyDirectory(ctx, place.Pool, from, place.Draft())
+}
+
+// writeWithin writes the contents to a draft, under their limit.
+func writeWithin(c volume.Contents, draft string, capacity int64) error {
+	if err := fsquota.Limit(draft, c.MostBytes); err != nil {
+		return err
+	}
+	top, err := mount.Clone(unix.AT_FDCWD, draft)
 	if err != nil {
 		return err
 	}
-	if err := place.Pool.FitsCopy(bytes); err != nil {
-		return err
+	defer top.Close()
+	failure := c.Write(volume.Draft{Path: top.Path()})
+	if failure != nil && c.MostBytes > 0 {
+		_ = durable.SyncFilesystem(draft) // Btrfs counts only what it has committed.
+		if tally, _ := fsquota.Measure(draft); errors.Is(failure, unix.EDQUOT) || tally.Used > capacity {
+			failure = pooled.TooSmall(capacity)
+		}
 	}
-	return tree.Copy(ctx, from, place.Draft())
+	return errors.Join(failure, fsquota.Limit(draft, 0))
 }
 
 // ProvisionWith implements volume.Copier.
@@ -89,12 +107,7 @@ func (d *Driver) ProvisionWith(ctx context.Context, v *volume.Volume, c volume.C
 	if err := beginDraft(ctx, e, o.Size, o.Thin); err != nil {
 		return err
 	}
-	top, err := mount.Clone(unix.AT_FDCWD, e.Draft())
-	if err != nil {
-		return err
-	}
-	defer top.Close()
-	if err = c.Write(volume.Draft{Path: top.Path()}); err == nil {
+	if err = writeWithin(c, e.Draft(), o.Size); err == nil {
 		err = durable.SyncFilesystem(e.Draft())
 	}
 	if err == nil {

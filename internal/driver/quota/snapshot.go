@@ -192,10 +192,8 @@ func (d *Driver) CommitRollback(ctx context.Context, v *volume.Volume, _ volume.
 			return err
 		}
 	}
-	if err := pooled.DiscardDrafts(
-		ctx,
-		e,
-	); err != nil { // The rollback is done, so this must not keep the volume from use.
+	// The rollback is done, so this must not keep the volume from use.
+	if err := pooled.DiscardDrafts(ctx, e); err != nil {
 		v.Journal.Note("NotRemoved", "its former files still take space; remove "+e.Replaced()+": "+err.Error())
 	}
 	return nil

@@ -24,8 +24,8 @@ import (
 // These are stored in repositories, so they never change.
 const (
 	berthTag = "berth"
-	// volumeTag is followed by NAMESPACE/NAME, and scheduleTag by a schedule's id.
-	volumeTag, scheduleTag = "berth-volume=", "berth-schedule="
+	// volumeTag is followed by NAMESPACE/NAME, and the others by the id of a volume or of a schedule.
+	volumeTag, volumeIDTag, scheduleTag = "berth-volume=", "berth-volume-id=", "berth-schedule="
 	// settingsFile has a name that no volume can have.
 	settingsFile    = ".berth.json"
 	settingsVersion = 1
@@ -91,7 +91,7 @@ func save(
 	for _, v := range volumes {
 		name := host.GivenName(v.Claim)
 		request.Members, b.Names = append(request.Members, v.Member("")), append(b.Names, name)
-		tags = append(tags, volumeTag+v.Claim.Namespace+"/"+name)
+		tags = append(tags, volumeTag+v.Claim.Namespace+"/"+name, volumeIDTag+string(v.ID))
 	}
 	b.Tags = append(tags, berthTag) //nolint:gocritic // Tags is not used again.
 	list := strings.Join(slices.Sorted(slices.Values(b.Names)), ", ")

@@ -29,6 +29,8 @@ type Backup struct {
 	Schedule string `json:"schedule,omitempty"`
 
 	fullID string
+	// volumeIDs tell a volume from an earlier one of the same name.
+	volumeIDs []string
 }
 
 // Has reports whether the backup has a volume.
@@ -45,6 +47,8 @@ func List(ctx context.Context, r restic.Repository) (backups []Backup, err error
 			if qualified, isVolume := strings.CutPrefix(tag, volumeTag); isVolume {
 				namespace, name, _ := strings.Cut(qualified, "/")
 				b.Namespace, b.Volumes = namespace, append(b.Volumes, name)
+			} else if id, isVolumeID := strings.CutPrefix(tag, volumeIDTag); isVolumeID {
+				b.volumeIDs = append(b.volumeIDs, id)
 			} else if id, isSchedule := strings.CutPrefix(tag, scheduleTag); isSchedule {
 				b.Schedule = id
 			}
@@ -65,11 +69,8 @@ func ParseSources(sources []string) (names []string, id string, err error) {
 			return nil, "", volume.Errorf(volume.ErrInvalid, "%q is neither VOLUME nor VOLUME@ID; "+
 				"`berth backup ls` lists the ids", source)
 		case hasID && id != "" && its != id:
-			return nil, "", volume.Errorf(
-				volume.ErrInvalid,
-				"volumes that are restored together come from one backup; "+
-					"restore these one by one",
-			)
+			return nil, "", volume.Errorf(volume.ErrInvalid, "volumes that are restored together come from one "+
+				"backup; restore these one by one")
 		case hasID:
 			id = its
 		}
@@ -101,12 +102,8 @@ func choose(all []Backup, thisHost, namespace string, names []string, id string)
 	what := strings.Join(names, " and ")
 	switch {
 	case len(found) == 0 && id != "":
-		return none, volume.Errorf(
-			volume.ErrNotFound,
-			"there is no backup %s of %s; `berth backup ls` lists them",
-			id,
-			what,
-		)
+		return none, volume.Errorf(volume.ErrNotFound, "there is no backup %s of %s; `berth backup ls` lists them",
+			id, what)
 	case len(found) == 0:
 		return none, volume.Errorf(volume.ErrNotFound, "there is no backup of %s; `berth backup ls` lists them", what)
 	case len(found) > 1 && id != "":

@@ -46,18 +46,19 @@ func TakeScheduled(ctx context.Context, h *host.Host, s *store.Schedule, volumes
 // the last backups of one that has been deleted stay for good. The backup just made always stays, even if the clock
 // has been set back.
 func surplus(all []Backup, s *store.Schedule, justMade string) (ids []string) {
-	own := slices.DeleteFunc(slices.Clone(all), func(b Backup) bool { return b.Schedule != s.ID })
-	if i := slices.IndexFunc(own, func(b Backup) bool { return strings.HasPrefix(b.fullID, justMade) }); i >= 0 {
-		own = slices.Concat(own[:i], own[i+1:], own[i:i+1])
-	} else {
+	i := slices.IndexFunc(all, func(b Backup) bool { return strings.HasPrefix(b.fullID, justMade) })
+	if i < 0 {
 		return nil // The list cannot be trusted.
 	}
+	// A copy of a machine has the same schedule, under another host name.
+	isOthers := func(b Backup) bool { return b.Schedule != s.ID || b.Host != all[i].Host || len(b.volumeIDs) == 0 }
+	own := slices.DeleteFunc(slices.Concat(all[:i], all[i+1:], all[i:i+1]), isOthers)
 	newer := map[string]int{}
 	for _, b := range slices.Backward(own) {
 		needed := false
-		for _, name := range b.Volumes {
-			needed = needed || newer[name] < s.Keep
-			newer[name]++
+		for _, id := range b.volumeIDs {
+			needed = needed || newer[id] < s.Keep
+			newer[id]++
 		}
 		if !needed {
 			ids = append(ids, b.fullID)

@@ -79,11 +79,8 @@ func MovingVolumes(h *host.Host, pod *corev1.Pod) (ids []volume.ID) {
 // FinishMoves goes on with the moves of volumes that have just been released. A failure is not the release's, so the
 // user only gets a note of it.
 func FinishMoves(ctx context.Context, h *host.Host, ids []volume.ID) {
-	if err := host.Each(
-		ids,
-		func(id volume.ID) error { return resumeMove(ctx, h, id) },
-	); ctx.Err() != nil &&
-		err != nil {
+	err := host.Each(ids, func(id volume.ID) error { return resumeMove(ctx, h, id) })
+	if err != nil && ctx.Err() != nil {
 		h.Report.Note("a move between pools was interrupted; `berth sync` finishes it")
 	} else if err != nil {
 		h.Report.Note(err.Error())

@@ -109,13 +109,11 @@ func checkNoneLeftBehind(tx store.Tx, left []store.Schedule, named []volume.ID) 
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(
-			volumes,
-			func(v snapshot.Named) bool { return !slices.Contains(named, v.ID) },
-		); i >= 0 {
+		isLeftBehind := func(v snapshot.Named) bool { return !slices.Contains(named, v.ID) }
+		if i := slices.IndexFunc(volumes, isLeftBehind); i >= 0 {
 			return volume.Errorf(volume.ErrConflict, "schedule %s also has volume %s, whose %ss are of the same "+
-				"instants; name that too, or first take it out with --off", s.Name, host.QualifiedName(volumes[i].Claim),
-				s.Kind())
+				"instants; name that too, or first take it out with --off",
+				s.Name, host.QualifiedName(volumes[i].Claim), s.Kind())
 		}
 	}
 	return nil
@@ -161,10 +159,8 @@ func End(h *host.Host, kind store.ScheduleKind, namespace string, names []string
 		return nil
 	})
 	if err == nil {
-		h.Report.Changed(
-			"schedule "+schedule,
-			fmt.Sprintf("has ended for %s; its %ss stay", strings.Join(names, ", "), kind),
-		)
+		how := fmt.Sprintf("has ended for %s; its %ss stay", strings.Join(names, ", "), kind)
+		h.Report.Changed("schedule "+schedule, how)
 	}
 	return err
 }

@@ -58,10 +58,8 @@ func recordsCalled(h *host.Host, namespace, name string) ([]*store.Snapshot, err
 }
 
 func describeAll(h *host.Host, records []*store.Snapshot) []View {
-	records = slices.DeleteFunc(
-		records,
-		func(s *store.Snapshot) bool { return s.TemporaryFor != "" && s.Problem == "" },
-	)
+	isHidden := func(s *store.Snapshot) bool { return s.TemporaryFor != "" && s.Problem == "" }
+	records = slices.DeleteFunc(records, isHidden)
 	views := make([]View, len(records))
 	group := pace.NewGroup() // Side by side, all the snapshots of a pool that does not answer cost one wait.
 	for i, s := range records {

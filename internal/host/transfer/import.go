@@ -135,13 +135,9 @@ func (t Target) explain(h *host.Host, v *store.Volume, base stream.Snapshot, fai
 	}
 	switch namesake := find(func(s *store.Snapshot) bool { return s.Name == base.Name }); {
 	case errors.Is(failure, node.ErrWrittenSince):
-		return fmt.Errorf(
-			"it has been written since %s, which is the stream's base: %w; `berth volume rollback %s@%[1]s` "+
-				"goes back to that, and keeps what it holds now as a snapshot",
-			base.Name,
-			failure,
-			t.Name,
-		)
+		return fmt.Errorf("it has been written since %s, which is the stream's base: %w; "+
+			"`berth volume rollback %s@%[1]s` goes back to that, and keeps what it holds now as a snapshot",
+			base.Name, failure, t.Name)
 	case namesake != nil:
 		return fmt.Errorf("the stream's base is a snapshot called %s from %s, and %s@%[1]s is another, from %[4]s; %s",
 			base.Name, base.Taken.Local().Format(time.DateTime), t.Name, namesake.Taken.Local().Format(time.DateTime),

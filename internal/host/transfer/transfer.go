@@ -38,11 +38,8 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 	}
 	for _, key := range []string{volume.OptionUID, volume.OptionGID, volume.OptionMode} {
 		if _, given := t.Parameters[key]; given {
-			return volume.Errorf(
-				volume.ErrInvalid,
-				"a copy has the owner and the mode of its source, so it takes no %s",
-				key,
-			)
+			return volume.Errorf(volume.ErrInvalid, "a copy has the owner and the mode of its source, "+
+				"so it takes no %s", key)
 		}
 	}
 	held, err := lock.Try(h.Store.LockPath(store.RunLock, store.Claims.Subject(claim)))
@@ -61,10 +58,8 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 		err = fill(arrival)
 	}
 	if errors.Is(err, quota.ErrNotEnforced) {
-		err = fmt.Errorf(
-			"%w; or choose another pool with --pool, or put the files in an image with -o layout=image",
-			err,
-		)
+		err = fmt.Errorf("%w; or choose another pool with --pool, or put the files in an image with "+
+			"-o layout=image", err)
 	}
 	if err != nil {
 		return fmt.Errorf("%s was not created: %w", t.subject(), err)

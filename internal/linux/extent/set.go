@@ -56,6 +56,16 @@ func (s Set) Within(part Range) (inside Set) {
 	return inside
 }
 
+// InBlocks returns the whole blocks of that size which have any of the set's bytes.
+func (s Set) InBlocks(size int64) Set {
+	widened := make([]Range, len(s))
+	for i, r := range s {
+		from := r.Offset / size * size
+		widened[i] = Range{from, (r.End() - from + size - 1) / size * size}
+	}
+	return SetOf(widened...)
+}
+
 // Bytes counts the set's bytes.
 func (s Set) Bytes() (bytes int64) {
 	for _, r := range s {
