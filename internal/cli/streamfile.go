@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/stream"
 )
 
 // This file opens the files and pipes that streams go through.
@@ -100,6 +101,12 @@ func replaceFile(ctx context.Context, path string, write func(io.Writer) error) 
 	path, err := config.Resolve(path)
 	if err != nil {
 		return 0, err
+	}
+	if old, err := os.Open(path); err == nil {
+		defer old.Close()
+		if !stream.StartsIn(old) {
+			return 0, fmt.Errorf("%s exists, and is not an earlier export, so it was not replaced", path)
+		}
 	}
 	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {

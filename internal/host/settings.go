@@ -1,9 +1,6 @@
 package host
 
 import (
-	"cmp"
-	"strings"
-
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/objects"
@@ -15,9 +12,8 @@ import (
 // SettingsOf describes a volume in a pool, for a stream or a backup. The spec is the volume's, or its snapshot's, and
 // the volume may have been deleted.
 func SettingsOf(tx store.Tx, spec volume.Spec, capacity int64) (stream.Settings, error) {
-	_, claim, _ := strings.Cut(spec.Claim, "/")
 	s := stream.Settings{
-		Name: cmp.Or(spec.GivenName, claim), Kind: node.KindOf(spec), Capacity: capacity, Thin: driver.IsThin(spec),
+		Name: spec.KnownAs(), Kind: node.KindOf(spec), Capacity: capacity, Thin: driver.IsThin(spec),
 		Class: spec.Class, MountOptions: spec.Options[volume.OptionMountOptions],
 	}
 	s.LogCollectCopy, _ = volume.BoolOption(spec.Options, "logCollectCopy", false) // The driver has accepted it.

@@ -256,7 +256,7 @@ func (in *Inspector) describeMove(v *store.Volume) string {
 		waits = "its move to pool " + move.To + " has not ended; `berth sync` goes on with it"
 	default:
 		return "its move to pool " + move.To + " finishes when it is next released, since the last changes can be " +
-			"copied only while nothing uses it; `berth volume move --cancel` gives the move up"
+			"copied only while nothing uses it; `berth volume move " + v.Spec.KnownAs() + " --cancel` gives the move up"
 	}
 	if move.Problem != "" {
 		waits += ", after: " + move.Problem

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/operation"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/stream"
 	"github.com/berth-storage/berth/internal/volume"
@@ -142,7 +143,7 @@ func (x *mover) copyVolume(ctx context.Context, p *pass) (twin *store.Snapshot, 
 // endPass switches the volume if the pass has made an exact copy. Failure is how the copying of the volume ended.
 func (j *job) endPass(ctx context.Context, twin *store.Snapshot, stamp string, failure error) (again bool, err error) {
 	if j.Move == nil || j.Move.Phase != store.MoveCopying {
-		return false, fmt.Errorf("its move was cancelled: %w", context.Canceled)
+		return false, operation.ErrCancelled
 	}
 	if usedMeanwhile := twin == nil && !j.Move.Undisturbed; usedMeanwhile && errors.Is(failure, stream.ErrDiffers) {
 		failure = nil
@@ -199,7 +200,9 @@ func (x *mover) copySnapshots(ctx context.Context, p *pass) error {
 		} else if err == nil {
 			err = x.copySnapshot(ctx, p, held)
 		}
-		if err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
 			return fmt.Errorf("snapshot %s: %w", s.Name, x.m.explainFull(p.to, err))
 		}
 	}

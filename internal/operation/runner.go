@@ -44,7 +44,7 @@ var (
 )
 
 // ErrCancelled is the cause with which Cancel ends the context of an operation.
-var ErrCancelled = fmt.Errorf("it was cancelled: %w", context.Canceled)
+var ErrCancelled = volume.Errorf(context.Canceled, "it was cancelled")
 
 // pollInterval is how often an operation looks for a request to cancel it, and a queued one for its turn.
 const pollInterval = 100 * time.Millisecond

@@ -62,6 +62,9 @@ func (p Pool) editLedger(ctx context.Context, edit func(ledger) error) error {
 		return err
 	}
 	defer held.Release()
+	if err := Remove(durable.Draft(p.ledgerPath())); err != nil { // An interrupted edit may have left that.
+		return err
+	}
 	before, err := p.readLedger()
 	if err != nil {
 		return err
@@ -228,6 +231,11 @@ func (p Pool) RemeasureAll(ctx context.Context, maxAge time.Duration) error {
 	info, err := os.Stat(p.ledgerPath())
 	if maxAge > 0 && (err != nil || time.Since(info.ModTime()) < maxAge) || !p.MayShare() {
 		return nil //nolint:nilerr // Nothing is shared in a pool that has no ledger.
+	}
+	if Exists(durable.Draft(p.ledgerPath())) {
+		if err := p.editLedger(ctx, func(ledger) error { return nil }); err != nil {
+			return err
+		}
 	}
 	mayBeLost := info == nil
 	l, err := p.readLedger()

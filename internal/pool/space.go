@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -155,5 +156,10 @@ func (r *Ration) Take(bytes int64) error {
 	}
 	more := max(bytes, min(r.used/8, 256*volume.MiB), volume.MiB)
 	r.granted = r.used - bytes + more
-	return r.Pool.FitsCopy(more)
+	err := r.Pool.FitsCopy(more)
+	if errors.Is(err, volume.ErrNoSpace) {
+		return volume.Errorf(volume.ErrNoSpace, "pool %s has run out of space after %s of this copy; free some space",
+			r.Pool.Name, volume.FormatSize(r.used))
+	}
+	return err
 }

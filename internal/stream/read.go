@@ -79,6 +79,12 @@ func invalid(format string, args ...any) error {
 	return volume.Errorf(volume.ErrInvalid, format, args...)
 }
 
+// StartsIn reports whether something is empty or begins as a stream does, and so is not another kind of file.
+func StartsIn(file io.Reader) bool {
+	start, err := io.ReadAll(io.LimitReader(file, int64(len(signature))))
+	return err == nil && strings.HasPrefix(signature, string(start))
+}
+
 func (r *Reader) readFirstLine(from *bufio.Reader) error {
 	start, err := from.Peek(len(signature))
 	switch {

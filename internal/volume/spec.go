@@ -2,6 +2,7 @@
 package volume
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -89,6 +90,12 @@ type Spec struct {
 	GivenName string `json:"givenName,omitempty"`
 	// Source is what a dynamic volume is made from. A volume that has one never starts empty.
 	Source Source `json:"source,omitzero"`
+}
+
+// KnownAs returns the name that a person gave the volume of a claim.
+func (s Spec) KnownAs() string {
+	_, claim, _ := strings.Cut(s.Claim, "/")
+	return cmp.Or(s.GivenName, claim)
 }
 
 // SameSource reports whether two specs lead to the same data.

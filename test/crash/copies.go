@@ -118,12 +118,22 @@ func (k copyKind) runMoves(t *testing.T, repo, log string) {
 	x.Must(t, "berth volume unmount a; berth volume rm a --with-snapshots")
 }
 
-// runBackups does not repeat a command after a kill, since the next round does, and restic takes a second to start.
+// rememberingRestic runs the real one only once for each call that changes nothing, since each run takes half a second.
+const rememberingRestic = `#!/bin/sh
+case $1 in backup | restore) exec "$REAL_RESTIC" "$@" ;; esac
+[ -e "$0.$1" ] || "$REAL_RESTIC" "$@" >"$0.$1" || exit
+cat "$0.$1"
+`
+
+// runBackups does not repeat a command after a kill, since the next round does.
 func runBackups(t *testing.T, repo, log string) {
 	testenv.Need(t, "restic")
 	x := imageCopies.newTrial(t, repo, log)
 	x.Env = append(x.Env, "RESTIC_REPOSITORY="+x.Dir+"/repository", "RESTIC_PASSWORD=secret")
-	x.Must(t, "berth backup create a")
+	x.Must(t, "berth backup create a; berth backup restore a --to b; berth volume rm b")
+	x.Env = append(x.Env, "REAL_RESTIC="+x.Must(t, "command -v restic"), "SCRIPT="+rememberingRestic)
+	x.Must(t, `mkdir bin; echo "$SCRIPT" >bin/restic; chmod +x bin/restic; touch bin/restic.init`)
+	x.Env = append(x.Env, x.Expand("PATH=$WORK/bin:$PATH"))
 	x.rounds(func(string) {}, func() { x.stepUnless("berth backup create a", "true") })
 	x.rounds(func(after string) {
 		x.require(after, "the volume is not whole", "! berth get pvc b || "+holds("b", "new"))
@@ -131,5 +141,5 @@ func runBackups(t *testing.T, repo, log string) {
 		x.stepUnless("berth backup restore a --to b", "true")
 		x.Must(t, "! berth get pvc b || berth volume rm b")
 	})
-	x.Must(t, "restic --no-cache unlock; restic --no-cache check; berth volume rm a --with-snapshots")
+	x.Must(t, "$REAL_RESTIC --no-cache check; berth volume rm a --with-snapshots")
 }

@@ -63,12 +63,15 @@ func (d *Driver) PrepareMove(ctx context.Context, v *volume.Volume, name string)
 	if err != nil {
 		return none, err
 	}
-	if r.Thin && !pool.Exists(to.Draft()) {
-		bytes, err := extent.DataBytes(image)
-		if err != nil {
-			return none, err
+	if !pool.Exists(to.Draft()) {
+		bytes := info.Size()
+		if r.Thin {
+			bytes, err = extent.DataBytes(image)
 		}
-		if err := to.Pool.FitsCopy(bytes); err != nil {
+		if err == nil {
+			err = to.Pool.FitsCopy(bytes)
+		}
+		if err != nil {
 			return none, err
 		}
 	}

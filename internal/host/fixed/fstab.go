@@ -73,10 +73,13 @@ func UnmountPath(ctx context.Context, path string, flags []string) error {
 
 // ReleaseLine releases the volume that was at a path, after UnmountPath.
 func ReleaseLine(ctx context.Context, h *host.Host, path string) error {
+	var moving []volume.ID
+	defer func() { reconcile.FinishQuickMoves(ctx, h, moving) }()
 	return withPath(ctx, h, path, func(m *host.FixedMount) error {
 		if m == nil || !h.PodTerminated(m.Pod) {
 			return nil
 		}
+		moving = reconcile.MovingVolumes(h, m.Pod)
 		return reconcile.Change(ctx, h, func() error { return reconcile.AdviseSync(reconcile.Pod(ctx, h, m.Pod)) })
 	})
 }

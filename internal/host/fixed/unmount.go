@@ -21,12 +21,18 @@ func Unmount(ctx context.Context, h *host.Host, namespace, nameOrPath string) er
 		return err
 	}
 	return reconcile.Change(ctx, h, func() error {
+		var moving []volume.ID
 		for _, path := range paths {
-			unmountIt := func(m *host.FixedMount) error { return unmount(ctx, h, m, path) }
-			if err := withPath(ctx, h, path, unmountIt); err != nil {
+			if err := withPath(ctx, h, path, func(m *host.FixedMount) error {
+				if m != nil {
+					moving = append(moving, reconcile.MovingVolumes(h, m.Pod)...)
+				}
+				return unmount(ctx, h, m, path)
+			}); err != nil {
 				return err
 			}
 		}
+		reconcile.FinishMoves(ctx, h, moving) // The paths' locks are free by now, so no new mount waits for this.
 		return nil
 	})
 }
@@ -70,7 +76,7 @@ func unmount(ctx context.Context, h *host.Host, m *host.FixedMount, path string)
 	if err := reconcile.HideFixed(h, *m); err != nil {
 		return fmt.Errorf("volume %s stays mounted: %w", m.Name, err)
 	}
-	if err := reconcile.EndPod(ctx, h, m.Pod); err != nil {
+	if err := reconcile.ReleasePod(ctx, h, m.Pod); err != nil {
 		return reconcile.AdviseSync(err)
 	}
 	h.Report.Changed("volume "+m.Name, "unmounted from "+path)

@@ -60,8 +60,11 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 	var names []string
 	for _, v := range records {
 		beingMade := v.Plan.InPool() && v.Provision == store.Uncertain && pool.NameFor(v.Spec) == p.Name
-		moving := v.Move != nil && v.Move.Spare == p.Name
-		if v.DriverState.Pool == p.Name && v.Provision != store.NotDone || beingMade || moving {
+		if v.Move != nil && v.Move.Spare == p.Name {
+			return volume.Errorf(volume.ErrInUse, "pool %s holds a copy of volume %s, which is being moved; let that "+
+				"end, or run `berth volume move %[2]s --cancel`", p.Name, host.NameOf(h.Store.Tx, v))
+		}
+		if v.DriverState.Pool == p.Name && v.Provision != store.NotDone || beingMade {
 			names = append(names, host.NameOf(h.Store.Tx, v))
 		}
 	}
@@ -75,7 +78,7 @@ func checkEmpty(h *host.Host, p pool.Pool) error {
 			what, names = "volumes or snapshots", append(names, host.SnapshotName(s))
 		}
 	}
-	advice := "delete them first; `berth df` and `berth snapshot ls` list them"
+	advice := "delete them first, or move them with `berth volume move`; `berth df` and `berth snapshot ls` list them"
 	if len(names) == 0 && p.Check() == nil {
 		if names, err = p.Occupants(); err != nil {
 			return err

@@ -2,6 +2,8 @@ package reconcile
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -79,10 +81,19 @@ func MovingVolumes(h *host.Host, pod *corev1.Pod) (ids []volume.ID) {
 // FinishMoves goes on with the moves of volumes that have just been released. A failure is not the release's, so the
 // user only gets a note of it.
 func FinishMoves(ctx context.Context, h *host.Host, ids []volume.ID) {
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
 	err := host.Each(ids, func(id volume.ID) error { return resumeMove(ctx, h, id) })
 	if err != nil && ctx.Err() != nil {
 		h.Report.Note("a move between pools was interrupted; `berth sync` finishes it")
 	} else if err != nil {
 		h.Report.Note(err.Error())
 	}
+}
+
+// FinishQuickMoves is FinishMoves for a caller that gives up on a call which takes long, as Docker and systemd do. The
+// daemon goes on with what is left.
+func FinishQuickMoves(ctx context.Context, h *host.Host, ids []volume.ID) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	FinishMoves(ctx, h, ids)
 }

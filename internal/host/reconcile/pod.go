@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,12 +49,11 @@ func EndPod(ctx context.Context, h *host.Host, pod *corev1.Pod) error {
 	if err := ReleasePod(ctx, h, pod); err != nil {
 		return err
 	}
-	if host.OwnerOf(pod) == volume.OwnerDocker { // Docker gives up on a call that takes long. The daemon goes on later.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 30*time.Second)
-		defer cancel()
+	if host.OwnerOf(pod) == volume.OwnerDocker {
+		FinishQuickMoves(ctx, h, moving)
+	} else {
+		FinishMoves(ctx, h, moving)
 	}
-	FinishMoves(ctx, h, moving)
 	return nil
 }
 

@@ -42,7 +42,7 @@ func IsPath(h *host.Host, namespace, source string) bool {
 func CreateFrom(ctx context.Context, h *host.Host, t Target, source string) error {
 	info, err := os.Stat(source)
 	if err != nil {
-		return err
+		return fmt.Errorf("the source %s cannot be read: %w", source, errors.Unwrap(err))
 	}
 	if err := t.checkNameIsFree(h); err != nil {
 		return err
@@ -100,7 +100,7 @@ func (t Target) copyRaw(ctx context.Context, h *host.Host, source string, length
 	case length == 0:
 		return volume.Errorf(volume.ErrInvalid, "%s is empty", source)
 	case t.Size == 0:
-		t.Size = length
+		t.Size = volume.RoundUp(length, 4096) // A device has whole sectors.
 	case t.Size < length:
 		return tooSmall(source, length, t.Size)
 	}
@@ -169,8 +169,12 @@ func (t Target) copyFiles(ctx context.Context, h *host.Host, source, top string)
 	}
 	if t.Size == 0 {
 		t.Size = policy.SizeForFiles(size.Bytes, size.Names)
-		h.Report.Note(fmt.Sprintf("%s holds %s, so %s gets the size %s; --size chooses another", source,
-			volume.FormatSize(size.Bytes), t.subject(), volume.FormatSize(t.Size)))
+		if t.Parameters[volume.ParamFSType] == string(filesystem.XFS) {
+			t.Size = max(t.Size, filesystem.XFS.MinSize())
+		}
+		h.Report.Note(fmt.Sprintf("%s holds %s in %d files and directories, so %s gets the size %s; "+
+			"--size chooses another", source, volume.FormatSize(size.Bytes), size.Names, t.subject(),
+			volume.FormatSize(t.Size)))
 	} else if size.Bytes > t.Size {
 		return tooSmall(source, size.Bytes, t.Size)
 	}

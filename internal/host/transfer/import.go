@@ -31,8 +31,11 @@ func Import(ctx context.Context, h *host.Host, t Target, from io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := t.checkSnapshotIsNew(h, r.Header); err != nil {
+	if s, err := t.namesake(h, r.Header); err != nil {
 		return err
+	} else if s != nil && s.Identity() == r.Header.Snapshot.Identity {
+		return volume.Errorf(volume.ErrConflict, "%s is the very snapshot that the stream has, so nothing was imported",
+			host.SnapshotSubject(s))
 	}
 	if r.Header.Base != nil {
 		return t.importChanges(ctx, h, r)
@@ -40,24 +43,24 @@ func Import(ctx context.Context, h *host.Host, t Target, from io.Reader) error {
 	return t.importWhole(ctx, h, r)
 }
 
-func (t Target) checkSnapshotIsNew(h *host.Host, header stream.Header) error {
-	if header.Snapshot.Name == "" {
-		return nil
-	}
+// namesake returns a snapshot that has the name which the stream's would get, or nil.
+func (t Target) namesake(h *host.Host, header stream.Header) (found *store.Snapshot, err error) {
 	same, err := host.SnapshotsCalled(h.Store.Tx, t.Namespace, t.Name+"@"+header.Snapshot.Name)
-	if len(same) == 0 {
-		return err
-	} else if same[0].Identity() == header.Snapshot.Identity {
-		return volume.Errorf(volume.ErrConflict, "%s is the very snapshot that the stream has, so nothing was imported",
-			host.SnapshotSubject(same[0]))
+	if len(same) > 0 {
+		found = same[0]
 	}
-	return volume.Errorf(volume.ErrConflict, "%s exists, and is not the snapshot of that name which the stream has; "+
-		"delete it first", host.SnapshotSubject(same[0]))
+	return found, err
 }
 
 func (t Target) importWhole(ctx context.Context, h *host.Host, r *stream.Reader) error {
 	if err := t.checkNameIsFree(h); errors.Is(err, volume.ErrConflict) {
 		return fmt.Errorf("%w; to bring it up to date instead, export with --since", err)
+	}
+	if s, err := t.namesake(h, r.Header); err != nil {
+		return err
+	} else if s != nil {
+		return volume.Errorf(volume.ErrConflict, "%s is left from an earlier volume of that name, and the stream has "+
+			"a snapshot of the same name; choose another name for the volume", host.SnapshotSubject(s))
 	}
 	settings, how := r.Header.Volume, "imported"
 	t.takeForm(settings)
@@ -96,8 +99,14 @@ func (t Target) importChanges(ctx context.Context, h *host.Host, r *stream.Reade
 	how := "imported the changes since " + header.Base.Name
 	if header.Snapshot.Name != "" {
 		how += fmt.Sprintf("; %s@%s is kept, as the base for the next changes", t.Name, header.Snapshot.Name)
+	} else {
+		how += "; they came from no lasting snapshot, so further changes need a rollback to that base first"
 	}
 	h.Report.Changed(t.subject(), how)
+	if asked := t.Parameters["pool"]; asked != "" && asked != v.DriverState.Pool {
+		h.Report.Note(fmt.Sprintf("%s stays in pool %s, since --pool is only for a new volume; `berth volume move` "+
+			"moves it", t.subject(), v.DriverState.Pool))
+	}
 	return growWith(ctx, h, claim, header.Volume.Capacity)
 }
 
@@ -111,7 +120,8 @@ func growWith(ctx context.Context, h *host.Host, claim *corev1.PersistentVolumeC
 			volume.FormatSize(capacity), err))
 		return nil
 	}
-	return apply.ReportSize(h, claim)
+	h.Report.Changed("volume "+host.QualifiedName(claim), "has grown to "+volume.FormatSize(capacity))
+	return nil
 }
 
 // explain says what the user can do about a refusal to import changes.

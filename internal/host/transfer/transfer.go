@@ -39,7 +39,7 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 	for _, key := range []string{volume.OptionUID, volume.OptionGID, volume.OptionMode} {
 		if _, given := t.Parameters[key]; given {
 			return volume.Errorf(volume.ErrInvalid, "a copy has the owner and the mode of its source, "+
-				"so it takes no %s", key)
+				"so it takes no --owner, --mode or option %s", key)
 		}
 	}
 	held, err := lock.Try(h.Store.LockPath(store.RunLock, store.Claims.Subject(claim)))
