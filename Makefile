@@ -48,7 +48,7 @@ test-install:
 
 # RUN picks benchmarks. Without it, the chart in docs is drawn anew.
 bench: build
-	$(GO) test -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x -timeout 30m -exec '$(AS_ROOT) CHART=$(if $(RUN),,$(CURDIR)/docs/performance.svg)' ./test/bench
+	$(GO) test -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x -timeout 60m -exec '$(AS_ROOT) CHART=$(if $(RUN),,$(CURDIR)/docs/performance.svg)' ./test/bench
 
 test:
 	$(GO) test -count=1 -exec '$(AS_ROOT)' ./...

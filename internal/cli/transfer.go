@@ -77,7 +77,8 @@ must have received before.`,
 		return nil
 	}
 	cmd.Flags().StringVar(&export.Since, "since", "", "write only what has changed since this `snapshot` of the volume")
-	cmd.Flags().StringVarP(&file, "file", "f", "", "write to this file; an earlier export there is replaced once this is whole")
+	cmd.Flags().
+		StringVarP(&file, "file", "f", "", "write to this file; an earlier export there is replaced once this is whole")
 	return a.namespaced(rateFlag(snapshotFlags(cmd, &export.Options), &export.Rate))
 }
 

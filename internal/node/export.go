@@ -102,21 +102,33 @@ type MountedSnapshot struct {
 	Path string
 }
 
-// BackUp takes temporary snapshots of some volumes at one instant, and has another program read them.
-func (m *Manager) BackUp(
-	ctx context.Context, r SnapshotRequest, pace Pace, read func(context.Context, *Transfer, []MountedSnapshot) error,
-) error {
+// A BackupRequest asks for temporary snapshots of some volumes, of one instant, for another program to read.
+type BackupRequest struct {
+	SnapshotRequest
+	Pace
+	// Prepare, if set, is called before any writer is made to wait.
+	Prepare func(context.Context, *Transfer) error
+	Read    func(context.Context, *Transfer, []MountedSnapshot) error
+}
+
+// BackUp takes the snapshots, mounts them, has them read, and deletes them.
+func (m *Manager) BackUp(ctx context.Context, r BackupRequest) error {
 	var ids []volume.ID
 	for _, member := range r.Members {
 		ids = append(ids, member.Volume.id)
 	}
-	return m.transfer(ctx, operation.Backup, ids, pace, func(ctx context.Context, t *Transfer) error {
-		taken, err := t.temporarySnapshots(ctx, r)
+	return m.transfer(ctx, operation.Backup, ids, r.Pace, func(ctx context.Context, t *Transfer) error {
+		if r.Prepare != nil {
+			if err := r.Prepare(ctx, t); err != nil {
+				return err
+			}
+		}
+		taken, err := t.temporarySnapshots(ctx, r.SnapshotRequest)
 		if err != nil {
 			return err
 		}
 		defer t.dropTemporary(ctx, taken...)
-		return m.mountEach(ctx, taken, nil, func(mounted []MountedSnapshot) error { return read(ctx, t, mounted) })
+		return m.mountEach(ctx, taken, nil, func(mounted []MountedSnapshot) error { return r.Read(ctx, t, mounted) })
 	})
 }
 

@@ -59,7 +59,11 @@ func (m *Manager) checkRoomForImport(v *volume.Volume, h stream.Header) error {
 // contentsOf returns the contents of a stream, for a draft in the named pool that has that capacity.
 func (t *Transfer) contentsOf(ctx context.Context, r *stream.Reader, poolName string, capacity int64) volume.Contents {
 	c := volume.Contents{Foreign: true, Write: func(draft volume.Draft) error {
-		return r.Apply(ctx, draft.Path, t.rationed(t.Step(ctx, "reading the stream", r.Header.Estimate), draft, poolName))
+		return r.Apply(
+			ctx,
+			draft.Path,
+			t.rationed(t.Step(ctx, "reading the stream", r.Header.Estimate), draft, poolName),
+		)
 	}}
 	if r.Header.Volume.Kind != stream.Directory {
 		c.ImageSize = r.Header.Size

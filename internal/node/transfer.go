@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/operation"
@@ -33,6 +34,7 @@ type Transfer struct {
 	m    *Manager
 	op   *operation.Operation
 	pace Pace
+	mu   sync.Mutex
 }
 
 // transfer runs work as an operation on some volumes, after any other operation on them.
@@ -48,7 +50,7 @@ func (m *Manager) transfer(
 		}
 	}
 	return m.Operations.Run(ctx, kind, ids[0], func(ctx context.Context, op *operation.Operation) error {
-		return work(ctx, &Transfer{m, op, pace})
+		return work(ctx, &Transfer{m: m, op: op, pace: pace})
 	}, ids[1:]...)
 }
 
@@ -61,7 +63,20 @@ func (t *Transfer) Step(ctx context.Context, name string, total int64) stream.Pr
 }
 
 // Report says how far the present step is, for one whose total is not known at its start.
-func (t *Transfer) Report(done, total int64) { t.op.Report(done, total) }
+func (t *Transfer) Report(done, total int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.op.Report(done, total)
+}
+
+// Waits says what holds the present step up. It may be called at the same time as Report.
+func (t *Transfer) Waits(cause string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.op.Waits(cause); t.pace.Note != nil {
+		t.pace.Note(cause)
+	}
+}
 
 // rationed returns a progress that also keeps a draft from taking space that its pool must keep.
 func (t *Transfer) rationed(progress stream.Progress, draft volume.Draft, poolName string) stream.Progress {
@@ -176,6 +191,8 @@ func (*notes) Save(volume.DriverState) error {
 func (in *Inspector) Progress(id volume.ID) string {
 	if op, active, _ := in.operations.Active(id); !active || !isTransfer(op.Kind) { // Status reports a failure.
 		return ""
+	} else if op.Problem != "" {
+		return fmt.Sprintf("its %s is held up at the step %q: %s", op.Kind, op.Method, op.Problem)
 	} else if op.Total > 0 {
 		return fmt.Sprintf("its %s is at the step %q, which is %d%% done (%s of %s)", op.Kind, op.Method,
 			int(100*float64(op.Done)/float64(op.Total)), volume.FormatSize(op.Done), volume.FormatSize(op.Total))

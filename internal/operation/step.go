@@ -20,7 +20,7 @@ func (op *Operation) Step(
 ) func(done, written int64) error {
 	const burst = 1 << 20
 	limiter := rate.NewLimiter(rate.Limit(bytesPerSecond), burst)
-	op.record.Method, op.reported = name, time.Time{}
+	op.record.Method, op.record.Problem, op.reported = name, "", time.Time{}
 	op.Report(0, total)
 	return func(done, written int64) error {
 		for ; bytesPerSecond > 0 && written > 0; written -= burst {
@@ -35,8 +35,17 @@ func (op *Operation) Step(
 	}
 }
 
+// Waits records what holds the present step up, until that gets further.
+func (op *Operation) Waits(cause string) {
+	op.record.Problem = cause
+	_ = op.save() // Progress that cannot be shown is no reason to stop.
+}
+
 // Report says how far the present step is.
 func (op *Operation) Report(done, total int64) {
+	if done > op.record.Done {
+		op.record.Problem = ""
+	}
 	op.record.Done, op.record.Total = done, total
 	op.Advance(done, total)
 	if time.Since(op.reported) >= recordEvery {

@@ -89,6 +89,8 @@ func (e Environment) check() error {
 	} else if !info.Mode().IsRegular() {
 		return fmt.Errorf("the password file %s is not a regular file, and restic must read it several times",
 			e[passwordFile])
+	} else if info.Size() == 0 {
+		return fmt.Errorf("the password file %s is empty", e[passwordFile])
 	}
 	return nil
 }

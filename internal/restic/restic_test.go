@@ -14,7 +14,7 @@ import (
 func TestFlagsReplaceVariablesAndPathsBecomeAbsolute(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
-	testenv.Must(t, os.WriteFile("password", nil, 0o600))
+	testenv.Must(t, os.WriteFile("password", []byte("x"), 0o600))
 	variables := []string{"HOME=/root", "RESTIC_PASSWORD=a=b", "RESTIC_REPOSITORY=sftp:host:dir", "AWS_REGION=north"}
 	for flags, wanted := range map[[2]string]Environment{
 		{"", ""}:                   {location: "sftp:host:dir", password: "a=b", "AWS_REGION": "north"},
@@ -37,7 +37,9 @@ func TestCredentialsAreInNoArgumentAndNoMessage(t *testing.T) {
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	var notes string
 	r := Repository{Note: func(message string) { notes += message }, Environment: Environment{
-		location: "rest:https://me:hidden@1@example.invalid/", password: "hidden-2", "AWS_SECRET_ACCESS_KEY": "hidden-3",
+		location:                "rest:https://me:hidden@1@example.invalid/",
+		password:                "hidden-2",
+		"AWS_SECRET_ACCESS_KEY": "hidden-3",
 	}}
 	failure := r.Open(t.Context())
 	arguments, err := os.ReadFile(dir + "/restic.args")
@@ -46,7 +48,7 @@ func TestCredentialsAreInNoArgumentAndNoMessage(t *testing.T) {
 		t.Errorf("a credential shows in %q", shown)
 	}
 	const wanted = "restic: Fatal: *** does not open rest:https://me:***@example.invalid/"
-	if failure.Error() != wanted || notes != "restic tries again, after: ***" {
+	if failure.Error() != wanted || !strings.HasSuffix(notes, "after: ***") {
 		t.Errorf("got %q and %q", failure, notes)
 	}
 }

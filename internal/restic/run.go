@@ -56,7 +56,7 @@ func (r Repository) run(ctx context.Context, c call) error {
 		return context.Cause(ctx)
 	}
 	_, _ = stderr.Write([]byte("\n"))
-	return &failure{cause: err, said: strings.Join(complaints, " ")}
+	return &failure{cause: err, said: strings.Join(complaints, "; ")}
 }
 
 // A failure is a run that has failed. It shows what restic said, or else how it ended.
@@ -91,7 +91,7 @@ func (r Repository) hear(complaints []string, line string) []string {
 	line = r.Environment.redact(strings.Join(strings.Fields(strings.ReplaceAll(line, clearLine, "")), " "))
 	if before, _, retries := strings.Cut(line, ", retrying after"); retries && r.Note != nil {
 		_, cause, _ := strings.Cut(line[len(before):], ": ")
-		r.Note("restic tries again, after: " + cause)
+		r.Note("restic keeps trying, for up to 15 minutes, after: " + cause)
 		return complaints
 	} else if line == "" {
 		return complaints

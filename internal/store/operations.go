@@ -50,7 +50,7 @@ type Operation struct {
 	Reads []volume.SnapshotID `json:"reads,omitempty"`
 	// CancelRequested asks the process that runs the operation to stop it.
 	CancelRequested bool `json:"cancelRequested,omitempty"`
-	// Problem is why it failed.
+	// Problem is why it failed, or what holds it up while it runs.
 	Problem string `json:"problem,omitempty"`
 }
 

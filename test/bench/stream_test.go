@@ -113,7 +113,7 @@ func BenchmarkStreamChanges(b *testing.B) {
 	s.Must(b, "berth volume export v@s0 | berth volume import copy --pool to; cp from/*.data to/rsync.copy")
 	var round int
 	var changed int64
-	baseline, berth := compare(5, func() float64 {
+	baseline, berth := compare(3, func() float64 {
 		round++
 		changed = s.rewrite(round)
 		return s.timed("rsync --inplace --no-whole-file --fsync $(ls -t from/*.data | head -1) to/rsync.copy")

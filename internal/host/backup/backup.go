@@ -18,6 +18,7 @@ import (
 	"github.com/berth-storage/berth/internal/host/snapshot"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/restic"
+	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/stream"
 )
 
@@ -72,34 +73,40 @@ func Create(
 	if err != nil {
 		return err
 	}
-	_, err = save(ctx, h, r, volumes, o)
+	_, err = save(ctx, h, r, volumes, o, nil)
 	return err
 }
 
-// save makes one backup, with any further tags, and returns its id.
+// save makes one backup, and returns its id. The schedule is nil for one that a user has asked for.
 func save(
-	ctx context.Context,
-	h *host.Host,
-	r restic.Repository,
-	volumes []snapshot.Named,
-	o snapshot.Options,
-	tags ...string,
+	ctx context.Context, h *host.Host, r restic.Repository, volumes []snapshot.Named, o snapshot.Options,
+	schedule *store.Schedule,
 ) (id string, err error) {
 	// In the same order, restic sees the same paths as last time, and so reads only the files that have changed.
 	slices.SortFunc(volumes, func(a, b snapshot.Named) int { return cmp.Compare(a.ID, b.ID) })
-	request, b := node.SnapshotRequest{Thin: o.Thin, MaxPause: o.MaxPause}, restic.Backup{Host: h.Config.NodeName}
+	request := node.BackupRequest{SnapshotRequest: node.SnapshotRequest{Thin: o.Thin, MaxPause: o.MaxPause}}
+	b := restic.Backup{Host: h.Config.NodeName, Tags: []string{berthTag}}
 	for _, v := range volumes {
 		name := host.GivenName(v.Claim)
 		request.Members, b.Names = append(request.Members, v.Member("")), append(b.Names, name)
-		tags = append(tags, volumeTag+v.Claim.Namespace+"/"+name, volumeIDTag+string(v.ID))
+		b.Tags = append(b.Tags, volumeTag+v.Claim.Namespace+"/"+name, volumeIDTag+string(v.ID))
 	}
-	b.Tags = append(tags, berthTag) //nolint:gocritic // Tags is not used again.
-	list := strings.Join(slices.Sorted(slices.Values(b.Names)), ", ")
-	read := func(ctx context.Context, t *node.Transfer, mounted []node.MountedSnapshot) (err error) {
+	if schedule != nil {
+		b.Tags = append(b.Tags, scheduleTag+schedule.ID)
+		request.Prepare = func(ctx context.Context, t *node.Transfer) error {
+			t.Step(ctx, "opening the repository", 0)
+			r.Note = t.Waits
+			return host.About("the repository cannot be opened; check its disk or its server", r.Open(ctx))
+		}
+	}
+	request.Read = func(ctx context.Context, t *node.Transfer, mounted []node.MountedSnapshot) (err error) {
+		r.Note = t.Waits
 		id, err = saveMounted(ctx, h, t, r, b, mounted)
 		return err
 	}
-	if err := h.Node.BackUp(ctx, request, h.Pace(list, 0), read); err != nil {
+	list := strings.Join(slices.Sorted(slices.Values(b.Names)), ", ")
+	request.Pace = h.Pace(list, 0)
+	if err := h.Node.BackUp(ctx, request); err != nil {
 		return "", host.About("no backup was made", err)
 	}
 	h.Report.Changed("backup "+shortID(id), fmt.Sprintf("of %s created in %s", list, r.Environment.Location()))

@@ -105,7 +105,8 @@ func choose(all []Backup, thisHost, namespace string, names []string, id string)
 		return none, volume.Errorf(volume.ErrNotFound, "there is no backup %s of %s; `berth backup ls` lists them",
 			id, what)
 	case len(found) == 0:
-		return none, volume.Errorf(volume.ErrNotFound, "there is no backup of %s; `berth backup ls` lists them", what)
+		return none, volume.Errorf(volume.ErrNotFound, "there is no backup of %s in namespace %s; "+
+			"`berth backup ls -A` lists all", what, namespace)
 	case len(found) > 1 && id != "":
 		return none, volume.Errorf(volume.ErrInvalid, "the ids of several backups start with %s; give more of it", id)
 	}

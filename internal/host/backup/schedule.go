@@ -21,10 +21,7 @@ func TakeScheduled(ctx context.Context, h *host.Host, s *store.Schedule, volumes
 		return err
 	}
 	defer held.Release()
-	if err := r.Open(ctx); err != nil {
-		return err
-	}
-	id, err := save(ctx, h, r, volumes, snapshot.Options{Thin: s.Thin, MaxPause: s.MaxPause}, scheduleTag+s.ID)
+	id, err := save(ctx, h, r, volumes, snapshot.Options{Thin: s.Thin, MaxPause: s.MaxPause}, s)
 	if err != nil {
 		return err
 	}

@@ -43,10 +43,11 @@ type server struct {
 
 // A retry is the state of one task between its attempts.
 type retry struct {
-	running   bool
-	backoff   time.Duration
-	next      time.Time
-	lastError string // The same failure is not logged twice.
+	running      bool
+	mayTakeHours bool
+	backoff      time.Duration
+	next         time.Time
+	lastError    string // The same failure is not logged twice.
 }
 
 func newServer(h *host.Host) *server {
@@ -97,7 +98,8 @@ func (s *server) loop(ctx context.Context) {
 	}
 }
 
-// pass starts what is due. It returns when the next thing is due, and whether any task is running.
+// pass starts what is due. It returns when the next thing is due, and whether any task is running that workloads
+// may be waiting for.
 func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 	h := s.host()
 	if s.replan.Swap(false) {
@@ -122,7 +124,7 @@ func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 	schedule := func(key string, t reconcile.Task, interval time.Duration) {
 		onAgenda[key] = true
 		if s.retries[key] == nil {
-			s.retries[key] = &retry{next: time.Now().Add(interval)}
+			s.retries[key] = &retry{next: time.Now().Add(interval), mayTakeHours: t.MayTakeHours()}
 		}
 		if r := s.retries[key]; !r.running && !time.Now().Before(r.next) {
 			s.start(ctx, t, r, interval)
@@ -137,7 +139,7 @@ func (s *server) pass(ctx context.Context) (next time.Time, busy bool) {
 		schedule("verify"+t.Name, t, verifyEvery)
 	}
 	for key, r := range s.retries {
-		busy = busy || r.running
+		busy = busy || r.running && !r.mayTakeHours
 		if !onAgenda[key] && !r.running {
 			delete(s.retries, key)
 		}

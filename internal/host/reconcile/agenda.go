@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-storage/berth/internal/host"
+	"github.com/berth-storage/berth/internal/host/schedule"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/node"
 	"github.com/berth-storage/berth/internal/policy"
@@ -23,6 +24,11 @@ type Task struct {
 	Scope store.Scope
 	Name  string
 	Run   func(context.Context) error
+}
+
+// MayTakeHours reports whether the task is a move or a schedule's run. No workload needs those to have ended.
+func (t Task) MayTakeHours() bool {
+	return t.Scope == store.OperationLock || t.Scope == store.NodeLock && schedule.IsLock(t.Name)
 }
 
 // An Agenda is all that one object needs, or all that the machine does, at one moment.

@@ -168,6 +168,9 @@ func End(h *host.Host, kind store.ScheduleKind, namespace string, names []string
 // Lock returns the name of the NodeLock that is held while a schedule runs.
 func Lock(id string) string { return "schedule-" + id }
 
+// IsLock reports whether Lock has returned a name.
+func IsLock(name string) bool { return strings.HasPrefix(name, Lock("")) }
+
 // Run takes a schedule's snapshots or its backup if that is due, and then deletes those that it no longer keeps. After a
 // failure it deletes none, and does not try again at once, since each try may keep writers waiting.
 func Run(ctx context.Context, h *host.Host, id string) error {

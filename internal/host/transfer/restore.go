@@ -108,6 +108,7 @@ type restoration struct {
 
 func (r restoration) writeFiles(ctx context.Context, t *node.Transfer, draft volume.Draft) error {
 	t.Step(ctx, "restoring", 0)
+	r.repository.Note = t.Waits
 	return t.Show(ctx, map[string]string{r.name: draft.Path}, func(dir string) error {
 		err := r.repository.Restore(ctx, r.id, dir, r.name, t.Report)
 		var st unix.Statfs_t
