@@ -63,7 +63,7 @@ func (h *Host) WithConfig(cfg *config.Config) *Host {
 	return &next
 }
 
-// Pace returns the pace of a copy that reports to the user, and takes so many bytes each second. A rate of 0 is no limit.
+// Pace returns the pace of a copy that reports to the user. Rate is in bytes each second, and 0 is no limit.
 func (h *Host) Pace(subject string, rate int64) node.Pace {
 	return node.Pace{
 		Rate:     rate,

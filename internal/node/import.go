@@ -59,11 +59,8 @@ func (m *Manager) checkRoomForImport(v *volume.Volume, h stream.Header) error {
 // contentsOf returns the contents of a stream, for a draft in the named pool that has that capacity.
 func (t *Transfer) contentsOf(ctx context.Context, r *stream.Reader, poolName string, capacity int64) volume.Contents {
 	c := volume.Contents{Foreign: true, Write: func(draft volume.Draft) error {
-		return r.Apply(
-			ctx,
-			draft.Path,
-			t.rationed(t.Step(ctx, "reading the stream", r.Header.Estimate), draft, poolName),
-		)
+		progress := t.Step(ctx, "reading the stream", r.Header.Estimate)
+		return r.Apply(ctx, draft.Path, t.rationed(progress, draft, poolName))
 	}}
 	if r.Header.Volume.Kind != stream.Directory {
 		c.ImageSize = r.Header.Size

@@ -180,7 +180,7 @@ func (j *job) addEvent(e store.Event) {
 	}
 }
 
-// recordEvent is addEvent for something that the caller tells the user of itself. It returns the event with its subject.
+// recordEvent is addEvent for something that the caller tells the user of itself. It returns the full event.
 func (j *job) recordEvent(e store.Event) store.Event {
 	e.Subject = Subject(j.Spec.ID)
 	j.mu.Lock()

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-// This file has one pass of a move. The pass brings the copies of the snapshots up to date, and then the volume's draft.
+// This file has one pass of a move. It brings the snapshots' copies up to date, and then the volume's draft.
 //
 // It finds what the draft lacks by comparing, so it can begin with whatever an interrupted pass has left. If the volume
 // is in use and its snapshots are quick, the pass copies a temporary snapshot, and keeps that as the draft's twin. The

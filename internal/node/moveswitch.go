@@ -157,12 +157,8 @@ func (x *mover) dropSpare(ctx context.Context) error {
 var ErrMayBeLastCopy = errors.New("the spare copy may be the last one")
 
 func errMayBeLastCopy(spare string, cause error) error {
-	return volume.Errorf(
-		ErrMayBeLastCopy,
-		"what the move has left in pool %s may be the last copy, and is kept, since %w",
-		spare,
-		cause,
-	)
+	return volume.Errorf(ErrMayBeLastCopy, "what the move has left in pool %s may be the last copy, "+
+		"and is kept, since %w", spare, cause)
 }
 
 // forgetMove ends a move, and leaves all of its copies as they are.

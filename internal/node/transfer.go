@@ -56,6 +56,7 @@ func (m *Manager) transfer(
 
 // Step begins the next step of the copy, which has so many bytes to deal with.
 func (t *Transfer) Step(ctx context.Context, name string, total int64) stream.Progress {
+	t.m.Store.NotifyChanged() // A daemon then knows what to finish or undo if this process dies.
 	if t.pace.Progress != nil {
 		t.op.Observer = func(done, total int64) { t.pace.Progress(name, done, total) }
 	}

@@ -83,12 +83,8 @@ func (f *files) eachPlan(do func(plan) error) error {
 			return err
 		}
 		unknown := freeWithin(f.freeOld, part)
-		if err := do(
-			plan{
-				differing.InBlocks(blockSize).Within(part).With(unknown).Without(freeWithin(f.freeNew, part)),
-				unknown,
-			},
-		); err != nil {
+		suspect := differing.InBlocks(blockSize).Within(part).With(unknown).Without(freeWithin(f.freeNew, part))
+		if err := do(plan{suspect, unknown}); err != nil {
 			return err
 		}
 	}

@@ -55,14 +55,11 @@ func holds(name, text string) string {
 
 // checkOneCopyOfEach verifies that the pools have the files of each volume and each snapshot once, and no others.
 func checkOneCopyOfEach(x *trial, after string) {
-	x.require(
-		after,
-		"the files and the records disagree",
-		`files=$(ls -A $POOLS/one $POOLS/two | grep -Ev '^$|:$|^.berth')
+	x.require(after, "the files and the records disagree", `
+		files=$(ls -A $POOLS/one $POOLS/two | grep -Ev '^$|:$|^.berth')
 		echo "$files"; volumes=$(berth get volumes -o name | wc -l); [ $(berth get pvc -o name | wc -l) = $volumes ]
 		[ $(echo "$files" | wc -l) = $((2 * (volumes + $(berth snapshot ls -o name | wc -l)))) ]
-		[ -z "$(ls $BERTH_ROOT/shown 2>/dev/null)" ]`,
-	)
+		[ -z "$(ls $BERTH_ROOT/shown 2>/dev/null)" ]`)
 }
 
 // rounds runs one command's rounds.
@@ -77,10 +74,8 @@ func (x *trial) rounds(check func(after string), round func()) {
 func (k copyKind) runImports(t *testing.T, repo, log string) {
 	x := k.newTrial(t, repo, log)
 	x.rounds(func(string) {}, func() { x.step("volume export a -f unused") })
-	x.Must(
-		t,
-		"berth volume export a@s -f whole; berth volume export a@t --since s -f changes; mkdir tree; echo old >tree/f",
-	)
+	x.Must(t, `berth volume export a@s -f whole; berth volume export a@t --since s -f changes
+		mkdir tree; echo old >tree/f`)
 	for _, command := range []string{"volume create b --from tree " + k.flags, "volume import b -f whole"} {
 		x.rounds(func(after string) {
 			x.require(after, "the volume is not whole", "! berth get pvc b || "+holds("b", "old"))
@@ -106,11 +101,8 @@ func (k copyKind) runMoves(t *testing.T, repo, log string) {
 	x := k.newTrial(t, repo, log)
 	x.Must(t, "berth snapshot rm a@t")
 	x.check = func(after string) {
-		x.require(
-			after,
-			"the volume has lost data",
-			fmt.Sprintf("berth volume mount a mnt/a; grep -x %d mnt/a/f", x.round),
-		)
+		line := fmt.Sprintf("berth volume mount a mnt/a; grep -x %d mnt/a/f", x.round)
+		x.require(after, "the volume has lost data", line)
 	}
 	x.runRounds(1, func() {
 		from, to := "one", "two"

@@ -36,7 +36,7 @@ func TestAScheduleRemovesOnlyWhatNoVolumeOfItsOwnNeeds(t *testing.T) {
 		"not those of an earlier volume of that name": {
 			backups("a h s pg", "b h s pg", "c h s pg'", "d h s pg'", "e h s pg'"), "e", "c",
 		},
-		"not those of a copy of the machine":            {backups("a copy s pg", "b h s pg", "c h s pg", "d h s pg"), "d", "b"},
+		"not a copied machine's":                        {backups("a copy s pg", "b h s pg", "c h s pg", "d h s pg"), "d", "b"},
 		"not the new one, after the clock was set back": {backups("a h s pg", "b h s pg", "c h s pg"), "a", "b"},
 		"none, if the new one is not listed":            {backups("a h s pg", "b h s pg", "c h s pg"), "d", ""},
 	} {

@@ -171,8 +171,8 @@ func Lock(id string) string { return "schedule-" + id }
 // IsLock reports whether Lock has returned a name.
 func IsLock(name string) bool { return strings.HasPrefix(name, Lock("")) }
 
-// Run takes a schedule's snapshots or its backup if that is due, and then deletes those that it no longer keeps. After a
-// failure it deletes none, and does not try again at once, since each try may keep writers waiting.
+// Run takes a schedule's snapshots or its backup if that is due, and then deletes those that it no longer keeps.
+// After a failure it deletes none, and does not try again at once, since each try may keep writers waiting.
 func Run(ctx context.Context, h *host.Host, id string) error {
 	held, err := h.Store.Lock(ctx, store.NodeLock, Lock(id))
 	if err != nil {

@@ -54,7 +54,6 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 	}
 	arrival, err := reconcile.PlanArrival(ctx, h, claim)
 	if arrival.Pace = h.Pace(t.subject(), t.Rate); err == nil {
-		h.Store.NotifyChanged()
 		err = fill(arrival)
 	}
 	if errors.Is(err, quota.ErrNotEnforced) {
