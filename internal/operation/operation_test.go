@@ -13,7 +13,7 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-var copying = operation.Kind{Name: "copy", Limit: 2}
+var copying = operation.Kind{Name: "copy", Limit: 2, Resumable: true}
 
 // twoRunners returns runners with connections of their own to one root, as two processes have.
 func twoRunners(t *testing.T) (a, b operation.Runner) {

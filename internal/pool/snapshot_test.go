@@ -21,6 +21,7 @@ const snapshotOfVersion1 = `{
   "group": "group-1",
   "schedule": "auto",
   "cloneFor": "w",
+  "origin": "0123456789abcdef0123456789abcdef",
   "of": {
     "id": "v",
     "name": "data",
