@@ -43,16 +43,16 @@ func openFiles(v versions) (f *files, err error) {
 		return nil, err
 	}
 	if f.size > blockSize {
-		f.advise(extent.Range{}, unix.FADV_RANDOM) // See readahead.
+		f.advise(unix.FADV_RANDOM) // See extent.Readahead.
 	}
 	return f, nil
 }
 
-// advise tells the kernel how a range of the new file and the old will be used. The empty range means all.
-func (f *files) advise(r extent.Range, advice int) {
+// advise tells the kernel how the new file and the old will be used.
+func (f *files) advise(advice int) {
 	for _, file := range []*os.File{f.new, f.old} {
 		if file != nil {
-			_ = unix.Fadvise(int(file.Fd()), r.Offset, r.Length, advice)
+			_ = unix.Fadvise(int(file.Fd()), 0, 0, advice)
 		}
 	}
 }
@@ -147,11 +147,11 @@ func newComparer(m meter) *comparer {
 // compare emits the changes to a file's data.
 func (c *comparer) compare(f *files, emit sink) error {
 	return f.eachPlan(func(p plan) error {
-		ahead := readahead{files: f, rest: p.suspect}
+		ahead := extent.NewReadahead(p.suspect, f.new, f.old)
 		for _, r := range p.suspect {
 			for at := r.Offset; at < r.End(); at += maxData {
 				piece := extent.Range{Offset: at, Length: min(maxData, r.End()-at)}
-				ahead.keepBefore(piece)
+				ahead.Before(piece.Length)
 				if err := c.comparePiece(f, piece, &p.unknown, emit); err != nil {
 					return err
 				}
@@ -218,26 +218,4 @@ func readPadded(file *os.File, buffer []byte, offset int64) (err error) {
 		return nil
 	}
 	return err
-}
-
-// readahead keeps the disk busy with the ranges that are compared next. The kernel's own would not follow scattered
-// ranges, and would read reserved space, which then counts as data.
-type readahead struct {
-	*files
-	// rest has not been asked for yet, and asked is how much has been and is still to be read.
-	rest  extent.Set
-	taken int64 // This much of rest's first range has been asked for.
-	asked int64
-}
-
-func (r *readahead) keepBefore(piece extent.Range) {
-	const distance, step = 8 << 20, 128 << 10 // The kernel may cut a longer request short.
-	for r.asked < distance && len(r.rest) > 0 {
-		length := min(step, r.rest[0].Length-r.taken)
-		r.advise(extent.Range{Offset: r.rest[0].Offset + r.taken, Length: length}, unix.FADV_WILLNEED)
-		if r.taken, r.asked = r.taken+length, r.asked+length; r.taken == r.rest[0].Length {
-			r.rest, r.taken = r.rest[1:], 0
-		}
-	}
-	r.asked -= piece.Length
 }

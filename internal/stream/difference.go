@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 )
 
@@ -84,7 +83,7 @@ func (d Difference) openImage(top versions) (*files, error) {
 		return nil, err
 	}
 	// A loop device writes past the page cache, so what was read while it did so may be stale there.
-	f.advise(extent.Range{}, unix.FADV_DONTNEED)
+	f.advise(unix.FADV_DONTNEED)
 	if f.only = d.Only; d.LeaveOutFreeBlocks {
 		f.freeNew = filesystem.ReadFreeMap(f.new)
 	}

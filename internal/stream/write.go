@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/tree"
 )
 
@@ -18,11 +19,10 @@ type writer struct {
 	// directories are those that have been entered, the top one first. An image has none.
 	directories []*entry
 	// entry and file are the image, or the file that is open.
-	entry *entry
-	file  *os.File
-	// unflushed is how much has been written to the file since it was last flushed.
-	unflushed int64
-	remove    func(dir *os.File, name string) error
+	entry  *entry
+	file   *os.File
+	behind extent.WriteBehind
+	remove func(dir *os.File, name string) error
 }
 
 func openWriter(ctx context.Context, path string) (*writer, error) {
@@ -94,12 +94,7 @@ func (w *writer) write(data []byte, offset int64) error {
 	if _, err := w.file.WriteAt(data, offset); err != nil {
 		return err
 	}
-	// Keep the disk busy from the start, and drop what it has written, so that a copy does not fill the page cache.
-	const flushEvery = 32 << 20
-	if w.unflushed += int64(len(data)); w.unflushed >= flushEvery {
-		w.unflushed = 0
-		_ = unix.Fadvise(int(w.file.Fd()), 0, 0, unix.FADV_DONTNEED)
-	}
+	w.behind.After(w.file, int64(len(data)))
 	return nil
 }
 
@@ -149,7 +144,7 @@ func (w *writer) openFile(dir *entry, name string, size int64) (err error) {
 func (w *writer) closeFile(a attributes) error {
 	e, file := w.entry, w.file
 	defer e.close()
-	w.entry, w.file, w.unflushed = nil, nil, 0
+	w.entry, w.file, w.behind = nil, nil, extent.WriteBehind{}
 	if err := file.Close(); err != nil {
 		return err
 	}

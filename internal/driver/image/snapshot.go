@@ -111,7 +111,7 @@ func (c *capture) prepareCopy(context.Context) error {
 	}
 	c.Slow = true
 	c.Take = func(ctx context.Context) error {
-		return pooled.ExplainFull(c.entry.Pool, extent.CopyData(ctx, c.image, c.draft))
+		return pooled.ExplainFull(c.entry.Pool, extent.CopyDataToCache(ctx, c.image, c.draft))
 	}
 	return c.entry.Pool.FitsCopy(bytes)
 }

@@ -61,13 +61,26 @@ func DataBytes(file *os.File) (bytes int64, err error) {
 
 // CopyData copies a file into one that reads as zeros, and leaves out runs of zeros. It does not flush the copy.
 func CopyData(ctx context.Context, from, to *os.File) error {
-	buffer := make([]byte, 4<<20)
+	var behind WriteBehind
+	return copyData(ctx, from, to, func(length int64) { behind.After(to, length) })
+}
+
+// CopyDataToCache is CopyData for a source whose writers are waiting. It leaves the copy in the page cache, so that
+// writing it does not slow the reads.
+func CopyDataToCache(ctx context.Context, from, to *os.File) error {
+	return copyData(ctx, from, to, func(int64) {})
+}
+
+func copyData(ctx context.Context, from, to *os.File, copied func(length int64)) error {
+	buffer := make([]byte, 1<<20)
 	return eachDataRange(from, everything, func(r Range) error {
+		ahead := NewReadahead(Set{r}, from)
 		for at := r.Offset; at < r.End(); at += int64(len(buffer)) {
 			if err := context.Cause(ctx); err != nil {
 				return err
 			}
 			data := buffer[:min(int64(len(buffer)), r.End()-at)]
+			ahead.Before(int64(len(data)))
 			if _, err := from.ReadAt(data, at); err != nil {
 				return err
 			}
@@ -76,6 +89,7 @@ func CopyData(ctx context.Context, from, to *os.File) error {
 			}
 			// A large copy must not push the workload's own data out of the page cache.
 			_ = unix.Fadvise(int(from.Fd()), at, int64(len(data)), unix.FADV_DONTNEED)
+			copied(int64(len(data)))
 		}
 		return nil
 	})
