@@ -55,7 +55,8 @@ func (s *sender) write(pieces int64, length int, offsetOf func(i int64) int64) {
 	defer file.Close()
 	piece, err := unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	testenv.Must(s.b, err)
-	copy(piece, strings.Repeat("a row of a table", length/16))
+	// The text differs from call to call, so that all of a rewritten page changes.
+	copy(piece, strings.Repeat(fmt.Sprintf("a row %010d", s.random.Uint64()%1e10), length/16))
 	for i := range pieces {
 		for page := 0; page < length; page += pageSize {
 			_, _ = s.random.Read(piece[page : page+pageSize/2]) // It never fails.
