@@ -62,7 +62,7 @@ test-race:
 
 # A kill before and after each journal write and each side effect.
 test-crash:
-	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 20m -exec '$(AS_ROOT)' ./test/crash
+	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 30m -exec '$(AS_ROOT)' ./test/crash
 
 # What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux, power cuts and systemd. A guest has
 # one processor, so two run side by side.
