@@ -11,6 +11,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/berth-storage/berth/internal/testenv"
+	"github.com/berth-storage/berth/internal/volume"
 	"github.com/berth-storage/berth/test/script"
 )
 
@@ -18,6 +19,8 @@ import (
 // its own, whose deletion must leave nothing behind.
 func TestCluster(t *testing.T) {
 	l := startLab(t, 2, "--node-monitor-grace-period=20s --node-monitor-period=1s", onItsOwnDisk, withStrictAdmission)
+	// Loop devices belong to the whole machine. This one stands for those of other tests, which are not leftovers.
+	testenv.Disk(t, testenv.Dir(t)+"/pvc-00000000-0000-0000-0000-000000000000.img", volume.MiB)
 	for _, group := range []struct {
 		name, setup string
 		parallel    bool // Otherwise each script has the cluster to itself.

@@ -8,6 +8,7 @@
 #   cluster.sh kubectl ARGS     kubectl as cluster admin
 #   cluster.sh exec NODE CMD    run CMD on NODE, or on "control"
 #   cluster.sh load IMAGE.tar   import an image archive on every running node
+#   cluster.sh loops            list the loop devices of the lab's files
 #   cluster.sh kill-node NODE   cut the power: processes and mounts go, disks stay
 #   cluster.sh start-node NODE  boot a killed node, or add a new one
 #   cluster.sh daemon NODE CMD  start CMD in the background, with its id in /run/CMD.pid
@@ -406,16 +407,29 @@ kill_node() {
 
 # --- Verbs ---
 
-# Loop devices belong to no namespace. Ours are those backed by a file in
-# $LAB_DIR, found by inode because a pod may know the file by another path.
-detach_loops() {
+# Prints each of the lab's loop devices and its file. They belong to no namespace, and a
+# pod may know the file by another path, so the file's filesystem and inode decide. If
+# $LAB_DIR has a filesystem of its own, that also finds the files that were deleted.
+loops() {
 	local loop device inode file ours
 	ours=$(stat -c %Hd:%Ld "$LAB_DIR")
 	losetup --list --noheadings -O NAME,BACK-MAJ:MIN,BACK-INO,BACK-FILE | while read -r loop device inode file; do
-		if [[ $file == "$LAB_DIR"/* ]] ||
-			[[ $device == "$ours" && -n $(find "$LAB_DIR" -xdev -inum "$inode" -print -quit) ]]; then
-			losetup --detach "$loop" || true # it may have just cleared itself
+		if [[ $file == "$LAB_DIR"/* ]] || { [[ $device == "$ours" ]] && has_inode "$inode"; }; then
+			echo "$loop $file"
 		fi
+	done
+}
+
+# has_inode INODE: whether this inode of $LAB_DIR's filesystem belongs to the lab.
+has_inode() { has_own_filesystem || [[ -n $(find "$LAB_DIR" -xdev -inum "$1" -print -quit) ]]; }
+
+# A bind mount does not count, since the rest of its filesystem is someone else's.
+has_own_filesystem() { [[ $(findmnt --noheadings -o FSROOT --mountpoint "$LAB_DIR") == / ]]; }
+
+detach_loops() {
+	local loop
+	loops | while read -r loop _; do
+		losetup --detach "$loop" || true # it may have just cleared itself
 	done
 }
 
@@ -486,6 +500,7 @@ kubectl:*) WORKDIR=$PWD kube "$@" ;;
 exec:[01]) usage ;;
 exec:*) WORKDIR=$PWD on "$@" ;;
 load:1) load "$1" ;;
+loops:0) loops ;;
 kill-node:1) kill_node "$1" ;;
 start-node:1)
 	start_node "$1"
