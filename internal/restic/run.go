@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -77,10 +78,16 @@ func (r Repository) environ() []string {
 	return variables
 }
 
+// sourceLine matches the second line of each frame in a Go stack trace, which restic 0.14 prints after some errors.
+var sourceLine = regexp.MustCompile(`^\t\S+\.(go|s):\d+$`)
+
 // hear adds a line of restic's standard error to the last few. Restic may retry for a quarter of an hour, so the user
 // is told of that at once.
 func (r Repository) hear(complaints []string, line string) []string {
 	const kept, clearLine = 4, "\x1b[2K"
+	if sourceLine.MatchString(line) && len(complaints) > 0 {
+		return complaints[:len(complaints)-1] // The line before has named the frame's function.
+	}
 	var message struct {
 		Message, Item string
 		Error         struct{ Message string }

@@ -44,8 +44,15 @@ func Repository(h *host.Host, environment restic.Environment, rate int64) restic
 }
 
 // Prepare makes sure that the volumes can be backed up, and that the repository can be used. It creates that if it
-// does not exist. A schedule's own runs never do, since a missing repository is then more likely a missing disk.
+// does not exist.
 func Prepare(ctx context.Context, h *host.Host, r restic.Repository, namespace string, names []string) error {
+	if err := checkVolumes(h, namespace, names); err != nil {
+		return err
+	}
+	return openOrCreate(ctx, h, r)
+}
+
+func checkVolumes(h *host.Host, namespace string, names []string) error {
 	for _, name := range names {
 		if host.IsSnapshotName(name) {
 			return fmt.Errorf("%s is a snapshot; a backup is of volumes as they are now", name)
@@ -54,6 +61,10 @@ func Prepare(ctx context.Context, h *host.Host, r restic.Repository, namespace s
 			return err
 		}
 	}
+	return nil
+}
+
+func openOrCreate(ctx context.Context, h *host.Host, r restic.Repository) error {
 	created, err := r.OpenOrCreate(ctx)
 	if created {
 		h.Report.Changed("repository "+r.Environment.Location(), "created; nothing in it can be read without its "+
@@ -66,7 +77,7 @@ func Prepare(ctx context.Context, h *host.Host, r restic.Repository, namespace s
 func Create(
 	ctx context.Context, h *host.Host, r restic.Repository, namespace string, names []string, o snapshot.Options,
 ) error {
-	if err := Prepare(ctx, h, r, namespace, names); err != nil {
+	if err := checkVolumes(h, namespace, names); err != nil {
 		return err
 	}
 	volumes, err := snapshot.FindVolumes(h, namespace, names)
@@ -93,14 +104,16 @@ func save(
 	}
 	if schedule != nil {
 		b.Tags = append(b.Tags, scheduleTag+schedule.ID)
-		request.Prepare = func(ctx context.Context, t *node.Transfer) error {
-			t.Step(ctx, "opening the repository", 0)
-			r.Note = t.Waits
-			return host.About("the repository cannot be opened; check its disk or its server", r.Open(ctx))
+	}
+	request.Prepare = func(ctx context.Context, t *node.Transfer) error {
+		t.Step(ctx, "opening the repository", 0)
+		if r.Note = t.Waits; schedule == nil {
+			return openOrCreate(ctx, h, r)
 		}
+		// A schedule creates no repository, since a missing one is then more likely a missing disk.
+		return host.About("the repository cannot be opened; check its disk or its server", r.Open(ctx))
 	}
 	request.Read = func(ctx context.Context, t *node.Transfer, mounted []node.MountedSnapshot) (err error) {
-		r.Note = t.Waits
 		id, err = saveMounted(ctx, h, t, r, b, mounted)
 		return err
 	}

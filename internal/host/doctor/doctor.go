@@ -24,7 +24,7 @@ type Verdict string
 const (
 	// OK means that nothing is wrong.
 	OK Verdict = "ok"
-	// Limited means that some volumes will not work.
+	// Limited means that some volumes will not work, or do not get all that was asked for them.
 	Limited Verdict = "limited"
 	// Broken means that Berth cannot do its main job, or that a volume in use has stopped working.
 	Broken Verdict = "broken"

@@ -38,10 +38,14 @@ func checkStore(ctx context.Context, cfg *config.Config) (strays int, faults []F
 	return len(found), faults, errors.Join(err, m.Close())
 }
 
-// checkVolumes returns a finding for each fault of each volume, and for a step of it that
+// checkVolumes returns a finding for each fault of each volume, and for a step or a schedule of it that
 // has failed. It looks at them side by side, since one that does not answer takes a while.
 func checkVolumes(m *node.Manager) ([]Finding, error) {
 	records, err := m.Store.Volumes()
+	if err != nil {
+		return nil, err
+	}
+	scheduleProblems, err := host.ScheduleProblems(m.Store.Tx)
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +64,9 @@ func checkVolumes(m *node.Manager) ([]Finding, error) {
 		}
 		if len(faults) == 0 && v.Problem != "" {
 			findings = append(findings, Finding{check, Limited, v.Problem})
+		}
+		for _, problem := range scheduleProblems[v.Spec.ID] {
+			findings = append(findings, Finding{check, Limited, problem})
 		}
 		return nil
 	})

@@ -49,7 +49,7 @@ func planSchedules(h *host.Host) (a Agenda, err error) {
 			continue
 		}
 		run := func(ctx context.Context) error { return schedule.Run(ctx, h, s.ID) }
-		a.Tasks = append(a.Tasks, Task{schedule.Subject(s), store.NodeLock, schedule.Lock(s.ID), run})
+		a.Tasks = append(a.Tasks, Task{host.ScheduleSubject(s), store.NodeLock, schedule.Lock(s.ID), run})
 	}
 	return a, err
 }

@@ -64,8 +64,16 @@ func claimAndSnapshots(
 	if err := fate.check(h, host.QualifiedName(claim), id); err != nil {
 		return err
 	}
+	schedules, err := host.SchedulesOf(h.Store.Tx, id)
+	if err != nil {
+		return err
+	}
 	if err := claimAlone(ctx, h, claim); err != nil {
 		return err
+	}
+	for _, s := range schedules {
+		h.Report.Note(fmt.Sprintf("volume %s was in %s; a new volume of that name is not, until you run "+
+			"`berth %s schedule` again", host.QualifiedName(claim), host.ScheduleSubject(s), s.Kind()))
 	}
 	return fate.apply(ctx, h, host.QualifiedName(claim), id)
 }

@@ -208,15 +208,7 @@ func Run(ctx context.Context, h *host.Host, id string) error {
 		}
 		return tx.PutSchedule(now)
 	})
-	return host.About(Subject(s), host.Join(failure, err))
-}
-
-// Subject names a schedule in a message.
-func Subject(s *store.Schedule) string {
-	if s.Backup != nil {
-		return "backup schedule " + s.Name
-	}
-	return "schedule " + s.Name
+	return host.About(host.ScheduleSubject(s), host.Join(failure, err))
 }
 
 // volumesOf sorts a schedule's volumes into those that still have a claim, and those that do not. A new volume of the

@@ -57,6 +57,9 @@ func Restore(ctx context.Context, h *host.Host, repository restic.Repository, so
 		h.Report.Changed(targets[i].subject(), fmt.Sprintf("restored from %s@%s, taken at %s", name, b.ID,
 			b.Taken.Local().Format(time.DateTime)))
 	}
+	if b.Schedule != "" {
+		h.Report.Note("a schedule made that backup, but a restored volume is in none; `berth backup schedule` sets one")
+	}
 	return nil
 }
 

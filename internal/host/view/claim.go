@@ -40,6 +40,10 @@ func Claims(h *host.Host) ([]Claim, error) {
 	if err != nil {
 		return nil, err
 	}
+	schedules, err := host.ScheduleProblems(h.Store.Tx)
+	if err != nil {
+		return nil, err
+	}
 	users := map[string][]*corev1.Pod{}
 	for _, pod := range pods {
 		for _, v := range pod.Spec.Volumes {
@@ -50,7 +54,7 @@ func Claims(h *host.Host) ([]Claim, error) {
 	views := make([]Claim, len(claims))
 	group := pace.NewGroup() // Side by side, all the volumes of a pool that does not answer cost one wait.
 	for i, claim := range claims {
-		group.Go(func() { views[i] = viewClaim(h, claim, users[claim.Namespace+"/"+claim.Name]) })
+		group.Go(func() { views[i] = viewClaim(h, claim, users[claim.Namespace+"/"+claim.Name], schedules) })
 	}
 	group.Wait()
 	return views, nil
@@ -71,13 +75,17 @@ func ClaimsCalled(h *host.Host, namespace, name string) ([]Claim, error) {
 			claims = append(claims, claim)
 		}
 	}
+	schedules, err := host.ScheduleProblems(h.Store.Tx)
+	if err != nil {
+		return nil, err
+	}
 	var views []Claim
 	for _, claim := range claims {
 		pods, err := h.Store.PodsUsing(claim.Namespace, claim.Name)
 		if err != nil {
 			return nil, err
 		}
-		views = append(views, viewClaim(h, claim, pods))
+		views = append(views, viewClaim(h, claim, pods, schedules))
 	}
 	slices.SortFunc(views, func(a, b Claim) int { return strings.Compare(a.Name, b.Name) })
 	return views, nil
@@ -100,7 +108,9 @@ func ClaimWaitsFor(h *host.Host, id volume.ID) (string, error) {
 	return "", err
 }
 
-func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev1.Pod) Claim {
+func viewClaim(
+	h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev1.Pod, scheduleProblems map[volume.ID][]string,
+) Claim {
 	id, pv, err := host.ClaimVolume(h.Store.Tx, claim)
 	view := Claim{PersistentVolumeClaim: claim, ID: id, Alias: host.GivenName(claim)}
 	for _, pod := range users {
@@ -121,6 +131,7 @@ func viewClaim(h *host.Host, claim *corev1.PersistentVolumeClaim, users []*corev
 		view.Waiting = err.Error()
 	}
 	view.Waiting = policy.WithBlockedGrowth(cmp.Or(view.Waiting, whyNotShown, view.Volume.Status.Waiting), pv)
+	view.Waiting = cmp.Or(view.Waiting, strings.Join(scheduleProblems[id], "; also, "))
 	return view
 }
 
