@@ -96,6 +96,20 @@ func writeTo(ctx context.Context, file *os.File, write func(io.Writer) error) (i
 	return to.written, file.Sync()
 }
 
+// isWholeExport reports whether a path names a regular file with a stream that needs no base.
+func isWholeExport(path string) bool {
+	if info, err := os.Stat(path); isStandard(path) || err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	r, err := stream.NewReader(file)
+	return err == nil && r.Header.Base == nil
+}
+
 // replaceFile gives a file its name only once it is whole and durable, so a failure leaves an earlier one as it was.
 func replaceFile(ctx context.Context, path string, write func(io.Writer) error) (int64, error) {
 	path, err := config.Resolve(path)

@@ -65,7 +65,7 @@ func (j *job) grow(ctx context.Context, size int64) (needsMount bool, err error)
 		return false, nil
 	}
 	if j.anyLive() {
-		j.Growth.Waiting, j.Growth.Failed = "it is mounted read-only; it grows at its next writable mount", false
+		j.Growth.Waiting, j.Growth.Failed = "it grows at its next writable mount", false
 	}
 	return !j.anyLive(), nil
 }

@@ -28,8 +28,8 @@ func KeepsSnapshot(spec volume.Spec, h stream.Header) bool {
 // Import makes a volume from a stream that has no base. A directory's stream may become an image too.
 func (m *Manager) Import(ctx context.Context, a Arrival, r *stream.Reader) error {
 	if has, wanted := r.Header.Volume.Kind, KindOf(a.Spec); has != wanted && has != stream.Directory {
-		return volume.Errorf(volume.ErrInvalid, "the stream is of the kind %s, and cannot become a volume "+
-			"of the kind %s", has, wanted)
+		return volume.Errorf(volume.ErrInvalid, "the stream has a volume's blocks (%s), so the new volume cannot "+
+			"have another layout or filesystem; leave out the flags and options that ask for one", has)
 	}
 	fill := func(ctx context.Context, t *Transfer, d volume.Copier, v *volume.Volume) (s *store.Snapshot, err error) {
 		if !KeepsSnapshot(a.Spec, r.Header) {

@@ -222,6 +222,11 @@ func (x *mover) giveUp(ctx context.Context, failure error) error {
 	if moved {
 		return x.noteProblem(ctx, fmt.Errorf("it is in pool %s now, but its old copy is left: %w", home, failure))
 	}
+	if errors.Is(failure, context.Canceled) {
+		failure = volume.Errorf(context.Canceled, "its move was cancelled")
+	} else if errors.Is(failure, volume.ErrNoSpace) {
+		failure = fmt.Errorf("%w; a move needs room for both the volume and its snapshots", failure)
+	}
 	failure = fmt.Errorf("%w; it stays in pool %s", failure, home)
 	if err == nil {
 		err = x.dropSpare(ctx)
@@ -259,7 +264,7 @@ func (in *Inspector) describeMove(v *store.Volume) string {
 			"copied only while nothing uses it; `berth volume move " + v.Spec.KnownAs() + " --cancel` gives the move up"
 	}
 	if move.Problem != "" {
-		waits += ", after: " + move.Problem
+		waits += "; the last try failed: " + move.Problem
 	}
 	return waits
 }

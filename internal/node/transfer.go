@@ -143,6 +143,17 @@ func (m *Manager) checkNotBeingRead(s *store.Snapshot) error {
 	return err
 }
 
+// CheckNoSnapshotIsRead fails if a transfer would keep one of a volume's snapshots from being deleted with it. A move
+// would not, since deleting the volume cancels that.
+func (m *Manager) CheckNoSnapshotIsRead(id volume.ID) error {
+	op, active, err := m.Operations.Active(id)
+	if active && len(op.Reads) > 0 && op.Kind != store.OperationMove {
+		return volume.Errorf(volume.ErrInUse, "its %s is reading one of its snapshots; try again when that has ended",
+			op.Kind)
+	}
+	return err
+}
+
 // temporarySnapshots takes a request's snapshots, all of one instant, to serve an operation on their volumes. It
 // chooses their ids and their name.
 func (t *Transfer) temporarySnapshots(ctx context.Context, r SnapshotRequest) ([]*store.Snapshot, error) {

@@ -88,6 +88,9 @@ func CreateClaim(
 		return err
 	}
 	subject := store.Claims.Subject(claim)
+	if h.Store.Locked(store.RunLock, subject) {
+		h.Report.Note("waiting for another command, which is creating " + host.ClaimSubject(claim))
+	}
 	held, err := h.Store.Lock(ctx, store.RunLock, subject) // Two creations of one name take turns.
 	if err != nil {
 		return err

@@ -23,14 +23,17 @@ const (
 	DeleteSnapshots
 )
 
-// check refuses the deletion of a volume that has snapshots, if the user has not said what becomes of them.
+// check refuses the deletion of a volume that has snapshots, if the user has not said what becomes of them, or if they
+// are to go too and cannot.
 func (fate SnapshotFate) check(h *host.Host, name string, id volume.ID) error {
-	if fate != RefuseIfSnapshots {
+	if fate == KeepSnapshots {
 		return nil
 	}
 	snapshots, err := host.SnapshotsOfVolume(h.Store.Tx, id)
 	if len(snapshots) == 0 {
 		return err
+	} else if fate == DeleteSnapshots {
+		return host.About("volume "+name+" was not deleted", h.Node.CheckNoSnapshotIsRead(id))
 	}
 	return volume.Errorf(volume.ErrInUse, "volume %s has %s, and was not deleted; add --with-snapshots to delete "+
 		"all, or --keep-snapshots to delete only the volume", name, countSnapshots(snapshots))

@@ -24,7 +24,7 @@ import (
 // This file makes volumes from directories and from image files.
 
 // IsPath reports whether the source of a new volume is a directory or a file. A name that a volume or a snapshot has
-// means that, even if a file has it too.
+// means that, even if a file has it too, and the user is then told so.
 func IsPath(h *host.Host, namespace, source string) bool {
 	if strings.Contains(source, "/") || source == "." || source == ".." {
 		return true
@@ -34,6 +34,10 @@ func IsPath(h *host.Host, namespace, source string) bool {
 	_, err := h.FindClaim(namespace, source)
 	if host.IsSnapshotName(source) {
 		_, err = host.FindSnapshot(h.Store.Tx, namespace, source)
+	}
+	if err == nil {
+		h.Report.Note(fmt.Sprintf("--from %s means the volume or the snapshot of that name; "+
+			"for the path, write ./%[1]s", source))
 	}
 	return errors.Is(err, volume.ErrNotFound)
 }
@@ -45,6 +49,8 @@ func CreateFrom(ctx context.Context, h *host.Host, t Target, source string) erro
 		return fmt.Errorf("the source %s cannot be read: %w", source, errors.Unwrap(err))
 	}
 	if err := t.checkNameIsFree(h); err != nil {
+		return err
+	} else if err := t.checkNoOwnerIsGiven(); err != nil { // To measure the source can take long.
 		return err
 	}
 	switch {
@@ -78,7 +84,8 @@ func checkHoldsNoPool(h *host.Host, source string) error {
 		own = append(own, p.Path)
 	}
 	if i := slices.IndexFunc(own, func(path string) bool { return mount.Within(path, dir) }); i >= 0 {
-		return volume.Errorf(volume.ErrInvalid, "%s holds %s, where Berth keeps its own data", source, own[i])
+		return volume.Errorf(volume.ErrInvalid, "%s cannot be copied, since it includes a directory where Berth keeps "+
+			"its own data: %s", source, own[i])
 	}
 	return nil
 }

@@ -63,6 +63,10 @@ func (t Target) importWhole(ctx context.Context, h *host.Host, r *stream.Reader)
 			"a snapshot of the same name; choose another name for the volume", host.SnapshotSubject(s))
 	}
 	settings, how := r.Header.Volume, "imported"
+	if t.Size > 0 && t.Size < settings.Capacity {
+		return volume.Errorf(volume.ErrTooSmall, "the stream's volume has the size %s, and cannot shrink; "+
+			"ask for more, or leave out --size", volume.FormatSize(settings.Capacity))
+	}
 	t.takeForm(settings)
 	if err := t.create(ctx, h, func(a node.Arrival) error {
 		if node.KeepsSnapshot(a.Spec, r.Header) {

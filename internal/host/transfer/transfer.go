@@ -36,11 +36,8 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 	if err := manifest.NewSet().Put(claim); err != nil {
 		return err
 	}
-	for _, key := range []string{volume.OptionUID, volume.OptionGID, volume.OptionMode} {
-		if _, given := t.Parameters[key]; given {
-			return volume.Errorf(volume.ErrInvalid, "a copy has the owner and the mode of its source, "+
-				"so it takes no --owner, --mode or option %s", key)
-		}
+	if err := t.checkNoOwnerIsGiven(); err != nil {
+		return err
 	}
 	held, err := lock.Try(h.Store.LockPath(store.RunLock, store.Claims.Subject(claim)))
 	if errors.Is(err, lock.ErrHeld) {
@@ -64,6 +61,16 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 		return fmt.Errorf("%s was not created: %w", t.subject(), err)
 	}
 	return reconcile.Claim(context.WithoutCancel(ctx), h, claim) // This protects it, if that was asked for.
+}
+
+func (t Target) checkNoOwnerIsGiven() error {
+	for _, key := range []string{volume.OptionUID, volume.OptionGID, volume.OptionMode} {
+		if _, given := t.Parameters[key]; given {
+			return volume.Errorf(volume.ErrInvalid, "a copy has the owner and the mode of its source, "+
+				"so it takes no --owner, --mode or option %s", key)
+		}
+	}
+	return nil
 }
 
 func (t Target) checkNameIsFree(h *host.Host) error {
