@@ -65,12 +65,12 @@ func readStream(ctx context.Context, path string, read func(io.Reader) error) (e
 }
 
 // writeStream calls write with a file or, for "" and "-", with standard output. It returns how much was written.
-func writeStream(ctx context.Context, path string, write func(io.Writer) error) (written int64, err error) {
+func writeStream(ctx context.Context, path string, onlyChanges bool, write func(io.Writer) error) (int64, error) {
 	if isStandard(path) {
 		return writeTo(ctx, os.Stdout, write)
 	}
 	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
-		return replaceFile(ctx, path, write)
+		return replaceFile(ctx, path, onlyChanges, write)
 	} else if info.Mode()&(os.ModeNamedPipe|os.ModeCharDevice) == 0 {
 		return 0, fmt.Errorf("%s is not a file that a stream can be written to", path)
 	}
@@ -96,31 +96,43 @@ func writeTo(ctx context.Context, file *os.File, write func(io.Writer) error) (i
 	return to.written, file.Sync()
 }
 
-// isWholeExport reports whether a path names a regular file with a stream that needs no base.
-func isWholeExport(path string) bool {
-	if info, err := os.Stat(path); isStandard(path) || err != nil || !info.Mode().IsRegular() {
-		return false
+// checkReplaceable fails unless a path is free, or has an earlier export that the new stream can take the place of.
+// Changes take only the place of other changes, since they are of no use without a whole export.
+func checkReplaceable(path string, onlyChanges bool) error {
+	old, err := os.Open(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%s cannot be read, so it was not replaced: %w", path, errors.Unwrap(err))
 	}
-	file, err := os.Open(path)
+	defer old.Close()
+	info, err := old.Stat()
+	switch {
+	case err != nil:
+		return err
+	case !stream.StartsIn(old):
+		return fmt.Errorf("%s exists, and is not an earlier export, so it was not replaced", path)
+	case !onlyChanges || info.Size() == 0:
+		return nil
+	}
+	r, err := stream.NewReader(io.NewSectionReader(old, 0, info.Size()))
 	if err != nil {
-		return false
+		return fmt.Errorf("%s may be a whole export, so it was not replaced with changes: %w", path, err)
+	} else if r.Header.Base == nil {
+		return fmt.Errorf("%s is a whole export, and changes are of no use without one, so it was not replaced; "+
+			"write them to another file", path)
 	}
-	defer file.Close()
-	r, err := stream.NewReader(file)
-	return err == nil && r.Header.Base == nil
+	return nil
 }
 
 // replaceFile gives a file its name only once it is whole and durable, so a failure leaves an earlier one as it was.
-func replaceFile(ctx context.Context, path string, write func(io.Writer) error) (int64, error) {
+func replaceFile(ctx context.Context, path string, onlyChanges bool, write func(io.Writer) error) (int64, error) {
 	path, err := config.Resolve(path)
 	if err != nil {
 		return 0, err
 	}
-	if old, err := os.Open(path); err == nil {
-		defer old.Close()
-		if !stream.StartsIn(old) {
-			return 0, fmt.Errorf("%s exists, and is not an earlier export, so it was not replaced", path)
-		}
+	if err := checkReplaceable(path, onlyChanges); err != nil {
+		return 0, err
 	}
 	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {

@@ -63,11 +63,8 @@ must have received before.`,
 		ValidArgsFunction: a.completeSources,
 		RunE: a.change(func(ctx context.Context, h *host.Host, args []string) error {
 			export.Namespace, export.Name = a.namespace, args[0]
-			if export.Since != "" && isWholeExport(file) {
-				return fmt.Errorf("%s is a whole export, and changes are of no use without one, so it was not "+
-					"replaced; write them to another file", file)
-			}
-			written, err := writeStream(ctx, file, func(to io.Writer) error { return export.Run(ctx, h, to) })
+			write := func(to io.Writer) error { return export.Run(ctx, h, to) }
+			written, err := writeStream(ctx, file, export.Since != "", write)
 			if err == nil && file != "" && file != "-" {
 				h.Report.Note(fmt.Sprintf("%s was exported to %s, in %s", args[0], file, volume.FormatSize(written)))
 			}
