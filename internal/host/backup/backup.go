@@ -107,7 +107,8 @@ func save(
 	}
 	request.Prepare = func(ctx context.Context, t *node.Transfer) error {
 		t.Step(ctx, "opening the repository", 0)
-		if r.Note = t.Waits; schedule == nil {
+		r.Note = t.Waits // This holds for all of the backup's calls of restic.
+		if schedule == nil {
 			return openOrCreate(ctx, h, r)
 		}
 		// A schedule creates no repository, since a missing one is then more likely a missing disk.
