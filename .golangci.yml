@@ -91,7 +91,7 @@ linters:
           deny: *upward
         decisions:
           list-mode: strict
-          files: ["**/internal/attach/**", "!$test"]
+          files: ["**/internal/attach/**", "**/internal/move/**", "!$test"]
           allow: [container/heap, fmt, maps, slices, time]
         policy:
           list-mode: strict
