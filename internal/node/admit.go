@@ -22,6 +22,8 @@ func (j *job) admit(use volume.Use) (*store.Use, error) {
 	j.Expires = time.Time{}
 	u := j.Use(use.Target)
 	switch {
+	case u == nil && j.Departure != nil && j.Departure.Seal != store.Unsealed:
+		return nil, j.errLeaving()
 	case u == nil:
 		if other, err := j.m.Store.VolumeAt(use.Target); err == nil {
 			return nil, volume.Errorf(volume.ErrConflict, "volume %s is at %s already", other.Spec.ID, use.Target)

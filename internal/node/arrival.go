@@ -77,7 +77,7 @@ func (m *Manager) beginArrival(ctx context.Context, spec volume.Spec) (d volume.
 		}
 		j.logDecision("creating a volume", "its contents are being imported")
 		j.Incoming, j.Provision, j.DriverState.Pool = true, store.Uncertain, p.Name
-		v = j.unlocked()
+		v = j.m.unlocked(j.Volume)
 		return nil
 	})
 	return d, v, err

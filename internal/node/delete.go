@@ -90,12 +90,17 @@ func (m *Manager) cancelMoveForDeletion(ctx context.Context, id volume.ID, opts 
 	return nil
 }
 
-// checkNotBeingCopied refuses to erase a volume that a live process is filling, or whose move has only just begun.
+// checkNotBeingCopied refuses to erase a volume that a live process is filling, or that is being moved.
 func (j *job) checkNotBeingCopied() error {
-	if j.Incoming && !j.m.abandoned(j.Volume) {
+	switch {
+	case j.Incoming && !j.m.abandoned(j.Volume):
 		return errIncoming
-	} else if j.Move != nil {
+	case j.Move != nil:
 		return volume.Errorf(volume.ErrInUse, "it is being moved to pool %s; try again", j.Move.To)
+	case j.Arrival != nil:
+		return j.errArriving()
+	case j.Departure != nil && j.Departure.Seal != store.HandedOver:
+		return j.errLeaving()
 	}
 	return nil
 }

@@ -103,6 +103,8 @@ func (m *Manager) finishSnapshot(ctx context.Context, id volume.SnapshotID) erro
 	switch s, err := store.OrNil(m.Store.Snapshot(id)); {
 	case s == nil:
 		return err
+	case s.Phase == store.SnapshotTaking && s.Origin != "" && s.Provisional: // It is arriving, and that is resumed.
+		return nil
 	case s.Phase != store.SnapshotReady:
 		return m.destroySnapshot(ctx, s, "its making or its deletion was interrupted")
 	case s.TemporaryFor != "" && !m.Store.Locked(store.OperationLock, string(s.TemporaryFor)) && !m.IsTwin(s):
@@ -114,7 +116,7 @@ func (m *Manager) finishSnapshot(ctx context.Context, id volume.SnapshotID) erro
 // IsTwin reports whether a move keeps a temporary snapshot for its last pass. When in doubt, one does.
 func (m *Manager) IsTwin(s *store.Snapshot) bool {
 	v, err := store.OrNil(m.Store.Volume(s.TemporaryFor))
-	return err != nil || v != nil && v.Move != nil && v.Move.Twin == s.ID
+	return err != nil || v != nil && (v.Departure != nil || v.Move != nil && v.Move.Twin == s.ID)
 }
 
 // SharedSpaceMaxAge is how often a daemon measures the blocks that volumes share.

@@ -60,7 +60,7 @@ func (m *Manager) checkRoomForImport(v *volume.Volume, h stream.Header) error {
 func (t *Transfer) contentsOf(ctx context.Context, r *stream.Reader, poolName string, capacity int64) volume.Contents {
 	c := volume.Contents{Foreign: true, Write: func(draft volume.Draft) error {
 		progress := t.Step(ctx, "reading the stream", r.Header.Estimate)
-		return r.Apply(ctx, draft.Path, t.rationed(progress, draft, poolName))
+		return r.Apply(ctx, draft.Path, t.m.rationed(progress, draft, poolName))
 	}}
 	if r.Header.Volume.Kind != stream.Directory {
 		c.ImageSize = r.Header.Size
@@ -165,7 +165,7 @@ func (m *Manager) ImportChanges(ctx context.Context, id volume.ID, r *stream.Rea
 		var v *volume.Volume
 		if err := m.withVolume(ctx, ByID(id), func(j *job) error {
 			err := j.checkSameAs(ctx, t, base)
-			v = j.unlocked()
+			v = j.m.unlocked(j.Volume)
 			return err
 		}); err != nil {
 			return err

@@ -52,6 +52,8 @@ func (j *job) beginMove(ctx context.Context, to string, rate int64) error {
 		return err
 	}
 	switch {
+	case j.Departure != nil:
+		return j.errLeaving()
 	case j.Move != nil && j.Move.To != to:
 		return volume.Errorf(volume.ErrConflict, "it is being moved to pool %s; cancel that first, with --cancel",
 			j.Move.To)
@@ -182,14 +184,19 @@ type mover struct {
 
 // step runs f under the volume's lock, unless the volume has gone.
 func (x *mover) step(ctx context.Context, f func(*job) error) error {
-	return x.m.ifKnown(ctx, x.id, func(j *job) error {
+	return x.m.ifKnown(ctx, x.id, moveStep(f))
+}
+
+// moveStep wraps a step of a move. What goes wrong with a move is not kept as the volume's problem.
+func moveStep(f func(*job) error) func(*job) error {
+	return func(j *job) error {
 		problem := j.Problem
 		err := f(j)
-		if j.keepsProblem = true; j.stuck == nil { // What goes wrong with a move is not the volume's problem.
+		if j.keepsProblem = true; j.stuck == nil {
 			j.Problem = problem
 		}
 		return err
-	})
+	}
 }
 
 // run makes passes until the volume has been switched or is in use, and then erases any spare copy.

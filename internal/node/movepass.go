@@ -28,6 +28,7 @@ type pass struct {
 	to     string
 	// source is the volume's own image or directory.
 	source string
+	shape  volume.Shape
 	draft  volume.Draft
 	// unused is set if nothing had the volume.
 	unused bool
@@ -90,15 +91,17 @@ func (j *job) beginPass(ctx context.Context) (p *pass, err error) {
 	if p.source, err = j.locate(ctx); err != nil {
 		return nil, err
 	}
-	draft := new(volume.Draft) // A stuck call may still write this.
+	shape, draft := new(volume.Shape), new(volume.Draft) // A stuck call may still write these.
 	if err := runStep(ctx, j, stepMove, func(ctx context.Context, d volume.Mover, v *volume.Volume) (err error) {
-		*draft, err = d.PrepareMove(ctx, v, p.to)
+		if *shape, err = d.Describe(v); err == nil {
+			*draft, err = d.PrepareMove(ctx, v, p.to, *shape)
+		}
 		return err
 	}); err != nil {
 		return nil, err
 	}
 	// From its first write on, the draft no longer equals the twin. So only this very pass may rely on that.
-	p.draft, p.volume, p.twin = *draft, j.unlocked(), j.Move.Twin
+	p.shape, p.draft, p.volume, p.twin = *shape, *draft, j.m.unlocked(j.Volume), j.Move.Twin
 	p.equalsTwin = j.Move.DraftStamp != "" && j.Move.DraftStamp == stampOf(draft.Path)
 	j.Move.Twin, j.Move.Undisturbed, j.Move.Problem = "", p.unused, ""
 	return p, nil
@@ -133,7 +136,7 @@ func (x *mover) copyVolume(ctx context.Context, p *pass) (twin *store.Snapshot, 
 	if err != nil {
 		return twin, x.m.explainFull(p.to, err)
 	}
-	if err := p.driver.FlushMove(p.volume, p.to); err != nil || !p.unused && twin == nil {
+	if err := p.driver.FlushMove(p.volume, p.to, p.shape); err != nil || !p.unused && twin == nil {
 		return twin, err
 	}
 	difference.Only = touched

@@ -16,7 +16,11 @@ import (
 // switchPools makes the new copy the volume. If that fails, the old one stays the volume, and the move is given up.
 func (j *job) switchPools(ctx context.Context) error {
 	failure := runStep(ctx, j, stepMove, func(_ context.Context, d volume.Mover, v *volume.Volume) error {
-		return d.CommitMove(v, j.Move.To)
+		shape, err := d.Describe(v)
+		if err != nil {
+			return err
+		}
+		return d.CommitMove(v, j.Move.To, shape)
 	})
 	if failure == nil {
 		failure = j.commitSwitch(ctx)
@@ -132,7 +136,7 @@ func (x *mover) dropSpare(ctx context.Context) error {
 		if _, err := j.locate(ctx); err != nil && !x.deleting {
 			return errMayBeLastCopy(j.Move.Spare, err)
 		}
-		v, spare = j.unlocked(), j.Move.Spare
+		v, spare = j.m.unlocked(j.Volume), j.Move.Spare
 		return nil
 	}); err != nil || v == nil {
 		return err

@@ -30,9 +30,12 @@ func (m *Manager) provision(ctx context.Context, ref Ref) (v *store.Volume, err 
 
 // provision makes sure that the volume exists, and has the contents that it is meant to have.
 func (j *job) provision(ctx context.Context) error {
-	if j.Incoming {
+	switch {
+	case j.Incoming:
 		return errIncoming
-	} else if !j.Plan.Provision || j.Provision == store.Done {
+	case j.Arrival != nil:
+		return j.errArriving()
+	case !j.Plan.Provision || j.Provision == store.Done:
 		if err := j.finishSwitch(ctx); err != nil {
 			return err
 		}

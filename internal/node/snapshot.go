@@ -27,6 +27,8 @@ type SnapshotRequest struct {
 	PooledOnly bool
 
 	temporaryFor volume.ID
+	// provisionalFor is set if the snapshots are taken only for that copy to another node.
+	provisionalFor store.HandoverID
 	// stalled, if not nil, gets how long writers have waited.
 	stalled *time.Duration
 }
@@ -171,7 +173,10 @@ func (j *job) newSnapshot(r SnapshotRequest, member SnapshotMember) *store.Snaps
 	if member.Claim != "" {
 		s.Of.Claim, s.Of.GivenName = member.Claim, member.GivenName
 	}
-	return &store.Snapshot{Snapshot: s, Driver: j.Plan.Driver, Phase: store.SnapshotTaking}
+	return &store.Snapshot{
+		Snapshot: s, Driver: j.Plan.Driver, Phase: store.SnapshotTaking,
+		Handover: r.provisionalFor, Provisional: r.provisionalFor != "",
+	}
 }
 
 // clearWayFor removes what an interrupted try has left of some snapshots. If another process has just taken them, it

@@ -12,7 +12,9 @@ import (
 
 // recordSpec makes the job's record that of the volume which a spec describes.
 func (j *job) recordSpec(ctx context.Context, spec volume.Spec) error {
-	if !j.absent {
+	if j.Arrival != nil {
+		return j.errArriving()
+	} else if !j.absent {
 		if err := j.reconcileSpec(ctx, spec); err != nil || !j.absent {
 			return err
 		}

@@ -64,6 +64,9 @@ func runStep[D any](ctx context.Context, j *job, s step, f func(context.Context,
 		j.Problem = err.Error()
 		return err
 	}
+	if !j.sealAllows(s) {
+		return j.errLeaving()
+	}
 	if j.Move != nil && !s.leavesContents() {
 		j.Move.Undisturbed = false
 	}

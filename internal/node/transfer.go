@@ -80,8 +80,8 @@ func (t *Transfer) Waits(cause string) {
 }
 
 // rationed returns a progress that also keeps a draft from taking space that its pool must keep.
-func (t *Transfer) rationed(progress stream.Progress, draft volume.Draft, poolName string) stream.Progress {
-	p, missing := pool.Find(t.m.Config, poolName)
+func (m *Manager) rationed(progress stream.Progress, draft volume.Draft, poolName string) stream.Progress {
+	p, missing := pool.Find(m.Config, poolName)
 	ration := pool.Ration{Pool: p}
 	return func(done, written int64) error {
 		if missing != nil {
@@ -103,7 +103,7 @@ func (t *Transfer) copy(
 	if err != nil {
 		return nil, err
 	}
-	return stream.Copy(ctx, d, draft.Path, t.rationed(t.Step(ctx, step, total), draft, poolName))
+	return stream.Copy(ctx, d, draft.Path, t.m.rationed(t.Step(ctx, step, total), draft, poolName))
 }
 
 // verify fails with stream.ErrDiffers unless a difference is empty.
@@ -182,9 +182,10 @@ func copier[D volume.Copier](m *Manager, name string) (D, error) {
 	return d, nil
 }
 
-// unlocked returns the volume as the argument of a driver's call that is made without its lock.
-func (j *job) unlocked() *volume.Volume {
-	return &volume.Volume{Spec: j.Spec, DriverState: j.DriverState, StagePath: j.stagePath(), Journal: new(notes)}
+// unlocked returns a volume as the argument of a driver's call that is made without its lock.
+func (m *Manager) unlocked(v *store.Volume) *volume.Volume {
+	stagePath := m.Inspect.StagePath(v.Spec)
+	return &volume.Volume{Spec: v.Spec, DriverState: v.DriverState, StagePath: stagePath, Journal: new(notes)}
 }
 
 // notes is the volume.Journal of such a call. It keeps the driver's notes for the next step under the lock.

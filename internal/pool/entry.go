@@ -65,6 +65,9 @@ func (e Entry) RecordPath() string { return e.path(".json") }
 // ProtectionMark is the path of an empty file that exists while the volume must not be erased.
 func (e Entry) ProtectionMark() string { return e.path(".protected") }
 
+// Seal is the path of an empty file that exists while the volume must not be mounted, because it is leaving the node.
+func (e Entry) Seal() string { return e.path(".sealed") }
+
 // Data is the path of the volume's data in the given layout.
 func (e Entry) Data(layout Layout) string {
 	if layout == LayoutQuota {

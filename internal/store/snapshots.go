@@ -30,6 +30,10 @@ type Snapshot struct {
 	Problem string `json:"problem,omitempty"`
 	// Spare is set while its volume moves between pools, from before the first byte of that copy until the last is gone.
 	Spare *SpareCopy `json:"spare,omitempty"`
+	// Handover names the copy between nodes that has a claim on it. Only that one may delete it for having been sent.
+	Handover HandoverID `json:"handover,omitempty"`
+	// Provisional is set while it exists only for that copy, and goes if that is undone.
+	Provisional bool `json:"provisional,omitempty"`
 }
 
 // A SpareCopy is a snapshot's copy in a second pool: the new pool before its volume is switched, and the old one after.

@@ -59,6 +59,9 @@ type Volume struct {
 	Rollback *Rollback `json:"rollback,omitempty"`
 	// Move is set from the start of a move to another pool until only one copy is left.
 	Move *Move `json:"move,omitempty"`
+	// Departure and Arrival are set on the two nodes of a move between nodes, for as long as each has a part in it.
+	Departure *Departure `json:"departure,omitempty"`
+	Arrival   *Arrival   `json:"arrival,omitempty"`
 	// Incoming is set while the volume is being filled from outside. Whoever finds it so, with no operation, deletes it.
 	Incoming bool `json:"incoming,omitempty"`
 	// SameAs is the Identity of a snapshot whose contents the volume was given. It is cleared before anything can write.

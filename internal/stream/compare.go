@@ -28,10 +28,15 @@ type files struct {
 	size             int64
 	freeNew, freeOld filesystem.FreeMap
 	only             *Touched
+	// summary is set in place of old if that is on another machine.
+	summary *summarized
 }
 
 func openFiles(v versions) (f *files, err error) {
 	f = &files{size: v.new.stat.Size}
+	if v.old != nil {
+		f.summary = v.old.summary
+	}
 	if f.new, err = v.new.open(unix.O_RDONLY); err == nil {
 		f.old, err = v.old.open(unix.O_RDONLY)
 	}
@@ -67,17 +72,21 @@ type plan struct {
 	unknown extent.Set
 }
 
-func (f *files) eachPlan(do func(plan) error) error {
-	for at := int64(0); at < f.size; at += window {
+func (f *files) whole() extent.Range { return extent.Range{Length: f.size} }
+
+func (f *files) eachPlan(do func(plan) error) error { return f.eachPlanWithin(f.whole(), do) }
+
+func (f *files) eachPlanWithin(within extent.Range, do func(plan) error) error {
+	for at := within.Offset; at < within.End(); at += window {
 		next, err := f.nextOfInterest(at)
 		if err != nil {
 			return err
 		}
 		at = max(at, next/window*window)
-		if at >= f.size {
+		if at >= within.End() {
 			break
 		}
-		part := extent.Range{Offset: at, Length: min(window, f.size-at)}
+		part := extent.Range{Offset: at, Length: min(window, within.End()-at)}
 		differing, err := f.mayDiffer(part)
 		if err != nil {
 			return err
@@ -144,24 +153,38 @@ func newComparer(m meter) *comparer {
 	return &comparer{m, make([]byte, maxData), make([]byte, maxData)}
 }
 
-// compare emits the changes to a file's data.
-func (c *comparer) compare(f *files, emit sink) error {
-	return f.eachPlan(func(p plan) error {
-		ahead := extent.NewReadahead(p.suspect, f.new, f.old)
-		for _, r := range p.suspect {
-			for at := r.Offset; at < r.End(); at += maxData {
-				piece := extent.Range{Offset: at, Length: min(maxData, r.End()-at)}
-				ahead.Before(piece.Length)
-				if err := c.comparePiece(f, piece, &p.unknown, emit); err != nil {
-					return err
-				}
+// eachPiece divides ranges into pieces that fit a buffer, and has the files read ahead of them.
+func (f *files) eachPiece(ranges extent.Set, do func(extent.Range) error) error {
+	ahead := extent.NewReadahead(ranges, f.new, f.old)
+	for _, r := range ranges {
+		for at := r.Offset; at < r.End(); at += maxData {
+			piece := extent.Range{Offset: at, Length: min(maxData, r.End()-at)}
+			ahead.Before(piece.Length)
+			if err := do(piece); err != nil {
+				return err
 			}
 		}
-		return nil
+	}
+	return nil
+}
+
+// compare emits the changes to a file's data.
+func (c *comparer) compare(f *files, emit sink) error {
+	if f.summary != nil {
+		return c.compareWithSummary(f, emit)
+	}
+	return c.compareWithin(f, f.whole(), emit)
+}
+
+func (c *comparer) compareWithin(f *files, within extent.Range, emit sink) error {
+	return f.eachPlanWithin(within, func(p plan) error {
+		return f.eachPiece(p.suspect, func(piece extent.Range) error {
+			return c.comparePiece(f, piece, &p.unknown, emit)
+		})
 	})
 }
 
-// comparePiece emits one change for each run of blocks that need the same. It drops from unknown what it has passed.
+// comparePiece emits the changes to one piece. It drops from unknown what it has passed.
 func (c *comparer) comparePiece(f *files, piece extent.Range, unknown *extent.Set, emit sink) error {
 	now, before := c.new[:piece.Length], c.old[:piece.Length]
 	if err := readPadded(f.new, now, piece.Offset); err != nil {
@@ -170,13 +193,22 @@ func (c *comparer) comparePiece(f *files, piece extent.Range, unknown *extent.Se
 	if err := readPadded(f.old, before, piece.Offset); err != nil {
 		return err
 	}
-	const nothing = endOfStream
-	need := func(from, to int) changeKind {
+	unchanged := func(from, to int) bool {
 		for len(*unknown) > 0 && (*unknown)[0].End() <= piece.Offset+int64(from) {
 			*unknown = (*unknown)[1:]
 		}
-		switch known := len(*unknown) == 0 || (*unknown)[0].Offset >= piece.Offset+int64(to); {
-		case known && bytes.Equal(now[from:to], before[from:to]):
+		known := len(*unknown) == 0 || (*unknown)[0].Offset >= piece.Offset+int64(to)
+		return known && bytes.Equal(now[from:to], before[from:to])
+	}
+	return c.emitRuns(now, piece.Offset, unchanged, emit)
+}
+
+// emitRuns emits one change for each run of a piece's blocks that need the same. It asks about the blocks in order.
+func (c *comparer) emitRuns(now []byte, offset int64, unchanged func(from, to int) bool, emit sink) error {
+	const nothing = endOfStream
+	need := func(from, to int) changeKind {
+		switch {
+		case unchanged(from, to):
 			return nothing
 		case block.Zero(now[from:to]):
 			return writeZeros
@@ -185,7 +217,7 @@ func (c *comparer) comparePiece(f *files, piece extent.Range, unknown *extent.Se
 	}
 	for start := 0; start < len(now); {
 		end := min(start+blockSize, len(now))
-		run := change{kind: need(start, end), offset: piece.Offset + int64(start)}
+		run := change{kind: need(start, end), offset: offset + int64(start)}
 		for end < len(now) && need(end, min(end+blockSize, len(now))) == run.kind {
 			end = min(end+blockSize, len(now))
 		}

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"io"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,8 @@ type Difference struct {
 	New string
 	// Old is empty if there are no old contents.
 	Old string
+	// Summary, if set, is read in place of Old. It has what [Summarize] wrote of the old contents.
+	Summary io.Reader
 	// Twin may name contents that are known to equal the old ones, and may be Old itself. Where the new contents share
 	// their blocks with those, nothing is read.
 	Twin string
@@ -64,6 +67,13 @@ func (d Difference) each(m meter, emit sink) error {
 		return err
 	}
 	defer top.close()
+	if d.Summary != nil {
+		if top.old, err = openSummary(d.Summary); err != nil {
+			return err
+		} else if !top.old.is(top.new.stat.Mode & unix.S_IFMT) {
+			return errBadSummary
+		}
+	}
 	c := newComparer(m)
 	if top.new.is(unix.S_IFDIR) {
 		return newWalker(c, emit, d).directory(top, "", "")

@@ -18,6 +18,8 @@ import (
 type entry struct {
 	handle *os.File
 	stat   unix.Stat_t
+	// summary is set, in place of the handle, for a file that is on another machine.
+	summary *summarized
 }
 
 // An inode identifies a file. One tree can have several device numbers, if it holds btrfs subvolumes.
@@ -47,6 +49,8 @@ func newEntry(handle *os.File, err error) (*entry, error) {
 func (e *entry) below(path string) (found *entry, err error) {
 	if e == nil {
 		return found, nil
+	} else if e.summary != nil {
+		return e.summary.child(path)
 	}
 	found, err = newEntry(tree.OpenBelow(e.handle, path, unix.O_PATH))
 	switch {
@@ -77,9 +81,10 @@ func (e *entry) inode() inode { return inode{e.stat.Dev, e.stat.Ino} }
 // path leads to this very file, also if it is a symbolic link.
 func (e *entry) path() string { return fmt.Sprintf("/proc/self/fd/%d", e.handle.Fd()) }
 
-// open opens a regular file or a directory, and leaves its access time as it is. It returns nil if e is nil.
+// open opens a regular file or a directory, and leaves its access time as it is. It returns nil if e is nil or
+// is on another machine.
 func (e *entry) open(flags int) (file *os.File, err error) {
-	if e == nil {
+	if e == nil || e.summary != nil {
 		return file, nil
 	} else if !e.is(unix.S_IFREG) && !e.is(unix.S_IFDIR) {
 		return nil, fmt.Errorf("%s is neither a regular file nor a directory", e.handle.Name())
@@ -96,6 +101,9 @@ func (e *entry) open(flags int) (file *os.File, err error) {
 
 // names lists a directory, which may be nil.
 func (e *entry) names() ([]string, error) {
+	if e != nil && e.summary != nil {
+		return e.summary.Names, nil
+	}
 	dir, err := e.open(unix.O_RDONLY)
 	if dir == nil {
 		return nil, err
@@ -120,6 +128,8 @@ func (e *entry) dataBytes() int64 {
 func (e *entry) linkTarget() (string, error) {
 	if !e.is(unix.S_IFLNK) {
 		return "", nil
+	} else if e.summary != nil {
+		return e.summary.Target, nil
 	}
 	buffer := make([]byte, unix.PathMax)
 	n, err := unix.Readlinkat(int(e.handle.Fd()), "", buffer)
@@ -130,6 +140,9 @@ func (e *entry) linkTarget() (string, error) {
 }
 
 func (e *entry) attributes() (attributes, error) {
+	if e.summary != nil {
+		return e.summary.attributes, nil
+	}
 	st := &e.stat
 	a := attributes{
 		mode: st.Mode, uid: st.Uid, gid: st.Gid, device: st.Rdev, extended: map[string]string{},

@@ -25,6 +25,8 @@ const maxRecord = 2 << 20
 // A Reader reads one stream. Its errors about the stream itself are volume.ErrInvalid.
 type Reader struct {
 	Header Header
+	// Touched says where Apply has written.
+	Touched *Touched
 
 	input        *input
 	decompressor *zstd.Decoder
@@ -189,6 +191,7 @@ func (r *Reader) Apply(ctx context.Context, path string, progress Progress) erro
 		return fmt.Errorf("%s cannot take a stream of the kind %s", path, r.Header.Volume.Kind)
 	}
 	meter := newMeter(ctx, progress)
+	r.Touched = &Touched{files: map[string]bool{}}
 	if err := r.each(func(c *change) error {
 		data, written := int64(len(c.data)), int64(len(c.data))
 		if c.name != "" {
@@ -197,6 +200,7 @@ func (r *Reader) Apply(ctx context.Context, path string, progress Progress) erro
 		if err := meter(data, written); err != nil {
 			return err
 		}
+		r.Touched.note(c)
 		return w.apply(c)
 	}); err != nil || !isTree || r.Header.Base == nil {
 		return err

@@ -6,7 +6,7 @@ import (
 	"github.com/berth-storage/berth/internal/linux/extent"
 )
 
-// Touched says where a Copy has written. It has compared all the rest, so only this is left to verify.
+// Touched says where a copy has been written. All the rest was found to be the same, so only this is left to verify.
 type Touched struct {
 	// ranges are those of an image, and files has the paths of a tree's files.
 	ranges extent.Set

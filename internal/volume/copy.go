@@ -12,7 +12,7 @@ type Copier interface {
 	// ImageSize returns the length of a snapshot's image, which is 0 for a directory, and the capacity that fills it.
 	ImageSize(s *Snapshot) (length, capacity int64, err error)
 	// ReceiveSnapshot makes a snapshot in its pool. The contents are written over a copy of the base, which is in that
-	// pool too, or is nil. After any failure, DeleteSnapshot follows.
+	// pool too, or is nil. After any failure, DeleteSnapshot follows, or a call that resumes.
 	ReceiveSnapshot(ctx context.Context, s, base *Snapshot, c Contents) error
 	// ProvisionWith is Provision for a volume that starts with the contents. Files are written to a detached mount.
 	// After any failure, Delete follows.
@@ -33,7 +33,9 @@ type Contents struct {
 	Foreign bool
 	// MostBytes, unless it is 0, is how much of a pool files may take while they are written.
 	MostBytes int64
-	Write     func(Draft) error
+	// Resume has a snapshot's draft kept, if an interrupted try has left one, in place of a new copy of the base.
+	Resume bool
+	Write  func(Draft) error
 }
 
 // A Draft is a file or a directory that is being filled.
@@ -41,22 +43,41 @@ type Draft struct {
 	Path string
 	// Reserved is set if its pool has set aside all the space that it can take.
 	Reserved bool
+	// Resumed is set if it has what an interrupted try has left.
+	Resumed bool
 }
 
-// A Mover moves its volumes between the node's pools. Each call names the pool that the volume is not in, and can be
-// repeated.
+// A Shape is what a pool must know of a volume in order to hold it.
+type Shape struct {
+	// Spec, FSType, Capacity and Thin are those of the record in the volume's pool.
+	Spec      Spec   `json:"spec"`
+	FSType    string `json:"fsType,omitempty"`
+	Capacity  int64  `json:"capacity"`
+	Thin      bool   `json:"thin,omitempty"`
+	Protected bool   `json:"protected,omitempty"`
+	// ImageSize is the length of the image, or 0 for a directory. ImageBytes is how much of a pool that image takes.
+	ImageSize  int64 `json:"imageSize,omitempty"`
+	ImageBytes int64 `json:"imageBytes,omitempty"`
+}
+
+// A Mover moves its volumes between pools. A call that names a pool names one that the volume is not in. A volume that
+// comes from another node is in none. Each call can be repeated.
 type Mover interface {
 	Copier
 	// SnapshotIsQuick reports whether a snapshot of the volume would share its blocks, and so need no copy.
 	SnapshotIsQuick(v *Volume) bool
 	// ProveUnused fails with ErrInUse if anything has the storage of a volume that is down.
 	ProveUnused(v *Volume) error
-	// PrepareMove returns the draft in the new pool, with what earlier passes have put there, and at the present size.
-	PrepareMove(ctx context.Context, v *Volume, pool string) (Draft, error)
+	// Describe returns the volume's present shape.
+	Describe(v *Volume) (Shape, error)
+	// Seal says whether Stage refuses the volume. The pool keeps that, so it outlasts the database.
+	Seal(v *Volume, sealed bool) error
+	// PrepareMove returns the draft in the new pool, with what earlier passes have put there, and at the shape's size.
+	PrepareMove(ctx context.Context, v *Volume, pool string, s Shape) (Draft, error)
 	// FlushMove makes the draft durable, and reserves its space if the volume's is reserved.
-	FlushMove(v *Volume, pool string) error
+	FlushMove(v *Volume, pool string, s Shape) error
 	// CommitMove gives the draft the volume's name and record. The old copy stays as it is.
-	CommitMove(v *Volume, pool string) error
+	CommitMove(v *Volume, pool string, s Shape) error
 	// RetireCopy takes the volume's name and record from its copy in another pool. It returns the path of what is left
 	// there, or "" if nothing is.
 	RetireCopy(ctx context.Context, v *Volume, pool string) (string, error)

@@ -161,5 +161,9 @@ var (
 // bounded driver, and so is not among the OwnParameters: a Flex driver may have an option of that name.
 const ParamAutoGrowTo = "autoGrowTo"
 
+// ParamMoveOnDrain makes a class's volumes follow their pods when a node is drained. Like ParamAutoGrowTo, it is
+// Berth's own only in a class of the bounded driver.
+const ParamMoveOnDrain = "moveOnDrain"
+
 // OptionPath is the option in which a volume that is a directory or a drive of the node has its path.
 const OptionPath = "path"

@@ -82,13 +82,17 @@ func (d *Driver) ReceiveSnapshot(ctx context.Context, s, base *volume.Snapshot, 
 func (d *Driver) receive(
 	ctx context.Context, place pool.SnapshotEntry, s, base *volume.Snapshot, c volume.Contents,
 ) error {
-	draft, err := os.OpenFile(place.Draft(), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	resumed, flags := c.Resume && pool.Exists(place.Draft()), os.O_RDWR
+	if !resumed {
+		flags |= os.O_CREATE | os.O_EXCL
+	}
+	draft, err := os.OpenFile(place.Draft(), flags, 0o600)
 	if err != nil {
 		return err
 	}
 	defer draft.Close()
 	filesystem.OverwriteInPlace(draft)
-	if base != nil {
+	if base != nil && !resumed {
 		if err := d.copyBase(ctx, base, place.Pool, draft); err != nil {
 			return err
 		}
@@ -96,7 +100,7 @@ func (d *Driver) receive(
 	if err := draft.Truncate(c.ImageSize); err != nil {
 		return err
 	}
-	if err := c.Write(volume.Draft{Path: place.Draft()}); err != nil {
+	if err := c.Write(volume.Draft{Path: place.Draft(), Resumed: resumed}); err != nil {
 		return err
 	}
 	if err := checkFilesystem(c, draft, fsTypeOfSnapshot(s)); err != nil {

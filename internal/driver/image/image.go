@@ -64,6 +64,9 @@ func loopOptions(r pool.Record) loop.Options {
 // Stage implements volume.Stager.
 func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) error {
 	e, r, err := d.find(v)
+	if err == nil {
+		err = pooled.CheckUnsealed(e)
+	}
 	if err != nil {
 		return err
 	}

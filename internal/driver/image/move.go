@@ -48,46 +48,51 @@ func (d *Driver) ProveUnused(v *volume.Volume) error {
 	return loop.Release(e.Image(), v.Device)
 }
 
+// Describe implements volume.Mover.
+func (d *Driver) Describe(v *volume.Volume) (s volume.Shape, err error) {
+	if s, err = d.Base.Describe(v); err != nil {
+		return s, err
+	}
+	e, err := d.Locate(v)
+	if err != nil {
+		return s, err
+	}
+	info, err := os.Stat(e.Image())
+	if err != nil {
+		return s, err
+	}
+	if s.ImageSize, s.ImageBytes = info.Size(), info.Size(); s.Thin {
+		s.ImageBytes -= pool.HolesIn(e.Image())
+	}
+	return s, nil
+}
+
 // PrepareMove implements volume.Mover.
-func (d *Driver) PrepareMove(ctx context.Context, v *volume.Volume, name string) (none volume.Draft, err error) {
-	from, to, r, err := d.FindMove(v, name)
+func (d *Driver) PrepareMove(
+	ctx context.Context, v *volume.Volume, name string, s volume.Shape,
+) (none volume.Draft, err error) {
+	to, err := d.LocateSpare(v, name)
 	if err != nil {
 		return none, err
 	}
-	image, err := os.Open(from.Image())
-	if err != nil {
-		return none, err
+	if info, missing := os.Stat(to.Draft()); missing != nil {
+		err = to.Pool.FitsCopy(s.ImageBytes)
+	} else if info.Size() > s.ImageSize { // A growth has failed, and was taken back.
+		err = os.Truncate(to.Draft(), s.ImageSize)
 	}
-	defer image.Close()
-	info, err := image.Stat()
-	if err != nil {
-		return none, err
+	if err == nil {
+		err = to.Pool.Extend(ctx, to.Draft(), s.ImageSize, s.Thin)
 	}
-	if !pool.Exists(to.Draft()) {
-		bytes := info.Size()
-		if r.Thin {
-			bytes, err = extent.DataBytes(image)
-		}
-		if err == nil {
-			err = to.Pool.FitsCopy(bytes)
-		}
-		if err != nil {
-			return none, err
-		}
-	}
-	if err := to.Pool.Extend(ctx, to.Draft(), info.Size(), r.Thin); err != nil {
-		return none, err
-	}
-	return volume.Draft{Path: to.Draft(), Reserved: !r.Thin}, nil
+	return volume.Draft{Path: to.Draft(), Reserved: !s.Thin}, err
 }
 
 // FlushMove implements volume.Mover.
-func (d *Driver) FlushMove(v *volume.Volume, name string) error {
-	_, to, r, err := d.FindMove(v, name)
+func (d *Driver) FlushMove(v *volume.Volume, name string, s volume.Shape) error {
+	to, err := d.LocateSpare(v, name)
 	if err != nil {
 		return err
 	}
-	if !r.Thin && pool.HolesIn(to.Draft()) > 0 { // Zeros are copied as holes.
+	if !s.Thin && pool.HolesIn(to.Draft()) > 0 { // Zeros are copied as holes.
 		if err := pool.FillHoles(to.Draft()); err != nil {
 			return pooled.ExplainFull(to.Pool, err)
 		}

@@ -220,7 +220,7 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 	if err := pool.Remove(e.Image()); err != nil {
 		return volume.Untouched(err)
 	}
-	if err := pool.Remove(e.RecordPath()); err != nil {
+	if err := pool.Remove(e.RecordPath(), e.Seal(), durable.Draft(e.Seal())); err != nil {
 		return err
 	}
 	_ = e.Pool.Remeasure(ctx, e.ID) // After a failure the pool only offers too little for a while.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/berth-storage/berth/internal/linux/durable"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/quota"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/rootdir"
@@ -25,26 +26,29 @@ func (b Base) LocateSpare(v *volume.Volume, name string) (pool.Entry, error) {
 	return pool.Entry{Pool: p, ID: v.ID}, p.Check()
 }
 
-// FindMove returns the two places of a volume that moves to the named pool, and its record.
-func (b Base) FindMove(v *volume.Volume, name string) (from, to pool.Entry, r pool.Record, err error) {
-	if from, r, err = b.Find(v, pool.LayoutOf(v.Spec)); err == nil {
-		to, err = b.LocateSpare(v, name)
-	}
-	return from, to, r, err
+// Describe implements volume.Mover for a directory.
+func (b Base) Describe(v *volume.Volume) (volume.Shape, error) {
+	e, r, err := b.Find(v, pool.LayoutOf(v.Spec))
+	return volume.Shape{
+		Spec: r.Spec, FSType: string(r.FSType), Capacity: r.Capacity, Thin: r.Thin,
+		Protected: pool.Exists(e.ProtectionMark()),
+	}, err
 }
 
 // CommitMove implements volume.Mover.
-func (b Base) CommitMove(v *volume.Volume, name string) error {
-	from, to, r, err := b.FindMove(v, name)
+func (b Base) CommitMove(v *volume.Volume, name string, s volume.Shape) error {
+	to, err := b.LocateSpare(v, name)
 	if err != nil {
 		return err
 	}
-	r.Spec = pool.Relocated(r.Spec, name)
+	r := pool.Record{FSType: filesystem.Type(s.FSType), Capacity: s.Capacity, Thin: s.Thin, Spec: s.Spec}
+	if pool.NameFor(r.Spec) != name {
+		r.Spec = pool.Relocated(r.Spec, name)
+	}
 	if err := to.WriteRecord(r); err != nil {
 		return ExplainFull(to.Pool, err)
 	}
-	moved := &volume.Volume{Spec: v.Spec, DriverState: volume.DriverState{Pool: name}}
-	if err := b.MarkProtected(moved, pool.Exists(from.ProtectionMark())); err != nil {
+	if err := setMark(to.ProtectionMark(), s.Protected); err != nil {
 		return ExplainFull(to.Pool, err)
 	}
 	data := to.Data(pool.LayoutOf(v.Spec))

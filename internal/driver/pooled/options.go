@@ -105,7 +105,11 @@ var Keys = slices.Concat([]string{"pool", "thin", "layout", "logCollectCopy"}, f
 func checkKeys(spec volume.Spec) error {
 	err := volume.CheckOptions(spec.Options, slices.Concat([]string{"size", "cleanupDelay"}, Keys)...)
 	if err != nil && spec.Dynamic {
-		ofClass := slices.Concat(volume.OwnParameters, Keys, []string{volume.ParamAutoGrowTo, "size"})
+		ofClass := slices.Concat(
+			volume.OwnParameters,
+			Keys,
+			[]string{volume.ParamAutoGrowTo, volume.ParamMoveOnDrain, "size"},
+		)
 		return cmp.Or(volume.CheckOptions(spec.Options, ofClass...), err)
 	}
 	return err

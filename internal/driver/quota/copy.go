@@ -36,8 +36,12 @@ func (d *Driver) ReceiveSnapshot(ctx context.Context, s, base *volume.Snapshot, 
 	if err := place.Pool.Mark(ctx); err != nil {
 		return err
 	}
+	resumed := c.Resume && pool.Exists(place.Draft())
+	if resumed {
+		base = nil
+	}
 	if err = d.beginSnapshotDraft(ctx, place, base); err == nil {
-		err = writeWithin(c, place.Draft(), s.Capacity)
+		err = writeWithin(c, volume.Draft{Path: place.Draft(), Resumed: resumed}, s.Capacity)
 	}
 	if err == nil && fsquota.IsSubvolume(place.Draft()) {
 		err = fsquota.SetReadOnly(place.Draft())
@@ -73,7 +77,8 @@ func (d *Driver) beginSnapshotDraft(ctx context.Context, place pool.SnapshotEntr
 }
 
 // writeWithin writes the contents to a draft, under their limit.
-func writeWithin(c volume.Contents, draft string, capacity int64) error {
+func writeWithin(c volume.Contents, d volume.Draft, capacity int64) error {
+	draft := d.Path
 	if err := fsquota.Limit(draft, c.MostBytes); err != nil {
 		return err
 	}
@@ -82,7 +87,7 @@ func writeWithin(c volume.Contents, draft string, capacity int64) error {
 		return err
 	}
 	defer top.Close()
-	failure := c.Write(volume.Draft{Path: top.Path()})
+	failure := c.Write(volume.Draft{Path: top.Path(), Resumed: d.Resumed})
 	if failure != nil && c.MostBytes > 0 {
 		_ = durable.SyncFilesystem(draft) // Btrfs counts only what it has committed.
 		if tally, _ := fsquota.Measure(draft); errors.Is(failure, unix.EDQUOT) || tally.Used > capacity {
@@ -107,7 +112,7 @@ func (d *Driver) ProvisionWith(ctx context.Context, v *volume.Volume, c volume.C
 	if err := beginDraft(ctx, e, o.Size, o.Thin); err != nil {
 		return err
 	}
-	if err = writeWithin(c, e.Draft(), o.Size); err == nil {
+	if err = writeWithin(c, volume.Draft{Path: e.Draft()}, o.Size); err == nil {
 		err = durable.SyncFilesystem(e.Draft())
 	}
 	if err == nil {

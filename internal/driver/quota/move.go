@@ -29,13 +29,13 @@ func (d *Driver) ProveUnused(v *volume.Volume) error {
 }
 
 // PrepareMove implements volume.Mover.
-func (d *Driver) PrepareMove(ctx context.Context, v *volume.Volume, name string) (volume.Draft, error) {
-	_, to, r, err := d.FindMove(v, name)
+func (d *Driver) PrepareMove(ctx context.Context, v *volume.Volume, name string, s volume.Shape) (volume.Draft, error) {
+	to, err := d.LocateSpare(v, name)
 	if err != nil {
 		return volume.Draft{}, err
 	}
 	if !pool.Exists(to.Draft()) {
-		return volume.Draft{Path: to.Draft()}, beginDraft(ctx, to, r.Capacity, r.Thin)
+		return volume.Draft{Path: to.Draft()}, beginDraft(ctx, to, s.Capacity, s.Thin)
 	}
 	if err := makeDirectory(ctx, to.Pool, to.Draft()); err != nil { // This may have been interrupted.
 		return volume.Draft{}, err
@@ -45,12 +45,12 @@ func (d *Driver) PrepareMove(ctx context.Context, v *volume.Volume, name string)
 }
 
 // FlushMove implements volume.Mover.
-func (d *Driver) FlushMove(v *volume.Volume, name string) error {
-	_, to, r, err := d.FindMove(v, name)
+func (d *Driver) FlushMove(v *volume.Volume, name string, s volume.Shape) error {
+	to, err := d.LocateSpare(v, name)
 	if err != nil {
 		return err
 	}
-	if err := fsquota.Limit(to.Draft(), SpaceNeeded(r.Capacity)); err != nil {
+	if err := fsquota.Limit(to.Draft(), SpaceNeeded(s.Capacity)); err != nil {
 		return err
 	}
 	return pooled.ExplainFull(to.Pool, durable.SyncFilesystem(to.Draft()))

@@ -150,7 +150,8 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 	if err := tree.Remove(ctx, e.Directory()); err != nil {
 		return err
 	}
-	if err := pool.Remove(e.RecordPath(), durable.Draft(e.RecordPath())); err != nil {
+	err = pool.Remove(e.RecordPath(), durable.Draft(e.RecordPath()), e.Seal(), durable.Draft(e.Seal()))
+	if err != nil {
 		return err
 	}
 	return durable.Sync(e.Pool.Path)
@@ -159,6 +160,9 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 // Stage implements volume.Stager.
 func (d *Driver) Stage(_ context.Context, v *volume.Volume, _ volume.Use) error {
 	e, r, err := d.find(v)
+	if err == nil {
+		err = pooled.CheckUnsealed(e)
+	}
 	if err != nil {
 		return err
 	}

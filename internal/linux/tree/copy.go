@@ -17,10 +17,11 @@ func Copy(ctx context.Context, from, to string) error {
 	return err
 }
 
-// Size returns how many bytes the blocks of the tree at root add up to. Nobody may change the tree meanwhile.
+// Size returns how many bytes the blocks of the tree at root add up to. Root is a directory, or a link to one. Nobody
+// may change the tree meanwhile.
 func Size(root string) (bytes int64, err error) {
 	seen := map[uint64]bool{}
-	err = filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+	err = filepath.WalkDir(root+"/", func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
