@@ -10,7 +10,7 @@ ARCHES := amd64 arm64
 
 .PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
-.PHONY: guest-kernel guest-power-cuts guest-systemd precompile
+.PHONY: guest-kernel guest-moves guest-power-cuts guest-systemd precompile
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -25,11 +25,10 @@ image: build
 RENDER := { echo '\# Made from deploy/helm/berth by `make manifest`.'; \
 	helm template berth deploy/helm/berth --namespace berth-system --kube-version 1.34.0 --set createNamespace=true; }
 
-# The deep copies and the CustomResourceDefinition follow from the types of the cluster's API.
+# The deep copies and the CustomResourceDefinitions follow from the types of the cluster's API.
 API := internal/kube/api/v1
 DEEP_COPIES := zz_generated.deepcopy.go
 TEMPLATES := deploy/helm/berth/templates
-CRD := berth.dev_assignments.yaml
 CONTROLLER_GEN := $(GO) tool controller-gen object crd paths=./$(API)
 
 generate:
@@ -64,14 +63,18 @@ test-race:
 test-crash:
 	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 30m -exec '$(AS_ROOT)' ./test/crash
 
-# What needs another kernel, under QEMU: NFS, online ext4 growth, SELinux, power cuts and systemd. A guest has
-# one processor, so two run side by side.
+# What needs another kernel, under QEMU: NFS, online ext4 growth, project quotas, SELinux, power cuts and systemd. A
+# guest has one processor, so two run side by side.
 test-guest:
-	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts guest-systemd
+	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts guest-systemd guest-moves
 
 guest-kernel:
 	$(GO) test -c -tags guest,failpoints -o bin/guest.test ./test/guest
 	test/guest/boot.sh bin/guest.test
+
+guest-moves:
+	$(GO) test -c -tags guest -o bin/transport.test ./internal/kube/transport
+	GUEST_ENV=CI test/lab/guest.sh bin/transport.test -test.v -test.run ProjectQuotas
 
 guest-power-cuts: build
 	test/guest/power.sh bin/berth
@@ -117,7 +120,8 @@ lint:
 	golangci-lint run
 	$(GO) vet -tags guest,e2e,failpoints ./...
 	fresh=$$(mktemp -d) && trap 'rm -rf $$fresh' EXIT && $(CONTROLLER_GEN) output:dir=$$fresh && \
-		diff -u $(API)/$(DEEP_COPIES) $$fresh/$(DEEP_COPIES) && diff -u $(TEMPLATES)/$(CRD) $$fresh/$(CRD) || \
+		diff -u $(API)/$(DEEP_COPIES) $$fresh/$(DEEP_COPIES) && \
+		diff -u $(TEMPLATES)/berth.dev_assignments.yaml $$fresh && diff -u $(TEMPLATES)/berth.dev_volumemoves.yaml $$fresh || \
 		{ echo 'run `make generate`'; exit 1; }
 	$(RENDER) | diff -u deploy/berth.yaml - || { echo 'run `make manifest`'; exit 1; }
 

@@ -103,7 +103,7 @@ spec:
       openAPIV3Schema:
         description: |-
           An Assignment is one piece of work for one node's agent. Berth's controller writes the spec, and that agent the
-          status. It is the node's report, the record of an attachment, or a one-off task.
+          status. It is the node's report, the record of an attachment, a part in a transfer, or a one-off task.
         properties:
           apiVersion:
             description: |-
@@ -308,11 +308,213 @@ spec:
                 - Snapshot
                 - FindSnapshot
                 - DeleteSnapshot
+                - Send
+                - Receive
+                - Import
                 type: string
+              transfer:
+                description: Transfer is the work of Send, Receive and Import. Unknown
+                  fields are kept, as they are in the volume.
+                properties:
+                  epoch:
+                    description: Epoch rises with each change of the step.
+                    format: int64
+                    type: integer
+                  for:
+                    description: For is the VolumeMove that it serves, or the claim
+                      that is to be filled from its snapshot.
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        description: |-
+                          UID is a type that holds unique ID values, including UUIDs.  Because we
+                          don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                          intent and helps make sure that UIDs and names do not get conflated.
+                        type: string
+                    type: object
+                  hasPods:
+                    description: HasPods is set if a pod is expected to follow the
+                      volumes.
+                    type: boolean
+                  id:
+                    description: ID names this try.
+                    type: string
+                  keepsSource:
+                    description: KeepsSource is set if the snapshot is only lent to
+                      the target, to make a claim's volume from.
+                    type: boolean
+                  peer:
+                    description: Peer is the other node's agent, once that has answered.
+                    properties:
+                      address:
+                        description: Address is the sender's HOST:PORT.
+                        type: string
+                      key:
+                        description: Key is its public key. No other is accepted.
+                        type: string
+                    type: object
+                  since:
+                    description: Since is when the step began.
+                    format: date-time
+                    type: string
+                  snapshots:
+                    items:
+                      description: A TransferSnapshot is one snapshot of a transfer.
+                      properties:
+                        as:
+                          description: A SnapshotID names a snapshot on one node,
+                            and is safe as a file name.
+                          type: string
+                        id:
+                          description: ID names it on the source, and As on the target.
+                          type: string
+                        of:
+                          description: Of, if set, is the volume of which the source
+                            takes it for this transfer.
+                          type: string
+                        pool:
+                          description: Pool is the pool that is to hold it on the
+                            target.
+                          type: string
+                      type: object
+                    type: array
+                  source:
+                    description: Source and Target are the two nodes.
+                    type: string
+                  step:
+                    description: A Step is how far the controller has taken a transfer.
+                    enum:
+                    - Copy
+                    - Seal
+                    - Switch
+                    - Release
+                    - Undo
+                    type: string
+                  target:
+                    type: string
+                  volumes:
+                    items:
+                      description: A TransferVolume is one volume of a transfer.
+                      properties:
+                        accessModes:
+                          description: AccessModes are that claim's access modes.
+                          items:
+                            type: string
+                          type: array
+                        block:
+                          description: Block is set if pods get a raw device.
+                          type: boolean
+                        claim:
+                          description: Claim is the "namespace/name" of the claim
+                            for which the volume was made.
+                          type: string
+                        class:
+                          description: Class is that claim's storage class.
+                          type: string
+                        driver:
+                          description: Driver names the driver that serves the volume.
+                          type: string
+                        dynamic:
+                          description: Dynamic is set if the driver creates and deletes
+                            the storage.
+                          type: boolean
+                        fsType:
+                          description: FSType is the type of the volume's filesystem.
+                          type: string
+                        id:
+                          description: ID names the volume on a node.
+                          type: string
+                        mountOptions:
+                          description: MountOptions are the options with which the
+                            filesystem is mounted.
+                          items:
+                            type: string
+                          type: array
+                        mustExist:
+                          description: MustExist is set if the storage was made earlier,
+                            and must not be made again.
+                          type: boolean
+                        name:
+                          description: Name is the name that the driver is given.
+                          type: string
+                        newClaim:
+                          description: NewClaim, in an Import, is the same for the
+                            claim.
+                          type: string
+                        newPV:
+                          description: NewPV is the PersistentVolume that takes the
+                            old one's place, as JSON. It is stored before anything
+                            is deleted.
+                          type: string
+                        options:
+                          additionalProperties:
+                            type: string
+                          description: Options are the driver's options.
+                          type: object
+                        path:
+                          description: Path, in an Import, is the directory to copy.
+                          type: string
+                        pod:
+                          description: Pod is the owner of an inline volume.
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                            serviceAccount:
+                              type: string
+                            uid:
+                              type: string
+                          type: object
+                        pv:
+                          description: PV and PVUID identify the PersistentVolume
+                            that it had when the transfer began.
+                          type: string
+                        pvUID:
+                          description: |-
+                            UID is a type that holds unique ID values, including UUIDs.  Because we
+                            don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                            intent and helps make sure that UIDs and names do not get conflated.
+                          type: string
+                        readOnly:
+                          description: ReadOnly is set if no pod may write.
+                          type: boolean
+                        size:
+                          description: Size is the volume's size in bytes, before
+                            any growth that the task asks for.
+                          format: int64
+                          type: integer
+                        source:
+                          description: Source is what the volume is made from, if
+                            it does not start empty.
+                          properties:
+                            snapshot:
+                              description: A SnapshotID names a snapshot on one node,
+                                and is safe as a file name.
+                              type: string
+                            volume:
+                              description: An ID names a volume on one node, and is
+                                safe as a file name.
+                              type: string
+                          type: object
+                        wipe:
+                          description: Wipe is the method by which a copy that is
+                            left over is erased.
+                          type: string
+                      required:
+                      - driver
+                      - id
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               volume:
                 description: |-
-                  Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept,
-                  so that an agent that is too old for them sees them and refuses the task.
+                  Volume is the volume to work on. A report, a transfer and a task about snapshots have none. Its unknown fields
+                  are kept, so that an agent that is too old for them sees them and refuses the task.
                 properties:
                   accessModes:
                     description: AccessModes are that claim's access modes.
@@ -706,6 +908,31 @@ spec:
                           type: string
                       type: object
                     type: array
+                  snapshots:
+                    description: Snapshots lists the snapshots in the node's pools,
+                      the oldest first. It is how one that has been moved is found.
+                    items:
+                      description: A StoredSnapshot is a snapshot that a node has.
+                      properties:
+                        capacity:
+                          description: Capacity is the size in bytes that the volume
+                            had.
+                          format: int64
+                          type: integer
+                        group:
+                          description: Group is the id of its group, if it has one.
+                          type: string
+                        id:
+                          description: A SnapshotID names a snapshot on one node,
+                            and is safe as a file name.
+                          type: string
+                        pool:
+                          type: string
+                        volume:
+                          description: Volume is the volume that it was taken of.
+                          type: string
+                      type: object
+                    type: array
                   unconfirmed:
                     description: Unconfirmed lists the volumes in the node's pools
                       whose PVs may have been lost.
@@ -726,6 +953,10 @@ spec:
                   unlisted:
                     description: Unlisted counts the volumes for which that list has
                       no room.
+                    type: integer
+                  unlistedSnapshots:
+                    description: UnlistedSnapshots counts those for which that list
+                      has no room. They have never been moved.
                     type: integer
                   volumes:
                     description: Volumes lists the claims' volumes in the node's pools,
@@ -893,6 +1124,75 @@ spec:
                 description: MayHaveSideEffects is set unless every try of a one-off
                   task was refused before it changed anything.
                 type: boolean
+              transfer:
+                description: Transfer is the answer to Send, Receive and Import.
+                properties:
+                  accepted:
+                    description: Accepted is set by the target before it lets anything
+                      use its copies. The transfer cannot be undone after that.
+                    type: boolean
+                  capacity:
+                    format: int64
+                    type: integer
+                  done:
+                    description: Done and Total count the bytes that the source is
+                      sending. Total is 0 if it is not known.
+                    format: int64
+                    type: integer
+                  key:
+                    description: Key is the agent's public key, and Port is where
+                      the source listens.
+                    type: string
+                  lastRound:
+                    format: int64
+                    type: integer
+                  nextRound:
+                    description: NextRound is when a target that has caught up copies
+                      again.
+                    format: date-time
+                    type: string
+                  port:
+                    format: int32
+                    type: integer
+                  reached:
+                    description: Reached is the last epoch whose step the agent has
+                      carried out.
+                    format: int64
+                    type: integer
+                  received:
+                    format: int64
+                    type: integer
+                  refused:
+                    description: Refused, in an Import, is set if another try would
+                      fail in the same way.
+                    type: boolean
+                  rounds:
+                    description: Rounds counts the target's rounds, LastRound the
+                      bytes of the last, and Received those of all.
+                    format: int64
+                    type: integer
+                  stamp:
+                    description: Stamp, in an Import, identifies the state of the
+                      directory that was copied. Capacity is the new volume's.
+                    type: string
+                  total:
+                    format: int64
+                    type: integer
+                  users:
+                    description: Users has the pods that keep the source from sealing
+                      the volumes.
+                    items:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
+                      type: string
+                    type: array
+                  verifying:
+                    description: Verifying is set while the source checks what the
+                      target has written.
+                    type: boolean
+                type: object
               used:
                 description: Used is set before a pod is given the attached volume,
                   which must never be formatted afterwards.
@@ -904,6 +1204,276 @@ spec:
     selectableFields:
     - jsonPath: .spec.node
     - jsonPath: .spec.task
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: berth/templates/berth.dev_volumemoves.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: volumemoves.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: VolumeMove
+    listKind: VolumeMoveList
+    plural: volumemoves
+    singular: volumemove
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim
+      name: Claim
+      type: string
+    - jsonPath: .status.from
+      name: From
+      type: string
+    - jsonPath: .status.to
+      name: To
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          A VolumeMove asks for a claim's volume to be moved to another node, with the other volumes of its pods. Deleting it
+          cancels the move, unless the volumes have been switched already.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: MoveSpec says what is to be moved.
+            properties:
+              claim:
+                description: Claim names a claim in the move's own namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: write only the claim's name, in lower case and without
+                    pvc/
+                  rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+              class:
+                description: 'Class makes the move an import: the claim is of another
+                  provisioner, and becomes one of this class of Berth''s.'
+                maxLength: 253
+                minLength: 1
+                type: string
+              from:
+                description: From, if set, is the node to move from. If the volume
+                  is on another by then, the move has nothing to do.
+                maxLength: 253
+                type: string
+              onDrain:
+                description: OnDrain makes a move that stops no pod. It waits for
+                  a drain to do so, and lasts only while the node is cordoned.
+                type: boolean
+              size:
+                description: Size is the bytes that an imported claim asks for, if
+                  that is to be more than before.
+                format: int64
+                minimum: 1
+                type: integer
+              snapshots:
+                description: Snapshots has snapshots of one node, each as NODE/ID.
+                  Only a move in Berth's own namespace may name any.
+                items:
+                  maxLength: 512
+                  type: string
+                maxItems: 2000
+                minItems: 1
+                type: array
+              to:
+                description: To is the node to move to. Without it, Berth chooses
+                  one.
+                maxLength: 253
+                type: string
+              volume:
+                description: Volume names a PersistentVolume that has no claim. Only
+                  a move in Berth's own namespace may name one.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: write only the PersistentVolume's name, in lower case and
+                    without pv/
+                  rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+              whileCordoned:
+                description: WhileCordoned has the move cancelled when the node in
+                  From is no longer cordoned.
+                type: boolean
+            type: object
+            x-kubernetes-validations:
+            - message: a move cannot be changed; delete it, and create another
+              rule: self == oldSelf
+            - message: name one of claim, volume and snapshots
+              rule: '[has(self.claim), has(self.volume), has(self.snapshots)].exists_one(x,
+                x)'
+            - message: an import names a claim, and stays on its node
+              rule: '!has(self.class) || has(self.claim) && !has(self.to)'
+            - message: whileCordoned needs the node in from
+              rule: '!has(self.whileCordoned) || has(self.from)'
+            - message: only an import has a size
+              rule: '!has(self.size) || has(self.class)'
+          status:
+            description: MoveStatus shows how a move stands. The record that decides
+              about data is in its assignments.
+            properties:
+              claims:
+                description: Claims has all the claims that move together.
+                items:
+                  type: string
+                type: array
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              from:
+                description: From and To are the two nodes.
+                type: string
+              lastRejection:
+                description: LastRejection is when the last of them was given up.
+                  They are considered again some time later.
+                format: date-time
+                type: string
+              message:
+                description: Message says what the move is doing, or what it waits
+                  for.
+                type: string
+              phase:
+                description: A MovePhase says how far a move is.
+                enum:
+                - Pending
+                - Copying
+                - Stopping
+                - Switching
+                - CleaningUp
+                - Cancelling
+                - Succeeded
+                - Failed
+                type: string
+              progress:
+                description: MoveProgress counts the bytes of a move.
+                properties:
+                  done:
+                    description: Done and Total are those of the volume or the snapshot
+                      that is being copied. Total is 0 if it is not known.
+                    format: int64
+                    type: integer
+                  rounds:
+                    description: Rounds counts the rounds that have ended, and Sent
+                      the data that they have sent.
+                    format: int64
+                    type: integer
+                  sent:
+                    format: int64
+                    type: integer
+                  total:
+                    format: int64
+                    type: integer
+                type: object
+              rejected:
+                description: Rejected has the nodes that were chosen and given up.
+                  Each of them ends one try.
+                items:
+                  type: string
+                type: array
+              to:
+                type: string
+              whyRejected:
+                description: WhyRejected says why the last of them was given up.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields:
+    - jsonPath: .spec.onDrain
+    - jsonPath: .status.from
     served: true
     storage: true
     subresources:
@@ -927,6 +1497,8 @@ kind: ClusterRole
 metadata: {name: berth-controller}
 rules:
 - {apiGroups: [berth.dev], resources: [assignments], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [volumemoves], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [volumemoves/status], verbs: [patch]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
@@ -940,6 +1512,24 @@ rules:
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses], verbs: [get]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [patch]}
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+- {apiGroups: [berth.dev], resources: [volumemoves], verbs: [get, list, watch]}
+---
+# Source: berth/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-move
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "false"}
+rules:
+- {apiGroups: [berth.dev], resources: [volumemoves], verbs: [get, list, watch, create, delete]}
 ---
 # Source: berth/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1026,6 +1616,9 @@ spec:
         - {name: BERTH_PLUGIN_DIR, value: "/usr/libexec/kubernetes/kubelet-plugins/volume/exec"}
         - {name: BERTH_COLLECT_DIR, value: "/var/log/collection"}
         - {name: BERTH_DRIVER_TIMEOUT, value: "2m"}
+        # An agent of an older image ignores these, where it would refuse the flags.
+        - {name: BERTH_TRANSFER_PORT, value: "9812"}
+        - {name: BERTH_TRANSFER_RATE, value: "0"}
         securityContext: {privileged: true}
         volumeMounts:
         - {name: config, mountPath: /etc/berth, readOnly: true}

@@ -10,6 +10,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/agent"
 	"github.com/berth-storage/berth/internal/kube/api"
 	"github.com/berth-storage/berth/internal/kube/controller"
+	"github.com/berth-storage/berth/internal/kube/transport"
 	"github.com/berth-storage/berth/internal/manifest"
 )
 
@@ -53,6 +54,10 @@ func (a *app) node() *cobra.Command {
 	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", kubeconfigUsage)
 	flags.BoolVar(&opts.EnterHost, "enter-host", false,
 		"run FlexVolume drivers and wipes in the host's namespaces, those of process 1")
+	flags.IntVar(&opts.TransferPort, "transfer-port", transport.DefaultPort,
+		"TCP port at which other nodes fetch a volume, only while one is being moved")
+	flags.Var((*rateValue)(&opts.TransferRate), "transfer-rate",
+		"send no more than this each second to other nodes, and receive no more, such as 100Mi")
 	flags.BoolVar(&shims, "flex-shims", false,
 		"first install the built-in drivers for flexVolume sources, as flex install does")
 	return asDaemon(cmd, &opts.MetricsAddress)
@@ -88,7 +93,10 @@ func migrate() *cobra.Command {
 		Use: "migrate -f FILE...", Args: takes(0, 0),
 		Short: "Convert manifests from FlexVolume to Berth's CSI driver, and print them",
 		Long: `Rewrites flexVolume sources to CSI, and alpha node affinity to spec.nodeAffinity. The
-rest of each file is unchanged, including comments. Warnings go to stderr.`,
+rest of each file is unchanged, including comments. Warnings go to stderr.
+
+It moves no data. To bring a claim of another local provisioner into Berth, with its data,
+use "kubectl berth import".`,
 		Example: "  berth migrate -f old.yaml >new.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(files) == 0 {

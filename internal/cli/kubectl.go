@@ -21,11 +21,11 @@ type plugin struct{ kubeconfig, kubeContext, namespace string }
 // kubectlPlugin is the command line of the binary when it is named kubectl-berth.
 func kubectlPlugin() *cobra.Command {
 	p := &plugin{}
-	root := group("kubectl-berth", "Inspect Berth's volumes in a cluster, and look after those that are left over",
+	root := group("kubectl-berth", "Inspect Berth's volumes in a cluster, move them, and look after those left over",
 		p.volumes(),
 		p.list("pools", "List each node's pools", clusterPools),
 		p.list("disks", "List what each node has discovered, and why a disk is not offered", clusterDisks),
-		p.why(), p.adopt(), p.delete(), version())
+		p.why(), p.move(), p.evacuate(), p.importClaim(), p.adopt(), p.delete(), version())
 	root.SilenceUsage, root.SilenceErrors = true, true
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
 	root.PersistentFlags().StringVar(&p.kubeconfig, "kubeconfig", "", kubeconfigUsage)
@@ -81,13 +81,21 @@ func printClusterTable(kind string, table [][]string) {
 	}
 }
 
+// takesObject accepts the name of one object as kubectl does: as NAME, KIND/NAME or KIND NAME.
+func takesObject(cmd *cobra.Command, args []string) error {
+	if strings.Count(strings.Join(args, "/"), "/") > 1 {
+		return usageError(cmd, "name one object; usage: "+cmd.UseLine())
+	}
+	return takes(1, 2)(cmd, args)
+}
+
 func (p *plugin) why() *cobra.Command {
 	return &cobra.Command{
 		Use:   "why [pod/|pvc/|pv/|sts/|deploy/|vs/|vgs/]NAME",
 		Short: "Explain what a pod, a claim, a PV, a workload or a snapshot is waiting for",
 		Long: `Explain what a pod, a claim, a PersistentVolume, a StatefulSet or a Deployment is waiting for,
 and say so if that is not a volume. A name without a kind is a pod's, or else a claim's.`,
-		Args: takes(1, 2),
+		Args: takesObject,
 		RunE: p.connected(func(ctx context.Context, client *api.Client, args []string) error {
 			lines, err := inspect.Why(ctx, client, cmp.Or(p.namespace, client.Namespace), strings.Join(args, "/"))
 			for _, line := range lines {

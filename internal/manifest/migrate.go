@@ -248,6 +248,17 @@ func (m *migration) warnAboutInline(name string, spec volume.Spec, at *yaml.Node
 	}
 }
 
+// warnAboutOtherProvisioner says how the data of another local provisioner's claim gets into Berth.
+func (m *migration) warnAboutOtherProvisioner(metadata, spec map[string]field) {
+	claim, source := m.fields(spec["claimRef"].value, 0), cmp.Or(spec["hostPath"].key, spec["local"].key)
+	provisioner := m.fields(metadata["annotations"].value, 0)[objects.ProvisionedByKey].text()
+	if source != nil && claim["name"].key != nil && provisioner != "" && provisioner != volume.CSIDriver {
+		m.warn(source, "PersistentVolume %s stays with %s; `kubectl berth import pvc/%s -n %s --class berth` brings "+
+			"its claim into Berth, with its data", metadata["name"].text(), provisioner, claim["name"].text(),
+			cmp.Or(claim["namespace"].text(), "default"))
+	}
+}
+
 // pv rewrites a PersistentVolume's flexVolume and its alpha node affinity.
 func (m *migration) pv(metadata, spec map[string]field) {
 	if flex := spec["flexVolume"]; flex.value != nil {
@@ -272,6 +283,7 @@ func (m *migration) pv(metadata, spec map[string]field) {
 			"PersistentVolume %s: a source cannot be changed in place; "+
 				"if it exists, set it to Retain before you replace it", name)
 	}
+	m.warnAboutOtherProvisioner(metadata, spec)
 	alpha := m.fields(metadata["annotations"].value, 0)[objects.AlphaAffinity]
 	if alpha.key == nil || len(spec) == 0 {
 		return

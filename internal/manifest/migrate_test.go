@@ -2,6 +2,8 @@ package manifest
 
 import (
 	"bytes"
+	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -22,4 +24,18 @@ func FuzzMigrate(f *testing.F) {
 			t.Fatalf("it became %q", migrated)
 		}
 	})
+}
+
+func TestMigratePointsToImportForTheClaimOfAnotherLocalProvisioner(t *testing.T) {
+	const pv = "kind: PersistentVolume\napiVersion: v1\n" +
+		"metadata: {name: old, annotations: {pv.kubernetes.io/provisioned-by: %s}}\n" +
+		"spec: {hostPath: {path: /data}, claimRef: {namespace: db, name: data}}\n"
+	for provisioner, want := range map[string]bool{"rancher.io/local-path": true, `""`: false} {
+		text := fmt.Sprintf(pv, provisioner)
+		migrated, warnings, err := Migrate("f", []byte(text))
+		points := strings.Contains(fmt.Sprint(warnings), "`kubectl berth import pvc/data -n db --class berth`")
+		if err != nil || string(migrated) != text || points != want {
+			t.Errorf("%s: it became %q, with the warnings %v and the error %v", provisioner, migrated, warnings, err)
+		}
+	}
 }

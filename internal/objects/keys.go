@@ -32,6 +32,14 @@ const (
 // ProposedNodeKey is on a cluster's claim while Berth, and not the scheduler, has chosen the node that it holds.
 const ProposedNodeKey = KeyPrefix + "proposed-node"
 
+// These are the annotations of a cluster's claim that are about moves.
+const (
+	// MoveOnDrainKey, if true or false, says whether its volume follows its pod on a drain, whatever its class says.
+	MoveOnDrainKey = KeyPrefix + "move-on-drain"
+	// MovedKey says when its volume last came to another node.
+	MovedKey = KeyPrefix + "moved"
+)
+
 // RequestedByKey is on an assignment that the controller did not make, and names the command that did.
 const RequestedByKey = KeyPrefix + "requested-by"
 
@@ -67,7 +75,8 @@ var AnnotationsOf = map[string][]string{
 		AutoGrowToKey, AutoGrowBlockedKey, DockerNameKey, GivenNameKey,
 	},
 	"PersistentVolumeClaim": {
-		ClaimParametersKey, GrownFromKey, DockerNameKey, GivenNameKey, ProtectedKey, ProposedNodeKey,
+		ClaimParametersKey, GrownFromKey, DockerNameKey, GivenNameKey, ProtectedKey, ProposedNodeKey, MoveOnDrainKey,
+		MovedKey,
 	},
 	"Pod": {GivenNameKey, MountPathKey, MountFlagsKey, MountRootKey, OwnerKey, MountCountKey},
 }

@@ -185,3 +185,13 @@ func ClaimNames(pod *corev1.Pod) (names []string) {
 	}
 	return names
 }
+
+// SchedulerRefusal returns the condition that says why a pod has no node, or the zero value.
+func SchedulerRefusal(pod *corev1.Pod) corev1.PodCondition {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue {
+			return c
+		}
+	}
+	return corev1.PodCondition{}
+}

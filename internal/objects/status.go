@@ -17,6 +17,10 @@ const (
 	ReasonSnapshotFailed = "SnapshotFailed"
 	// ReasonWorking says that an agent is taking long over a task.
 	ReasonWorking = "Working"
+	// ReasonMoving says what a move between nodes is doing.
+	ReasonMoving = "Moving"
+	// ReasonMoveHeldUp says why a move between nodes does not go on.
+	ReasonMoveHeldUp = "MoveHeldUp"
 	// ReasonPopulating says that a claim's volume is left to a volume populator.
 	ReasonPopulating = "WaitForPopulator"
 	// ReasonUnmountFailed says why a pod's volume is still mounted.

@@ -32,6 +32,8 @@ type Class struct {
 	AutoGrowTo int64
 	// AutoGrowErr says why that parameter cannot be read. The class then makes no volume.
 	AutoGrowErr error
+	// MovesOnDrain is true if the class's volumes follow their pods when a node is drained.
+	MovesOnDrain bool
 	// Topology limits the nodes that may have the class's volumes. It is nil if all may.
 	Topology *corev1.VolumeNodeAffinity
 	// Ignored has a sentence for each parameter that is accepted and has no effect.
@@ -41,7 +43,9 @@ type Class struct {
 	tiedToNode bool
 	// tiedToNodeErr says why that parameter cannot be read. It is kept for later, since only a cluster needs the value.
 	tiedToNodeErr error
-	secret        objects.SecretTemplate
+	// moveOnDrainErr says why that parameter cannot be read. The class then makes no volume.
+	moveOnDrainErr error
+	secret         objects.SecretTemplate
 }
 
 // ParseClass reads a class. It does not judge the driver's options, which only the driver can do.
@@ -65,6 +69,10 @@ func ParseClass(object *storagev1.StorageClass) *Class {
 	if c.IsBerths {
 		c.Ignored = objects.ParameterWarnings(parameters)
 		c.readAutoGrowTo()
+	}
+	if c.IsBerths && c.Template.Driver == volume.Bounded {
+		c.MovesOnDrain, c.moveOnDrainErr = volume.BoolOption(c.Template.Options, volume.ParamMoveOnDrain, false)
+		delete(c.Template.Options, volume.ParamMoveOnDrain)
 	}
 	return c
 }

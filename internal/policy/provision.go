@@ -133,8 +133,8 @@ var ErrOneNodeOnly = volume.Errorf(volume.ErrInvalid, "a volume in a pool is on 
 // StoredOnNode tells whether the order's driver keeps the data on the node.
 func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 	refuse := func(text string) (Reach, error) { return OneNode, volume.Errorf(volume.ErrInvalid, "%s", text) }
-	if o.Class.AutoGrowErr != nil {
-		return OneNode, o.Class.AutoGrowErr
+	if err := cmp.Or(o.Class.AutoGrowErr, o.Class.moveOnDrainErr); err != nil {
+		return OneNode, err
 	}
 	if s == CSIService {
 		// No PV stands for such a volume, so there would be nowhere to keep a wipe method.

@@ -50,6 +50,19 @@ classes:
 snapshotClasses: []
 # - {name: berth, default: true, groups: true}
 
+# Moves between nodes. Drains, and volumes that no pod has, need neither of the two rights.
+moves:
+  # Let the controller evict the pod of a volume that `kubectl berth move` or `evacuate` has copied.
+  evictPods: false
+  # Let it delete a claim and make it anew, for `kubectl berth import`.
+  replaceClaims: false
+  # Let those who may edit a namespace make and delete its VolumeMoves. Those who may view it can always see them.
+  forTenants: false
+  # The most that a node sends to others each second, and the most that it receives, such as 100Mi. 0 is no limit.
+  rate: 0
+  # The TCP port at which the other nodes reach one, only while it has something to send.
+  port: 9812
+
 metrics:
   # The agent uses its node's network. When this is off, it listens there on loopback only.
   enabled: false

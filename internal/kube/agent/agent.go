@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/csi"
+	"github.com/berth-storage/berth/internal/kube/transport"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
 	"github.com/berth-storage/berth/internal/linux/hostns"
@@ -43,7 +45,11 @@ type Options struct {
 	// EnterHost runs drivers and wipes in the namespaces of process 1.
 	EnterHost      bool
 	MetricsAddress string
-	Version        string
+	// TransferPort is where the agent listens while it sends volumes to another.
+	TransferPort int
+	// TransferRate is how many bytes it may send each second, and how many it may receive. Zero means any number.
+	TransferRate int64
+	Version      string
 }
 
 type agent struct {
@@ -62,6 +68,9 @@ type agent struct {
 	events      record.EventRecorder
 	assignments *watchcache.Map[berthv1.Assignment]
 	tasks       work.Queue[string]
+	endpoint    *transport.Endpoint
+	// transferRate is as in Options.
+	transferRate int64
 
 	scanMu        sync.Mutex // scanMu is held while the controller's list of bound disks is acted on.
 	unconfirmedMu sync.Mutex // unconfirmedMu is held while the marks of unconfirmed volumes are read and changed.
@@ -190,6 +199,10 @@ func (a *agent) joinCluster(ctx context.Context, opts Options) error {
 	if err := pool.RecordKubeletDir(a.m.Config.Root, opts.KubeletDir); err != nil {
 		return err
 	}
+	a.transferRate = opts.TransferRate
+	if a.endpoint, err = transport.NewEndpoint(":"+strconv.Itoa(opts.TransferPort), opts.TransferRate); err != nil {
+		return err
+	}
 	a.watchAssignments(ctx, client)
 	go a.tasks.Run(ctx, "assignment", a.syncAssignment)
 	return a.watchNode(ctx)
@@ -215,6 +228,7 @@ func (a *agent) watchAssignments(ctx context.Context, client *api.Client) {
 		if now == nil && a.cancels[old.UID] != nil {
 			a.cancels[old.UID]() // This stops a wipe that the user has taken back, for example.
 		}
+		a.transferChanged(old, now)
 		close(a.changed)
 		a.changed = make(chan struct{})
 	})

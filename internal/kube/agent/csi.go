@@ -157,9 +157,10 @@ func (a *agent) Warn(p volume.Pod, reason, message string) {
 }
 
 // VolumeChanged implements csi.Cluster. It queues the work that may have been waiting: a mount may have finished a
-// growth, an unmount may let a deletion go on, and either may have ended a fault.
+// growth, an unmount may let a deletion or a move go on, and either may have ended a fault.
 func (a *agent) VolumeChanged(id volume.ID) {
 	a.reviewWatch(id)
+	a.queueSealOf(id)
 	if _, faulty := a.health.faulty()[id]; faulty {
 		a.health.queue.Add(id)
 	}

@@ -46,7 +46,7 @@ func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
 	a.tasks.AddAfter(report.Name, reportInterval)
 	inventory := &berthv1.Inventory{}
 	// The volumes are listed first, so that the free space that is measured next accounts for each of them.
-	if err := a.listVolumes(inventory); err != nil {
+	if err := errors.Join(a.listVolumes(inventory), a.listSnapshots(inventory)); err != nil {
 		return err
 	}
 	pools, err := a.m.Inspect.Pools()

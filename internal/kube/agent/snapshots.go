@@ -80,3 +80,27 @@ func (a *agent) takeSnapshots(ctx context.Context, asked *berthv1.Snapshots) err
 	_, err := a.m.Snapshot(ctx, request)
 	return err
 }
+
+// maxListedSnapshots keeps a report well below the size that the API server can store.
+const maxListedSnapshots = 2000
+
+// listSnapshots adds the node's snapshots to an inventory. One that has come from another node is never left out, since
+// its handle does not lead here.
+func (a *agent) listSnapshots(inventory *berthv1.Inventory) error {
+	all, err := a.m.Store.Snapshots()
+	if err != nil {
+		return err
+	}
+	machinesOwn, err := a.volumesOfLocalPVs()
+	for _, s := range all {
+		switch {
+		case !s.Usable(), s.Provisional, s.Pool == "", machinesOwn[s.Of.ID]:
+		case len(inventory.Snapshots) >= maxListedSnapshots && s.Origin == "":
+			inventory.UnlistedSnapshots++
+		default:
+			inventory.Snapshots = append(inventory.Snapshots,
+				berthv1.StoredSnapshot{ID: s.ID, Volume: s.Of.ID, Group: s.Group, Pool: s.Pool, Capacity: s.Capacity})
+		}
+	}
+	return err
+}

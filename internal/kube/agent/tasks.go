@@ -73,6 +73,8 @@ func (a *agent) syncAssignment(ctx context.Context, name string) error {
 		return ignoreSuperseded(a.report(ctx, assignment))
 	case assignment.Spec.Task.IsAboutSnapshots():
 		return a.runTask(ctx, assignment)
+	case assignment.Spec.Task.IsTransfer():
+		return ignoreSuperseded(a.runTransfer(ctx, assignment))
 	case assignment.Spec.Volume == nil:
 		return errors.New("it names no volume")
 	}

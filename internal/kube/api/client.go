@@ -89,6 +89,11 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return c, nil
 }
 
+// Moves returns the client of a namespace's VolumeMoves.
+func (c *Client) Moves(namespace string) *gentype.ClientWithList[*berthv1.VolumeMove, *berthv1.VolumeMoveList] {
+	return customClient[berthv1.VolumeMove, berthv1.VolumeMoveList](c, berthv1.GroupVersion, "volumemoves", namespace)
+}
+
 // customClient returns the client of a custom resource whose objects are of type T, and whose lists are of type L.
 func customClient[T, L any, PT interface {
 	*T
@@ -104,7 +109,8 @@ func customClient[T, L any, PT interface {
 // newScheme returns the kinds that the client decodes itself, and those that Berth's events are about.
 func newScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(berthv1.GroupVersion, &berthv1.Assignment{}, &berthv1.AssignmentList{})
+	scheme.AddKnownTypes(berthv1.GroupVersion, &berthv1.Assignment{}, &berthv1.AssignmentList{},
+		&berthv1.VolumeMove{}, &berthv1.VolumeMoveList{})
 	metav1.AddToGroupVersion(scheme, berthv1.GroupVersion)
 	others := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme, snapshotv1.AddToScheme,
 		groupv1.AddToScheme)

@@ -24,6 +24,11 @@ const DefaultNamespace = "berth-system"
 // LeaseName names the lease of the controller that leads.
 const LeaseName = "berth-controller"
 
+// IsAgent reports whether a pod of Berth's namespace is that of an agent, by the labels that the chart gives it.
+func IsAgent(pod *corev1.Pod) bool {
+	return pod.Labels["app.kubernetes.io/name"] == "berth" && pod.Labels["app.kubernetes.io/component"] == "node"
+}
+
 // TopologyValue returns a node's value of TopologyKey. That is its name, shortened if a label cannot hold it.
 func TopologyValue(node string) string {
 	if len(validation.IsValidLabelValue(node)) == 0 {
@@ -40,4 +45,9 @@ func OnlyOn(node string) *corev1.VolumeNodeAffinity {
 // PlaceOn marks an adopted PV as one whose data is on a node.
 func PlaceOn(pv *corev1.PersistentVolume, node string) {
 	pv.Finalizers, pv.Spec.NodeAffinity, pv.Annotations[objects.NodeKey] = []string{Finalizer}, OnlyOn(node), node
+}
+
+// MoveNamePrefix returns the start of the name of a VolumeMove that has a purpose, and is about an object.
+func MoveNamePrefix(purpose, object string) string {
+	return purpose + "-" + strings.TrimRight(object[:min(len(object), 40)], ".-") + "-"
 }

@@ -81,18 +81,27 @@ func patchTo[T Object](
 // Remove deletes an object, on condition that it is still as it was read. It removes Berth's finalizer first. An object
 // that has gone already is no error.
 func Remove[T Object](ctx context.Context, client Patcher[T], object T) error {
-	object, err := Patch(ctx, client, object, func(o T) {
-		o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == Finalizer }))
-	})
+	object, err := Patch(ctx, client, object, func(o T) { SetFinalizer(o, Finalizer, false) })
 	if err == nil && object.GetDeletionTimestamp() == nil {
-		err = client.Delete(ctx, object.GetName(), metav1.DeleteOptions{
-			Preconditions: &metav1.Preconditions{
-				UID:             new(object.GetUID()),
-				ResourceVersion: new(object.GetResourceVersion()),
-			},
-		})
+		err = client.Delete(ctx, object.GetName(), IfUnchanged(object))
 	}
 	return IgnoreNotFound(err)
+}
+
+// SetFinalizer adds a finalizer to an object, or takes it away.
+func SetFinalizer(object metav1.Object, name string, present bool) {
+	finalizers := object.GetFinalizers()
+	if !present {
+		object.SetFinalizers(slices.DeleteFunc(finalizers, func(f string) bool { return f == name }))
+	} else if !slices.Contains(finalizers, name) {
+		object.SetFinalizers(append(finalizers, name))
+	}
+}
+
+// IfUnchanged returns the options that delete an object only if it is still as it was read.
+func IfUnchanged(object metav1.Object) metav1.DeleteOptions {
+	same := metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
+	return metav1.DeleteOptions{Preconditions: &same}
 }
 
 // IgnoreNotFound returns nil for a NotFound error, and any other error as it is.

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-storage/berth/internal/kube/api"
@@ -41,6 +42,9 @@ func byUnconfirmed(id volume.ID) string { return "unconfirmed " + string(id) }
 // byFault finds the reports in which a volume has a fault.
 func byFault(id volume.ID) string { return "fault " + string(id) }
 
+// bySnapshot finds the reports that list a snapshot.
+func bySnapshot(id volume.SnapshotID) string { return "snapshot " + string(id) }
+
 // assignmentTerms also lets a volume's assignment be found by the plain name of its PV.
 func assignmentTerms(a *berthv1.Assignment) (terms []string) {
 	for _, fault := range a.Inventory().Faults {
@@ -48,6 +52,9 @@ func assignmentTerms(a *berthv1.Assignment) (terms []string) {
 	}
 	for _, v := range a.Inventory().Unconfirmed {
 		terms = append(terms, byUnconfirmed(v.ID), byClaim(v.Claim))
+	}
+	for _, s := range a.Inventory().Snapshots {
+		terms = append(terms, bySnapshot(s.ID))
 	}
 	if v := a.Spec.Volume; v != nil && v.PV != "" {
 		terms = []string{v.PV, byID(v.ID), byNode(a.Spec.Node)}
@@ -62,9 +69,12 @@ func assignmentTerms(a *berthv1.Assignment) (terms []string) {
 func slimNode(node *corev1.Node) *corev1.Node {
 	slim := &corev1.Node{Spec: corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints}}
 	slim.Name, slim.UID, slim.Labels = node.Name, node.UID, node.Labels
+	slim.Status.Addresses, slim.Status.Allocatable = node.Status.Addresses, node.Status.Allocatable
+	ready := corev1.NodeCondition{Type: corev1.NodeReady, LastTransitionTime: metav1.NewTime(api.ReadyChanged(node))}
 	if api.Ready(node) {
-		slim.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		ready.Status = corev1.ConditionTrue
 	}
+	slim.Status.Conditions = []corev1.NodeCondition{ready}
 	return slim
 }
 

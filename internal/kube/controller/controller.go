@@ -22,6 +22,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
 	"github.com/berth-storage/berth/internal/kube/attachdetach"
+	"github.com/berth-storage/berth/internal/kube/moves"
 	"github.com/berth-storage/berth/internal/kube/snapshots"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
@@ -58,6 +59,7 @@ type controller struct {
 	pods        *watchcache.Map[corev1.Pod] // It has only those that have claims and no node.
 
 	snapshots *snapshots.Controller
+	moves     *moves.Controller
 
 	promises promises
 	offers   offers
@@ -122,9 +124,15 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	c.capacities = watchcache.Pick(capacities, pickCapacity, capacityTerms)
 	c.pods = watchcache.Pick(pods, pickPod, podTerms)
 	c.listen()
+	c.moves = moves.New(c.client, c.events, moves.Sources{
+		Namespace: c.Namespace, AssignmentWatch: assignments, ClaimWatch: claims, Nodes: c.nodes, Classes: c.classes,
+		PVs: c.pvs, Unscheduled: c.pods, Report: c.report, NodeOf: c.nodeWithPool, OnlyNode: c.onlyNode,
+		SameVolume: c.pvsWithSameHandle, Storage: c.storageOf, Promise: c.promise, AwaitsVolume: c.awaitsVolume,
+	})
 	c.snapshots = snapshots.New(c.client, c.events, snapshots.Sources{
 		Assignments: c.assignments, Nodes: c.nodes, NodeOf: c.nodeWithPool, SourceChanged: c.queueClaimsWithSource,
-		PVsOf: func(id volume.ID) []*corev1.PersistentVolume { return c.pvs.Find(byID(id)) },
+		PVsOf:    func(id volume.ID) []*corev1.PersistentVolume { return c.pvs.Find(byID(id)) },
+		NodeWith: c.nodeWithSnapshot, IsMoving: c.moves.IsMovingSnapshot,
 	})
 	sources := attachdetach.Sources{Assignments: c.assignments, Nodes: nodes, PVs: pvs, Claims: claims}
 	attacher := attachdetach.New(c.client, c.events, c.Attach, registry, sources)
@@ -137,6 +145,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 	wg.Go(func() { c.volumeQueue.Run(ctx, "volume", c.syncVolume) })
 	wg.Go(func() { c.nodeQueue.Run(ctx, "node", c.syncNode) })
 	wg.Go(func() { c.snapshots.Run(ctx) })
+	wg.Go(func() { c.moves.Run(ctx) })
 	attacher.Run(ctx, func() {
 		debug.FreeOSMemory() // The first lists of all objects took far more than the caches keep.
 		slog.Info("ready")

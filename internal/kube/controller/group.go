@@ -27,8 +27,6 @@ type group struct {
 	orders []*policy.Order
 	// ties are the affinities of the pod's other volumes, and the topologies of the orders' classes.
 	ties []placement.Tie
-	// unplaced is one of the pod's claims whose source cannot be found yet. That source will decide the pod's node.
-	unplaced *policy.Order
 }
 
 // groupOf returns the group of an order, which is among the group's orders. If several pods wait for the claim, one
@@ -58,7 +56,7 @@ func (c *controller) groupOf(ctx context.Context, o *policy.Order) (*group, erro
 // tiesPodToNode reports whether an order is made on the node of its pod, and its volume could be used only there.
 func (c *controller) tiesPodToNode(o *policy.Order, node string) bool {
 	reach, _ := policy.Cluster.CheckOrder(o, c.isPooled(node, o.Spec.Driver)) // A refused order holds up its group.
-	return o.Class.WaitsForPod && o.Populator == "" && !hasSource(o) && reach == policy.OneNode
+	return o.Class.WaitsForPod && o.Populator == "" && reach == policy.OneNode
 }
 
 // podsWaitingFor returns the unscheduled pods that use a claim. If the cache has none it may be behind the claim's, so
@@ -97,13 +95,6 @@ func (c *controller) groupOfPod(pod *corev1.Pod, own *policy.Order) (*group, err
 			continue
 		}
 		switch isOthersToProvision := claim != nil && claim.Spec.VolumeName == "" && (o == nil || o.Populator != ""); {
-		case o != nil && hasSource(o):
-			if found, err := c.findSource(o); err != nil {
-				g.unplaced = o
-			} else {
-				g.ties = append(g.ties,
-					placement.Tie{Owner: "the source of claim " + name, Affinity: api.OnlyOn(found.node)})
-			}
 		case o != nil && c.tiesPodToNode(o, selectedNode(own)):
 			g.orders = append(g.orders, o)
 			g.ties = append(g.ties, placement.Tie{Owner: "class " + o.Class.Name, Affinity: o.Class.Topology})
@@ -166,17 +157,13 @@ func (g *group) request() placement.Request {
 // place decides whether an order's volume may be made on a node now. If so, the space for its whole group is promised.
 // If not, it has done what is needed for the group to be placed elsewhere, or has said what the claim waits for.
 func (c *controller) place(ctx context.Context, o *policy.Order, node string) (placed bool, err error) {
-	if selectedNode(o) == "" || hasSource(o) { // No scheduler has a say in the claim's node.
+	if selectedNode(o) == "" { // No scheduler has a say in the claim's node.
 		c.promise(node, o.Spec)
 		return true, nil
 	}
 	g, err := c.groupOf(ctx, o)
 	if err != nil {
 		return false, err
-	}
-	if g.unplaced != nil {
-		c.explainWaitForSibling(g, o, g.unplaced)
-		return false, nil
 	}
 	if !g.confirmed() {
 		return false, c.awaitScheduler(ctx, g, o)

@@ -20,6 +20,9 @@ func (c *controller) grow(
 	if pv == nil || !objects.IsBerthCSI(pv) || claim == nil || !policy.Cluster.NeedsGrowth(claim) {
 		return c.unassign(ctx, assignments...)
 	}
+	if c.moves.IsSealed(handleID(pv)) { // It grows on whichever node has it afterwards.
+		return c.unassign(ctx, assignments...)
+	}
 	if len(assignments) == 0 {
 		if kubeletsTurn, err := c.isLeftToKubelet(ctx, pv, claim); kubeletsTurn || err != nil {
 			return err
@@ -29,7 +32,7 @@ func (c *controller) grow(
 	switch a, size := assignments[0], objects.Request(claim); {
 	case len(assignments) > 1:
 		return c.unassign(ctx, assignments[1:]...)
-	case c.shouldReassign(a):
+	case c.shouldReassign(a), !a.Spec.Volume.Shared && !c.mayBeOn(pv, a.Spec.Node):
 		return c.unassign(ctx, a)
 	case a.Spec.Volume.GrowTo != size:
 		return c.reassign(ctx, a, func(s *berthv1.Spec) { s.Volume.GrowTo = size })

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"reflect"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -53,6 +54,14 @@ func (c *controller) assignmentChanged(old, now *berthv1.Assignment) {
 	case spec.Task == berthv1.Report:
 		c.queueFaultyVolumes(old)
 		c.queueAllOnNode(spec.Node)
+	case spec.Transfer != nil && spec.Transfer.KeepsSource:
+		if claim := c.claims.Get(spec.Transfer.For.Namespace + "/" + spec.Transfer.For.Name); claim != nil {
+			c.volumeQueue.Add(pvNameOf(claim))
+		}
+	case spec.Transfer != nil: // A growth or a deletion may have been waiting for it.
+		for _, v := range spec.Transfer.Volumes {
+			c.volumeQueue.AddAfter(v.PV, time.Second)
+		}
 	case spec.Volume != nil && spec.Volume.PV != "":
 		c.volumeQueue.Add(spec.Volume.PV)
 		c.queuePVs(c.pvs.Find(byID(spec.Volume.ID)))

@@ -37,6 +37,10 @@ func (c *controller) checkNode(ctx context.Context, pv *corev1.PersistentVolume)
 		return c.patchPV(ctx, pv, func(pv *corev1.PersistentVolume) { pv.Annotations[objects.NodeGoneKey] = now })
 	}
 	due := since.Add(c.ReleaseAfter)
+	if objects.IsBerthCSI(pv) && c.moves.IsMoving(handleID(pv)) { // The move may have the last copy, and says so.
+		c.volumeQueue.AddAfter(pv.Name, time.Minute)
+		return nil
+	}
 	if c.ReleaseAfter > 0 && !time.Now().Before(due) {
 		return c.releaseLostClaim(ctx, pv, since)
 	}

@@ -62,7 +62,7 @@ func (c *controller) provision(ctx context.Context, name string, claim *corev1.P
 		errs = append(errs, c.beginProvisioning(ctx, o))
 	case current.Outcome() == berthv1.Done:
 		errs = append(errs, c.finishProvisioning(ctx, current, o))
-	case current.Outcome() == berthv1.NoSpace && selectedNode(o) != "" && !hasSource(o):
+	case current.Outcome() == berthv1.NoSpace && selectedNode(o) != "":
 		errs = append(errs, c.leaveFullNode(ctx, o, errors.New(current.Describe())))
 	default:
 		c.explain(current, claim, objects.ReasonProvisioningFailed)
@@ -77,10 +77,10 @@ func (c *controller) stillServes(a *berthv1.Assignment, o *policy.Order) bool {
 	switch {
 	case node == nil, !sameVolume, o.Populator != "", v.Pooled && c.checkAdoption(o) != nil:
 		return false
-	case hasSource(o):
-		return c.stillRestores(a, o)
 	case o.Class.WaitsForPod && selectedNode(o) != node.Name:
 		return false
+	case hasSource(o):
+		return c.stillRestores(a, o)
 	case selectedNode(o) != "", a.Outcome() == berthv1.Done:
 		return true
 	case a.Outcome() == berthv1.NoSpace, !api.Ready(node): // It is given up only for a node that can do better.
@@ -140,11 +140,7 @@ func (c *controller) nodeForOrder(o *policy.Order) string {
 // beginProvisioning finds the node for an order, and gives it the task.
 func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) error {
 	if hasSource(o) {
-		node, err := c.nodeOfSource(ctx, o)
-		if node == "" {
-			return err
-		}
-		return c.provisionOn(ctx, o, node)
+		return c.beginRestoring(ctx, o)
 	}
 	node := c.nodeForOrder(o)
 	if node == "" {
@@ -153,10 +149,11 @@ func (c *controller) beginProvisioning(ctx context.Context, o *policy.Order) err
 	if _, err := c.room(node, o.Spec); err != nil {
 		return c.leaveFullNode(ctx, o, err)
 	}
-	return c.provisionOn(ctx, o, node)
+	return c.provisionOn(ctx, o, node, node)
 }
 
-func (c *controller) provisionOn(ctx context.Context, o *policy.Order, node string) error {
+// provisionOn gives a node the task of making an order's volume. From is the node that has its source, if it has one.
+func (c *controller) provisionOn(ctx context.Context, o *policy.Order, node, from string) error {
 	const failed = objects.ReasonProvisioningFailed
 	pvName := policy.NewPVName(o.Claim)
 	reach, err := c.checkOrder(o, node)
@@ -178,6 +175,11 @@ func (c *controller) provisionOn(ctx context.Context, o *policy.Order, node stri
 	if pv, err := api.Fetch(ctx, c.client.Core.PersistentVolumes(), pvName); pv != nil || err != nil {
 		return err
 	}
+	if from != node {
+		if hasCopy, err := c.borrowSource(ctx, o, node, from); !hasCopy {
+			return err
+		}
+	}
 	c.warnAboutIgnored(o.Claim, nil, ignoredInOrder(o))
 	v := &berthv1.Volume{VolumeSpec: api.SpecToV1(o.Spec), PV: pvName, Shared: reach == policy.AnyNode}
 	v.Pooled, v.Wipe = c.isPooled(node, o.Spec.Driver), o.Class.Wipe
@@ -192,6 +194,14 @@ func (c *controller) provisionOn(ctx context.Context, o *policy.Order, node stri
 // checkOrder fails if an order is refused on a node for a reason other than space. Otherwise it says from where the
 // volume could be used.
 func (c *controller) checkOrder(o *policy.Order, node string) (policy.Reach, error) {
+	if hasSource(o) && o.Spec.Source.IsZero() {
+		found, err := c.findSource(o)
+		if err != nil {
+			return policy.OneNode, err
+		}
+		withSource := *o
+		withSource.Spec.Source, o = found.Source, &withSource
+	}
 	pooled := c.isPooled(node, o.Spec.Driver)
 	reach, err := policy.Cluster.CheckOrder(o, pooled)
 	if err == nil && pooled {
@@ -227,7 +237,7 @@ func (c *controller) finishProvisioning(ctx context.Context, a *berthv1.Assignme
 // isMade reports whether a node has answered that it has made an order's volume.
 func (c *controller) isMade(o *policy.Order, node string) bool {
 	a := c.assignments.Get(api.AssignmentName(berthv1.Provision, o.Spec.ID, node))
-	return a != nil && a.Spec.Task == berthv1.Provision && a.Outcome() == berthv1.Done && c.stillServes(a, o)
+	return a != nil && a.Spec.Task.Provisions() && a.Outcome() == berthv1.Done && c.stillServes(a, o)
 }
 
 // createPV creates the PV of a volume that has been made. The PV names its claim, and Kubernetes binds the two.

@@ -37,6 +37,8 @@ func (c *controller) reclaim(ctx context.Context, pv *corev1.PersistentVolume) e
 	switch {
 	case len(c.assignmentsFor(pv.Name, berthv1.Provision, berthv1.Restore)) > 0:
 		return nil
+	case objects.IsBerthCSI(pv) && c.moves.IsMoving(handleID(pv)): // The move is undone or finished first.
+		return nil
 	case !mustReclaim:
 		return c.allowDeletion(ctx, pv)
 	case doubt != nil:

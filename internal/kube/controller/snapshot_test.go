@@ -7,6 +7,7 @@ import (
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
 
@@ -173,19 +174,63 @@ func (f *fixture) addCopy(kind objects.SourceKind, source string) string {
 	return "pvc-" + string(kubetest.Create(f.Cluster, f.claims, claim).UID)
 }
 
-func TestACopyIsMadeOnTheNodeOfItsSource(t *testing.T) {
+func TestACopyIsMadeOnTheNodeThatTheSchedulerHasSelected(t *testing.T) {
 	for kind, source := range map[objects.SourceKind]string{objects.FromSnapshot: "first", objects.FromClaim: "data"} {
 		withController(t, func(t *testing.T, f *fixture) {
 			f.addSnapshot()
 			pv := f.addCopy(kind, source)
-			f.answer("Restore on node1", berthv1.NoSpace, 0, "the pool is full")
-			f.ExpectEvent("copy", objects.ReasonProvisioningFailed, "cannot provision it: the pool is full")
-			f.answer("Restore on node1", berthv1.Done, volume.GiB, "")
-			kubetest.Equal(t, "the affinity", f.pv(pv).Spec.NodeAffinity, api.OnlyOn("node1"))
+			f.ExpectTasks("Receive on node2", "Send on node1")
+			f.ExpectEvent("copy", objects.ReasonWorking, "being copied from node node1 to node node2")
+			lent := f.Task("Receive on node2").Spec.Transfer.Snapshots[0].As
+			f.reach("Receive on node2")
+			kubetest.Equal(
+				t,
+				"the source",
+				*f.Task("Restore on node2").Spec.Volume.Source,
+				berthv1.Source{Snapshot: lent},
+			)
+			f.answer("Restore on node2", berthv1.Done, volume.GiB, "")
+			kubetest.Equal(t, "the affinity", f.pv(pv).Spec.NodeAffinity, api.OnlyOn("node2"))
 			kubetest.Equal(t, "the content", f.pv(pv).Annotations[objects.ContentKey], string(volume.ContentUsed))
+			f.Settle()
+			f.expectStep(berthv1.StepUndo)
+			f.reach("Send on node1")
+			f.reach("Receive on node2")
 			f.ExpectTasks()
 		})
 	}
+}
+
+func TestACopyGoesToItsSourceIfTheSelectedNodeHasNoRoomForALoan(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		f.addSnapshot()
+		f.report("node2", func(i *berthv1.Inventory) { i.Pools[0].Free = 3 * volume.GiB / 2 })
+		f.addCopy(objects.FromSnapshot, "first")
+		f.ExpectTasks("Restore on node1")
+	})
+}
+
+func TestACopyThatNoPodWaitsForStaysOnTheNodeOfItsSource(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		f.addSnapshot()
+		f.addClass("eager", storagev1.VolumeBindingImmediate, nil)
+		claim := newClaim("copy", "eager", volume.GiB)
+		claim.Spec.DataSource = objects.NewDataSource(objects.FromSnapshot, "first")
+		kubetest.Create(f.Cluster, f.claims, claim)
+		f.ExpectTasks("Restore on node1")
+	})
+}
+
+func TestASnapshotThatHasMovedIsFoundByItsOldHandle(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		id := volume.SnapshotID(strings.TrimPrefix(f.addSnapshot(), "node1/"))
+		f.report("node2", func(i *berthv1.Inventory) { i.Snapshots = []berthv1.StoredSnapshot{{ID: id}} })
+		kubetest.Delete(f.Cluster, f.Core.Nodes(), "node1")
+		f.addCopy(objects.FromSnapshot, "first")
+		f.answer("Restore on node2", berthv1.Done, volume.GiB, "")
+		f.deleteSnapshot("first")
+		f.ExpectTasks("DeleteSnapshot on node2")
+	})
 }
 
 func TestAnotherNamespacesContentIsNotRestored(t *testing.T) {

@@ -32,6 +32,10 @@ func (c cluster) withoutPVs(assignments []berthv1.Assignment, others map[string]
 		}
 		if a.Spec.Volume != nil {
 			assigned[place{a.Spec.Volume.ID, a.Spec.Node}] = true
+		} else if a.Spec.Transfer != nil {
+			for _, v := range a.Spec.Transfer.Volumes {
+				assigned[place{v.ID, a.Spec.Node}] = true
+			}
 		}
 	}
 	for _, report := range assignments {

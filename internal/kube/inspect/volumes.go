@@ -137,6 +137,9 @@ func (c cluster) volumes(assignments []berthv1.Assignment) map[string]*Volume {
 		volumes[pv.Name] = volumeOfPV(pv)
 	}
 	for _, a := range assignments {
+		if t := a.Spec.Transfer; t != nil && a.Spec.Task == berthv1.Receive && t.Step != berthv1.StepUndo {
+			noteMove(volumes, t)
+		}
 		of := a.Spec.Volume
 		if of == nil || of.PV == "" || a.Spec.Task == berthv1.Fence {
 			continue
@@ -163,6 +166,15 @@ func (c cluster) volumes(assignments []berthv1.Assignment) map[string]*Volume {
 		v.Waiting = policy.Cluster.WhyPV(pv, evidence)
 	}
 	return volumes
+}
+
+// noteMove says of a transfer's volumes that they are being moved. It adds those whose PVs are just being replaced.
+func noteMove(volumes map[string]*Volume, t *berthv1.Transfer) {
+	const format = "it is being moved from node %s to node %s; see `kubectl -n %s get volumemove %s`"
+	for _, v := range t.Volumes {
+		volumes[v.PV] = cmp.Or(volumes[v.PV], volumeOfSpec(v.PV, v.VolumeSpec))
+		volumes[v.PV].Waiting = fmt.Sprintf(format, t.Source, t.Target, t.For.Namespace, t.For.Name)
+	}
 }
 
 func volumeOfSpec(name string, spec berthv1.VolumeSpec) *Volume {

@@ -118,7 +118,27 @@ func (x explainer) whyClaim(ctx context.Context, claim *corev1.PersistentVolumeC
 		}
 		evidence.Events = slices.DeleteFunc(evidence.Events, isRetriedConflict)
 	}
+	if moving, err := x.whyMoving(ctx, claim.Name); moving != "" || err != nil {
+		return moving, err
+	}
 	return policy.Cluster.WhyClaim(claim, evidence), nil
+}
+
+// whyMoving says how a claim's move stands, or returns "" if it has none.
+func (x explainer) whyMoving(ctx context.Context, claim string) (string, error) {
+	moves, err := x.client.Moves(x.namespace).List(ctx, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) { // The user is told the rest.
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	for _, m := range moves.Items {
+		if m.HasClaim(claim) && !m.Status.Phase.Ended() {
+			state := cmp.Or(m.Status.Message, "it is to be moved, and the controller has not taken that up")
+			return state + " (volumemove/" + m.Name + ")", nil
+		}
+	}
+	return "", nil
 }
 
 // isRetriedConflict reports whether an event only says that Kubernetes lost a race to write a claim, and tries again.

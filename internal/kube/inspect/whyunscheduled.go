@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/resource"
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"github.com/berth-storage/berth/internal/kube/api"
@@ -34,13 +32,10 @@ func (x explainer) whyUnscheduled(ctx context.Context, pod *corev1.Pod) (answer,
 	if err != nil {
 		return answer{}, err
 	}
-	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Status != corev1.ConditionTrue
-	})
-	if i < 0 {
+	refusal := objects.SchedulerRefusal(pod)
+	if refusal.Type == "" {
 		return waits("it is not scheduled yet"), nil
 	}
-	refusal := pod.Status.Conditions[i]
 	a := waits("it is not scheduled: " + refusal.Message)
 	for _, claim := range claims {
 		cause, err := x.holderOf(ctx, claim, pod)
@@ -79,7 +74,7 @@ func (x explainer) troubleWithHome(
 	if claim.Status.Phase != corev1.ClaimBound {
 		return "", nil
 	}
-	node, err := x.homeOf(ctx, claim)
+	pv, node, err := x.homeOf(ctx, claim)
 	if madeOn := claim.Annotations[helpers.AnnSelectedNode]; apierrors.IsForbidden(err) && madeOn != "" {
 		return "its volume was made on node " + madeOn + "; to see whether that node is the obstacle, " +
 			"ask again with the right to read nodes and PersistentVolumes", nil
@@ -90,15 +85,24 @@ func (x explainer) troubleWithHome(
 		return "", err
 	}
 	tied := "its data is on node " + node.Name + ", so the pod can run only there, but "
+	if moving, err := x.whyMoving(ctx, claim.Name); moving != "" || err != nil { // The claim's own line says that.
+		return "", err
+	}
+	var wayOut string
+	if objects.IsBerthCSI(pv) && api.Ready(node) {
+		wayOut = fmt.Sprintf("; or `kubectl berth move pvc/%s -n %s` takes the data to another node",
+			claim.Name, claim.Namespace)
+	}
 	if obstacle := whyKeptOff(pod, node); obstacle != "" {
-		return tied + obstacle, nil
+		stays, err := x.whyNotFollowing(ctx, claim, node)
+		return tied + obstacle + wayOut + stays, err
 	}
 	shortage, err := x.lackOfResources(ctx, pod, node)
 	if shortage == "" && err == nil {
 		shortage, err = x.lackOfSpace(ctx, all, node.Name)
 	}
 	if shortage != "" {
-		return tied + shortage, nil
+		return tied + shortage + wayOut, nil
 	} else if err != nil && !apierrors.IsForbidden(err) {
 		return "", err
 	}
@@ -118,21 +122,24 @@ func whyKeptOff(pod *corev1.Pod, node *corev1.Node) string {
 	return ""
 }
 
-// homeOf returns the only node that a bound claim's PV allows. It returns nil if the PV allows several, or none.
-func (x explainer) homeOf(ctx context.Context, claim *corev1.PersistentVolumeClaim) (home *corev1.Node, err error) {
-	pv, err := api.Fetch(ctx, x.client.Core.PersistentVolumes(), claim.Spec.VolumeName)
+// homeOf returns a bound claim's PV, and the only node that it allows. That is nil if the PV allows several, or none.
+func (x explainer) homeOf(
+	ctx context.Context,
+	claim *corev1.PersistentVolumeClaim,
+) (pv *corev1.PersistentVolume, home *corev1.Node, err error) {
+	pv, err = api.Fetch(ctx, x.client.Core.PersistentVolumes(), claim.Spec.VolumeName)
 	if pv == nil || pv.Spec.NodeAffinity == nil {
-		return home, err
+		return pv, home, err
 	}
 	nodes, err := x.client.Core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, err
+		return pv, nil, err
 	}
 	allowed := slices.DeleteFunc(nodes.Items, func(n corev1.Node) bool { return !api.Admits(pv, n.Name, &n) })
 	if len(allowed) == 1 {
 		home = &allowed[0]
 	}
-	return home, nil
+	return pv, home, nil
 }
 
 // lackOfResources says which of a pod's requests a node has too little left for, or returns "".
@@ -142,27 +149,12 @@ func (x explainer) lackOfResources(ctx context.Context, pod *corev1.Pod, node *c
 	if err != nil {
 		return "", err
 	}
-	if most := node.Status.Allocatable.Pods(); !most.IsZero() && int64(len(others.Items)) >= most.Value() {
-		return fmt.Sprintf("that node is full: it has all of the %s pods that it allows; move others off it", most), nil
+	var neighbours []placement.Neighbour
+	for _, other := range others.Items {
+		neighbours = append(neighbours, placement.NeighbourOf(&other))
 	}
-	wanted := resource.PodRequests(pod, resource.PodResourcesOptions{})
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		left, want := node.Status.Allocatable[name], wanted[name]
-		if left.Cmp(want) < 0 {
-			return fmt.Sprintf(
-				"that node is too small: it offers %s of %s in all, and the pod requests %s; request less",
-				&left,
-				name,
-				&want,
-			), nil
-		}
-		for _, other := range others.Items {
-			left.Sub(resource.PodRequests(&other, resource.PodResourcesOptions{})[name])
-		}
-		if !want.IsZero() && left.Cmp(want) < 0 {
-			return fmt.Sprintf("that node is full: it has %s of %s left, and the pod requests %s; move other pods "+
-				"off it, request less, or give the pod a higher priority", &left, name, &want), nil
-		}
+	if shortage := placement.LackOfResources(pod, node, neighbours); shortage != "" {
+		return "that node " + shortage, nil
 	}
 	return "", nil
 }
@@ -211,4 +203,19 @@ func (x explainer) classOf(ctx context.Context, claim *corev1.PersistentVolumeCl
 		class = policy.ParseClass(object)
 	}
 	return class, err
+}
+
+// whyNotFollowing returns, as the end of a sentence, what the controller has last said of a claim that was to follow
+// the drain of a node, and does not.
+func (x explainer) whyNotFollowing(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, node *corev1.Node,
+) (string, error) {
+	if !node.Spec.Unschedulable {
+		return "", nil
+	}
+	events, err := x.eventsOf(ctx, claim)
+	if said := objects.NewestEvent(events, objects.ReasonMoveHeldUp).Message; said != "" {
+		return "; " + said, nil
+	}
+	return "", err
 }

@@ -96,6 +96,7 @@ func (c *Cluster) AddNode(name string) {
 	node := &corev1.Node{}
 	node.Name, node.Labels = name, map[string]string{api.TopologyKey: name, corev1.LabelHostname: name}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.1"}}
 	Create(c, c.Core.Nodes(), node)
 }
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -21,7 +22,8 @@ import (
 type transport struct{ store *store }
 
 // pathPattern captures the namespace, the resource, the name and the subresource.
-var pathPattern = regexp.MustCompile(`^/(?:api|apis/[^/]+)/v1(?:/namespaces/([^/]+))?/([^/]+)/?([^/]*)/?(status)?$`)
+var pathPattern = regexp.MustCompile(
+	`^/(?:api|apis/[^/]+)/v1(?:/namespaces/([^/]+))?/([^/]+)/?([^/]*)/?(status|eviction)?$`)
 
 // RoundTrip implements http.RoundTripper.
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -46,7 +48,7 @@ func (t transport) serve(r *http.Request) (io.ReadCloser, error) {
 	if parts == nil {
 		return nil, apierrors.NewBadRequest("the path " + r.URL.Path + " names no resource")
 	}
-	at, statusOnly := address{namespace: parts[1], resource: parts[2], name: parts[3]}, parts[4] != ""
+	at, statusOnly := address{namespace: parts[1], resource: parts[2], name: parts[3]}, parts[4] == "status"
 	if r.Method == http.MethodGet && at.name == "" {
 		return t.listOrWatch(r, at)
 	} else if r.Method == http.MethodGet {
@@ -56,6 +58,9 @@ func (t transport) serve(r *http.Request) (io.ReadCloser, error) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return nil, err
+	}
+	if parts[4] == "eviction" {
+		return encode(t.evict(at, body))
 	}
 	switch r.Method {
 	case http.MethodPost:
@@ -75,6 +80,17 @@ func (t transport) serve(r *http.Request) (io.ReadCloser, error) {
 		}
 		return encode(t.store.delete(at, options.Preconditions))
 	}
+}
+
+// evict deletes a pod as if it had no disruption budget. A dry run only looks for the pod.
+func (t transport) evict(at address, body []byte) (*object, error) {
+	eviction := policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{}}
+	if err := json.Unmarshal(body, &eviction); err != nil {
+		return nil, err
+	} else if len(eviction.DeleteOptions.DryRun) > 0 {
+		return t.store.get(at)
+	}
+	return t.store.delete(at, eviction.DeleteOptions.Preconditions)
 }
 
 type page struct {

@@ -1,7 +1,7 @@
 // Package placement finds the nodes on which all of a pod's new volumes fit together, and on which the pod may run.
 //
-// It judges only what can be read from a Pod and a Node. Processors, memory, ports and the rules between pods are left
-// to the scheduler, so a node that it returns is a candidate that the scheduler must still accept. It does no I/O.
+// It does not know all of the scheduler's rules, so a node that it returns is a candidate that the scheduler must still
+// accept. It does no I/O.
 package placement
 
 import (
@@ -27,6 +27,8 @@ type Request struct {
 	Volumes []volume.Spec
 	// Ties limit the nodes further.
 	Ties []Tie
+	// Check, if set, fails for further nodes.
+	Check func(*corev1.Node) error
 }
 
 // A Tie is the affinity of a PV that the pod has already, or the topology of a new volume's class.
@@ -48,7 +50,11 @@ func (r Request) Candidates(nodes []Node) ([]string, error) {
 	var fit []Node
 	var full, barred []string
 	for _, node := range nodes {
-		if err := r.CheckMayRun(node.Object); err != nil {
+		err := r.CheckMayRun(node.Object)
+		if err == nil && r.Check != nil {
+			err = r.Check(node.Object)
+		}
+		if err != nil {
 			barred = append(barred, err.Error())
 		} else if err := node.CheckFit(r.Volumes); err != nil {
 			full = append(full, err.Error())

@@ -2,6 +2,7 @@ package snapshots
 
 import (
 	"context"
+	"path"
 	"slices"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -63,8 +64,14 @@ type object interface {
 	classParameters(ctx context.Context, client *api.Client, class string) (map[string]string, error)
 }
 
-// terms lets a content be found by its UID, and by the handles of its snapshots.
-func (c *content) terms() []string { return append([]string{string(c.uid)}, c.handles...) }
+// terms lets a content be found by its UID, and by the ids of its snapshots, which stay the same when they move.
+func (c *content) terms() []string {
+	terms := []string{string(c.uid)}
+	for _, handle := range c.handles {
+		terms = append(terms, path.Base(handle))
+	}
+	return terms
+}
 
 // newContent fills in what both kinds have in the same form.
 func newContent(meta metav1.ObjectMeta, ref corev1.ObjectReference, finalizer, released string) *content {
@@ -78,11 +85,4 @@ func newContent(meta metav1.ObjectMeta, ref corev1.ObjectReference, finalizer, r
 
 func messageOf(problem *snapshotv1.VolumeSnapshotError) string {
 	return ptr.Deref(ptr.Deref(problem, snapshotv1.VolumeSnapshotError{}).Message, "")
-}
-
-func withFinalizer(finalizers []string, name string, present bool) []string {
-	if finalizers = slices.DeleteFunc(finalizers, func(f string) bool { return f == name }); present {
-		return append(finalizers, name)
-	}
-	return finalizers
 }

@@ -56,7 +56,7 @@ func (g group) getRef(ctx context.Context, client *api.Client) (metav1.Object, e
 func (g group) setFinalizer(ctx context.Context, client *api.Client, present bool) error {
 	_, err := api.Patch(ctx, client.GroupContents(), g.VolumeGroupSnapshotContent,
 		func(o *groupv1.VolumeGroupSnapshotContent) {
-			o.Finalizers = withFinalizer(o.Finalizers, groupFinalizer, present)
+			api.SetFinalizer(o, groupFinalizer, present)
 		})
 	return err
 }

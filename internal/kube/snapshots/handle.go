@@ -10,7 +10,7 @@ import (
 )
 
 // A Handle is all that is needed to find a snapshot. It is stored in content objects and in backups as NODE/ID, so that
-// form never changes.
+// form never changes. It keeps the node on which the snapshot was taken, also after a move.
 type Handle struct {
 	Node string
 	ID   volume.SnapshotID

@@ -3,6 +3,7 @@ package snapshots
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,8 +40,11 @@ func (c *Controller) release(ctx context.Context, o *content) error {
 	if current, err := o.isCurrent(ctx, c.client); !current {
 		return err
 	}
-	want, _ := taskOnHandles(berthv1.DeleteSnapshot, o, c.toErase(o, a)) // A faulty handle names nothing to erase.
+	want, _ := c.taskOnHandles(berthv1.DeleteSnapshot, o, c.toErase(o, a)) // A faulty handle names nothing to erase.
+	isMoving := func(member berthv1.SnapshotMember) bool { return c.IsMoving(member.ID) }
 	switch {
+	case slices.ContainsFunc(want.Snapshots.Members, isMoving):
+		err = errors.New("it is being moved to another node")
 	case want.Node == "", a != nil && a.Spec.Node != want.Node:
 		if a != nil {
 			return c.unassign(ctx, a)
@@ -85,7 +89,8 @@ func handlesOf(a *berthv1.Assignment) (handles []string) {
 // isNeeded reports whether a content that stays has a snapshot's handle. The members of a group that is leaving do not
 // count. Leaving may be nil.
 func (c *Controller) isNeeded(handle string, leaving *content) bool {
-	return slices.ContainsFunc(slices.Concat(c.singles.Find(handle), c.groups.Find(handle)), func(other *content) bool {
+	id := path.Base(handle)
+	return slices.ContainsFunc(slices.Concat(c.singles.Find(id), c.groups.Find(id)), func(other *content) bool {
 		leavesToo := leaving != nil && leaving.isGroup && !other.isGroup && other.groupHandle == leaving.groupHandle
 		isItself := leaving != nil && other.uid == leaving.uid
 		return !other.released && !leavesToo && !isItself

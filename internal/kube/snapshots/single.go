@@ -50,7 +50,7 @@ func (s single) getRef(ctx context.Context, client *api.Client) (metav1.Object, 
 func (s single) setFinalizer(ctx context.Context, client *api.Client, present bool) error {
 	_, err := api.Patch(ctx, client.SnapshotContents(), s.VolumeSnapshotContent,
 		func(o *snapshotv1.VolumeSnapshotContent) {
-			o.Finalizers = withFinalizer(o.Finalizers, singleFinalizer, present)
+			api.SetFinalizer(o, singleFinalizer, present)
 		})
 	return err
 }

@@ -42,6 +42,10 @@ type Sources struct {
 	PVsOf func(volume.ID) []*corev1.PersistentVolume
 	// NodeOf returns the node in whose pools a PV's volume is, or says why there is none.
 	NodeOf func(*corev1.PersistentVolume) (string, error)
+	// NodeWith returns the node that has a snapshot now, which differs from the one in its handle after a move.
+	NodeWith func(Handle) string
+	// IsMoving reports whether a snapshot is being moved.
+	IsMoving func(volume.SnapshotID) bool
 	// SourceChanged is called when [Controller.Locate] may give another answer.
 	SourceChanged func()
 }
@@ -181,5 +185,14 @@ func (c *Controller) Locate(namespace, name string) (Handle, error) {
 	case bound.ref.UID != s.UID || len(bound.handles) == 0: // Anybody can name another namespace's content.
 		return Handle{}, errors.New("its VolumeSnapshotContent is not bound to it")
 	}
-	return parseHandle(bound.handles[0])
+	return c.find(bound.handles[0])
+}
+
+// find parses a handle, and gives it the node that has its snapshot now.
+func (c *Controller) find(handle string) (Handle, error) {
+	h, err := parseHandle(handle)
+	if err == nil {
+		h.Node = c.NodeWith(h)
+	}
+	return h, err
 }

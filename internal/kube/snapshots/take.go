@@ -85,7 +85,7 @@ func (c *Controller) makeReady(ctx context.Context, o *content, a *berthv1.Assig
 // taskFor returns the task that makes a content ready.
 func (c *Controller) taskFor(ctx context.Context, o *content) (berthv1.Spec, error) {
 	if len(o.volumes) == 0 {
-		return taskOnHandles(berthv1.FindSnapshot, o, o.handles)
+		return c.taskOnHandles(berthv1.FindSnapshot, o, o.handles)
 	}
 	task := newTask(berthv1.Snapshot, o)
 	if o.class != "" {
@@ -123,10 +123,10 @@ func newTask(task berthv1.Task, o *content) (spec berthv1.Spec) {
 }
 
 // taskOnHandles returns a task about snapshots that have been taken.
-func taskOnHandles(task berthv1.Task, o *content, handles []string) (berthv1.Spec, error) {
+func (c *Controller) taskOnHandles(task berthv1.Task, o *content, handles []string) (berthv1.Spec, error) {
 	spec := newTask(task, o)
 	for _, text := range handles {
-		h, err := parseHandle(text)
+		h, err := c.find(text)
 		if err == nil {
 			err = addMember(&spec, h.Node, berthv1.SnapshotMember{ID: h.ID})
 		}

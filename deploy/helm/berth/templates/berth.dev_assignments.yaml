@@ -43,7 +43,7 @@ spec:
       openAPIV3Schema:
         description: |-
           An Assignment is one piece of work for one node's agent. Berth's controller writes the spec, and that agent the
-          status. It is the node's report, the record of an attachment, or a one-off task.
+          status. It is the node's report, the record of an attachment, a part in a transfer, or a one-off task.
         properties:
           apiVersion:
             description: |-
@@ -248,11 +248,213 @@ spec:
                 - Snapshot
                 - FindSnapshot
                 - DeleteSnapshot
+                - Send
+                - Receive
+                - Import
                 type: string
+              transfer:
+                description: Transfer is the work of Send, Receive and Import. Unknown
+                  fields are kept, as they are in the volume.
+                properties:
+                  epoch:
+                    description: Epoch rises with each change of the step.
+                    format: int64
+                    type: integer
+                  for:
+                    description: For is the VolumeMove that it serves, or the claim
+                      that is to be filled from its snapshot.
+                    properties:
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      uid:
+                        description: |-
+                          UID is a type that holds unique ID values, including UUIDs.  Because we
+                          don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                          intent and helps make sure that UIDs and names do not get conflated.
+                        type: string
+                    type: object
+                  hasPods:
+                    description: HasPods is set if a pod is expected to follow the
+                      volumes.
+                    type: boolean
+                  id:
+                    description: ID names this try.
+                    type: string
+                  keepsSource:
+                    description: KeepsSource is set if the snapshot is only lent to
+                      the target, to make a claim's volume from.
+                    type: boolean
+                  peer:
+                    description: Peer is the other node's agent, once that has answered.
+                    properties:
+                      address:
+                        description: Address is the sender's HOST:PORT.
+                        type: string
+                      key:
+                        description: Key is its public key. No other is accepted.
+                        type: string
+                    type: object
+                  since:
+                    description: Since is when the step began.
+                    format: date-time
+                    type: string
+                  snapshots:
+                    items:
+                      description: A TransferSnapshot is one snapshot of a transfer.
+                      properties:
+                        as:
+                          description: A SnapshotID names a snapshot on one node,
+                            and is safe as a file name.
+                          type: string
+                        id:
+                          description: ID names it on the source, and As on the target.
+                          type: string
+                        of:
+                          description: Of, if set, is the volume of which the source
+                            takes it for this transfer.
+                          type: string
+                        pool:
+                          description: Pool is the pool that is to hold it on the
+                            target.
+                          type: string
+                      type: object
+                    type: array
+                  source:
+                    description: Source and Target are the two nodes.
+                    type: string
+                  step:
+                    description: A Step is how far the controller has taken a transfer.
+                    enum:
+                    - Copy
+                    - Seal
+                    - Switch
+                    - Release
+                    - Undo
+                    type: string
+                  target:
+                    type: string
+                  volumes:
+                    items:
+                      description: A TransferVolume is one volume of a transfer.
+                      properties:
+                        accessModes:
+                          description: AccessModes are that claim's access modes.
+                          items:
+                            type: string
+                          type: array
+                        block:
+                          description: Block is set if pods get a raw device.
+                          type: boolean
+                        claim:
+                          description: Claim is the "namespace/name" of the claim
+                            for which the volume was made.
+                          type: string
+                        class:
+                          description: Class is that claim's storage class.
+                          type: string
+                        driver:
+                          description: Driver names the driver that serves the volume.
+                          type: string
+                        dynamic:
+                          description: Dynamic is set if the driver creates and deletes
+                            the storage.
+                          type: boolean
+                        fsType:
+                          description: FSType is the type of the volume's filesystem.
+                          type: string
+                        id:
+                          description: ID names the volume on a node.
+                          type: string
+                        mountOptions:
+                          description: MountOptions are the options with which the
+                            filesystem is mounted.
+                          items:
+                            type: string
+                          type: array
+                        mustExist:
+                          description: MustExist is set if the storage was made earlier,
+                            and must not be made again.
+                          type: boolean
+                        name:
+                          description: Name is the name that the driver is given.
+                          type: string
+                        newClaim:
+                          description: NewClaim, in an Import, is the same for the
+                            claim.
+                          type: string
+                        newPV:
+                          description: NewPV is the PersistentVolume that takes the
+                            old one's place, as JSON. It is stored before anything
+                            is deleted.
+                          type: string
+                        options:
+                          additionalProperties:
+                            type: string
+                          description: Options are the driver's options.
+                          type: object
+                        path:
+                          description: Path, in an Import, is the directory to copy.
+                          type: string
+                        pod:
+                          description: Pod is the owner of an inline volume.
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                            serviceAccount:
+                              type: string
+                            uid:
+                              type: string
+                          type: object
+                        pv:
+                          description: PV and PVUID identify the PersistentVolume
+                            that it had when the transfer began.
+                          type: string
+                        pvUID:
+                          description: |-
+                            UID is a type that holds unique ID values, including UUIDs.  Because we
+                            don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                            intent and helps make sure that UIDs and names do not get conflated.
+                          type: string
+                        readOnly:
+                          description: ReadOnly is set if no pod may write.
+                          type: boolean
+                        size:
+                          description: Size is the volume's size in bytes, before
+                            any growth that the task asks for.
+                          format: int64
+                          type: integer
+                        source:
+                          description: Source is what the volume is made from, if
+                            it does not start empty.
+                          properties:
+                            snapshot:
+                              description: A SnapshotID names a snapshot on one node,
+                                and is safe as a file name.
+                              type: string
+                            volume:
+                              description: An ID names a volume on one node, and is
+                                safe as a file name.
+                              type: string
+                          type: object
+                        wipe:
+                          description: Wipe is the method by which a copy that is
+                            left over is erased.
+                          type: string
+                      required:
+                      - driver
+                      - id
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               volume:
                 description: |-
-                  Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept,
-                  so that an agent that is too old for them sees them and refuses the task.
+                  Volume is the volume to work on. A report, a transfer and a task about snapshots have none. Its unknown fields
+                  are kept, so that an agent that is too old for them sees them and refuses the task.
                 properties:
                   accessModes:
                     description: AccessModes are that claim's access modes.
@@ -646,6 +848,31 @@ spec:
                           type: string
                       type: object
                     type: array
+                  snapshots:
+                    description: Snapshots lists the snapshots in the node's pools,
+                      the oldest first. It is how one that has been moved is found.
+                    items:
+                      description: A StoredSnapshot is a snapshot that a node has.
+                      properties:
+                        capacity:
+                          description: Capacity is the size in bytes that the volume
+                            had.
+                          format: int64
+                          type: integer
+                        group:
+                          description: Group is the id of its group, if it has one.
+                          type: string
+                        id:
+                          description: A SnapshotID names a snapshot on one node,
+                            and is safe as a file name.
+                          type: string
+                        pool:
+                          type: string
+                        volume:
+                          description: Volume is the volume that it was taken of.
+                          type: string
+                      type: object
+                    type: array
                   unconfirmed:
                     description: Unconfirmed lists the volumes in the node's pools
                       whose PVs may have been lost.
@@ -666,6 +893,10 @@ spec:
                   unlisted:
                     description: Unlisted counts the volumes for which that list has
                       no room.
+                    type: integer
+                  unlistedSnapshots:
+                    description: UnlistedSnapshots counts those for which that list
+                      has no room. They have never been moved.
                     type: integer
                   volumes:
                     description: Volumes lists the claims' volumes in the node's pools,
@@ -833,6 +1064,75 @@ spec:
                 description: MayHaveSideEffects is set unless every try of a one-off
                   task was refused before it changed anything.
                 type: boolean
+              transfer:
+                description: Transfer is the answer to Send, Receive and Import.
+                properties:
+                  accepted:
+                    description: Accepted is set by the target before it lets anything
+                      use its copies. The transfer cannot be undone after that.
+                    type: boolean
+                  capacity:
+                    format: int64
+                    type: integer
+                  done:
+                    description: Done and Total count the bytes that the source is
+                      sending. Total is 0 if it is not known.
+                    format: int64
+                    type: integer
+                  key:
+                    description: Key is the agent's public key, and Port is where
+                      the source listens.
+                    type: string
+                  lastRound:
+                    format: int64
+                    type: integer
+                  nextRound:
+                    description: NextRound is when a target that has caught up copies
+                      again.
+                    format: date-time
+                    type: string
+                  port:
+                    format: int32
+                    type: integer
+                  reached:
+                    description: Reached is the last epoch whose step the agent has
+                      carried out.
+                    format: int64
+                    type: integer
+                  received:
+                    format: int64
+                    type: integer
+                  refused:
+                    description: Refused, in an Import, is set if another try would
+                      fail in the same way.
+                    type: boolean
+                  rounds:
+                    description: Rounds counts the target's rounds, LastRound the
+                      bytes of the last, and Received those of all.
+                    format: int64
+                    type: integer
+                  stamp:
+                    description: Stamp, in an Import, identifies the state of the
+                      directory that was copied. Capacity is the new volume's.
+                    type: string
+                  total:
+                    format: int64
+                    type: integer
+                  users:
+                    description: Users has the pods that keep the source from sealing
+                      the volumes.
+                    items:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
+                      type: string
+                    type: array
+                  verifying:
+                    description: Verifying is set while the source checks what the
+                      target has written.
+                    type: boolean
+                type: object
               used:
                 description: Used is set before a pod is given the attached volume,
                   which must never be formatted afterwards.

@@ -49,6 +49,9 @@ spec:
         - {name: BERTH_PLUGIN_DIR, value: {{ quote .Values.pluginDir }}}
         - {name: BERTH_COLLECT_DIR, value: {{ quote .Values.collectDir }}}
         - {name: BERTH_DRIVER_TIMEOUT, value: {{ quote .Values.driverTimeout }}}
+        # An agent of an older image ignores these, where it would refuse the flags.
+        - {name: BERTH_TRANSFER_PORT, value: {{ quote ((.Values.moves).port | default 9812) }}}
+        - {name: BERTH_TRANSFER_RATE, value: {{ quote ((.Values.moves).rate | default 0) }}}
         securityContext: {privileged: true}
         volumeMounts:
         - {name: config, mountPath: /etc/berth, readOnly: true}

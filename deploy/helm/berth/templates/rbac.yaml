@@ -30,6 +30,8 @@ kind: ClusterRole
 metadata: {name: berth-controller}
 rules:
 - {apiGroups: [berth.dev], resources: [assignments], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [volumemoves], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.dev], resources: [volumemoves/status], verbs: [patch]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
@@ -42,6 +44,12 @@ rules:
 - {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}contents], verbs: [get, list, watch, patch]}
 - {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}contents/status], verbs: [patch]}
 {{- end }}
+{{- if (.Values.moves).evictPods }}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- end }}
+{{- if (.Values.moves).replaceClaims }}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete]}
+{{- end }}
 {{- if .Values.controller.releaseLostClaimsAfter }}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
@@ -52,6 +60,22 @@ rules:
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch, create, delete]}
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
 {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+- {apiGroups: [berth.dev], resources: [volumemoves], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-move
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: {{ quote ((.Values.moves).forTenants | default false) }}}
+rules:
+- {apiGroups: [berth.dev], resources: [volumemoves], verbs: [get, list, watch, create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -8,7 +8,7 @@ import (
 )
 
 // An Assignment is one piece of work for one node's agent. Berth's controller writes the spec, and that agent the
-// status. It is the node's report, the record of an attachment, or a one-off task.
+// status. It is the node's report, the record of an attachment, a part in a transfer, or a one-off task.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
@@ -44,7 +44,7 @@ type AssignmentList struct {
 
 // A Task is what an agent is asked to do.
 //
-// +kubebuilder:validation:Enum=Report;Provision;Grow;Delete;Wipe;Attach;Withdraw;Detach;Revoke;Disown;Fence;Restore;Snapshot;FindSnapshot;DeleteSnapshot
+// +kubebuilder:validation:Enum=Report;Provision;Grow;Delete;Wipe;Attach;Withdraw;Detach;Revoke;Disown;Fence;Restore;Snapshot;FindSnapshot;DeleteSnapshot;Send;Receive;Import
 type Task string
 
 // verb returns the task as it stands in the sentence "the node cannot VERB it".
@@ -65,14 +65,18 @@ type Spec struct {
 	// Task is what the agent is to do.
 	// +required
 	Task Task `json:"task"`
-	// Volume is the volume to work on. A report and a task about snapshots have none. Its unknown fields are kept,
-	// so that an agent that is too old for them sees them and refuses the task.
+	// Volume is the volume to work on. A report, a transfer and a task about snapshots have none. Its unknown fields
+	// are kept, so that an agent that is too old for them sees them and refuses the task.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	Volume *Volume `json:"volume,omitempty"`
 
 	ReportSpec     `json:",inline"`
 	AttachmentSpec `json:",inline"`
 	OneOffSpec     `json:",inline"`
+
+	// Transfer is the work of Send, Receive and Import. Unknown fields are kept, as they are in the volume.
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Transfer *Transfer `json:"transfer,omitempty"`
 
 	// UnknownFields has the paths of the stored fields that this build does not know. Decoding sets it.
 	UnknownFields []string `json:"-"`
@@ -109,6 +113,9 @@ type Status struct {
 	ReportStatus     `json:",inline"`
 	AttachmentStatus `json:",inline"`
 	OneOffStatus     `json:",inline"`
+
+	// Transfer is the answer to Send, Receive and Import.
+	Transfer TransferStatus `json:"transfer,omitzero"`
 }
 
 // Outcome returns the result of the present spec. That is Pending while the status refers to an earlier spec.

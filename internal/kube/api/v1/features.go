@@ -43,6 +43,8 @@ const (
 	FeatureVolumeList Feature = "VolumeList"
 	// FeatureSnapshots covers all the tasks about snapshots, Restore and [VolumeSpec.Source].
 	FeatureSnapshots Feature = "Snapshots"
+	// FeatureTransfers covers Send, Receive, Import and [Inventory.Snapshots].
+	FeatureTransfers Feature = "Transfers"
 )
 
 func firstReleaseFeatures() []Feature {
@@ -52,13 +54,17 @@ func firstReleaseFeatures() []Feature {
 // AllFeatures returns the features of this build's agent.
 func AllFeatures() []Feature {
 	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs, FeatureAutoGrow,
-		FeatureVolumeList, FeatureSnapshots)
+		FeatureVolumeList, FeatureSnapshots, FeatureTransfers)
 }
 
 // RequiredFeatures returns the features without which an agent would ignore part of the spec.
 func (s *Spec) RequiredFeatures() []Feature {
 	var required []Feature
+	if s.Task.IsTransfer() || s.Transfer != nil {
+		required = append(required, FeatureTransfers)
+	}
 	switch {
+	case s.Task.IsTransfer():
 	case s.Task == Report: // Every agent answers a report, which is how its features become known.
 	case s.Task.IsAttachment():
 		required = append(required, FeatureAttach)

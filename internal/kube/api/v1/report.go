@@ -51,6 +51,22 @@ type Inventory struct {
 	Volumes []StoredVolume `json:"volumes,omitempty"`
 	// Unlisted counts the volumes for which that list has no room.
 	Unlisted int `json:"unlisted,omitempty"`
+	// Snapshots lists the snapshots in the node's pools, the oldest first. It is how one that has been moved is found.
+	Snapshots []StoredSnapshot `json:"snapshots,omitempty"`
+	// UnlistedSnapshots counts those for which that list has no room. They have never been moved.
+	UnlistedSnapshots int `json:"unlistedSnapshots,omitempty"`
+}
+
+// A StoredSnapshot is a snapshot that a node has.
+type StoredSnapshot struct {
+	ID volume.SnapshotID `json:"id"`
+	// Volume is the volume that it was taken of.
+	Volume volume.ID `json:"volume"`
+	// Group is the id of its group, if it has one.
+	Group string `json:"group,omitempty"`
+	Pool  string `json:"pool"`
+	// Capacity is the size in bytes that the volume had.
+	Capacity int64 `json:"capacity"`
 }
 
 // A StoredVolume is a volume that a node has. A pod's own volume is listed without its options, which only those may
@@ -179,4 +195,9 @@ func (i *Inventory) Driver(name string) (Driver, bool) {
 // HasVolume reports whether a volume is listed. If so, the pools' free space has been measured since it was made.
 func (i *Inventory) HasVolume(id volume.ID) bool {
 	return slices.ContainsFunc(i.Volumes, func(v StoredVolume) bool { return v.ID == id })
+}
+
+// HasSnapshot reports whether a snapshot is listed.
+func (i *Inventory) HasSnapshot(id volume.SnapshotID) bool {
+	return slices.ContainsFunc(i.Snapshots, func(s StoredSnapshot) bool { return s.ID == id })
 }
