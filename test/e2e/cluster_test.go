@@ -10,6 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
 	"github.com/berth-storage/berth/test/script"
@@ -18,13 +19,16 @@ import (
 // TestCluster runs the scripts in testdata on two nodes. Each has a namespace of
 // its own, whose deletion must leave nothing behind.
 func TestCluster(t *testing.T) {
-	l := startLab(t, 2, "--node-monitor-grace-period=20s --node-monitor-period=1s", onItsOwnDisk, withStrictAdmission)
+	l := startLab(
+		t,
+		2,
+		"--node-monitor-grace-period=20s --node-monitor-period=1s",
+		onItsOwnDisk(filesystem.Ext4),
+		withStrictAdmission,
+	)
 	// Loop devices belong to the whole machine. This one stands for those of other tests, which are not leftovers.
 	testenv.Disk(t, testenv.Dir(t)+"/pvc-00000000-0000-0000-0000-000000000000.img", volume.MiB)
-	for _, group := range []struct {
-		name, setup string
-		parallel    bool // Otherwise each script has the cluster to itself.
-	}{
+	l.runGroups(t, []group{
 		{"install", "true", false},
 		{"plain", "kubectl apply -f $REPO/deploy/berth.yaml; settled", true},
 		{"configured", "example-drivers; chart", true},
@@ -32,7 +36,28 @@ func TestCluster(t *testing.T) {
 		{"snapshots", "example-drivers; snapshot-api resources controller chart", true},
 		{"outages", "example-drivers; chart", false},
 		{"replace", "example-drivers", false},
-	} {
+	})
+}
+
+// TestMoves runs the scripts that move data, on three nodes whose default pools have reflinks.
+func TestMoves(t *testing.T) {
+	testenv.Need(t, "mkfs.btrfs", "curl")
+	l := startLab(t, 3, "", onItsOwnDisk(filesystem.XFS), withStrictAdmission)
+	l.sh(
+		t,
+		"lab-pools node1 node2 node3; snapshot-api resources controller; chart -f $REPO/test/e2e/testdata/moves.yaml",
+	)
+	l.runGroups(t, []group{{"moves", "true", true}, {"drains", "true", false}})
+}
+
+// A group is a directory of scripts, with the shell line that prepares the cluster for them.
+type group struct {
+	name, setup string
+	parallel    bool // Otherwise each script has the cluster to itself.
+}
+
+func (l *lab) runGroups(t *testing.T, groups []group) {
+	for _, group := range groups {
 		passed := t.Run(group.name, func(t *testing.T) {
 			l.sh(t, group.setup)
 			t.Cleanup(func() { l.checkLeftovers(t) })
@@ -67,7 +92,7 @@ func (l *lab) setUp(env *testscript.Env) error {
 	env.Defer(func() {
 		if t := env.T().(scriptRunner); t.Failed() {
 			out, _ := l.try("export NS=" + namespace + `
-				kubectl get pods,pvc,pv,assignments -o wide
+				kubectl get pods,pvc,pv,assignments,volumemoves -o wide
 				kubectl get events --field-selector type=Warning`)
 			t.Log(out)
 		}

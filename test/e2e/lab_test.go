@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/berth-storage/berth/internal/kube/api"
+	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/thread"
 	"github.com/berth-storage/berth/internal/testenv"
 	"github.com/berth-storage/berth/internal/volume"
@@ -44,11 +45,13 @@ type labOption func(testing.TB, *lab)
 
 // onItsOwnDisk keeps the nodes on a sparse filesystem, so that what their pools offer does not depend on how full this
 // machine's disk is.
-func onItsOwnDisk(t testing.TB, l *lab) {
-	t.Helper()
-	l.dir += "/lab"
-	testenv.Filesystem(t, l.dir, "ext4", 40*volume.GiB)
-	testenv.Must(t, os.Remove(l.dir+"/lost+found"))
+func onItsOwnDisk(fsType filesystem.Type) labOption {
+	return func(t testing.TB, l *lab) {
+		t.Helper()
+		l.dir += "/lab"
+		testenv.Filesystem(t, l.dir, fsType, 40*volume.GiB)
+		testenv.Must(t, os.RemoveAll(l.dir+"/lost+found"))
+	}
 }
 
 // withStrictAdmission has the API server enforce what hardened clusters and GKE do.
@@ -107,22 +110,30 @@ func startLab(t testing.TB, nodes int, kcmFlags string, options ...labOption) *l
 
 // dial connects from the control plane's network, the only one that has the API server.
 func (l *lab) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
-	pid, err := os.ReadFile(l.dir + "/control/pid")
-	if err != nil {
-		return nil, err
-	}
-	namespace, err := os.Open("/proc/" + strings.Fields(string(pid))[0] + "/ns/net")
-	if err != nil {
-		return nil, err
-	}
-	defer namespace.Close()
-	err = thread.Disposable(func() (err error) {
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, network, address)
-		}
+	err = l.inNetwork("control", func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return err
 	})
 	return conn, err
+}
+
+// inNetwork runs a function in the network of one of the lab's machines. The sockets that it makes stay there.
+func (l *lab) inNetwork(machine string, f func() error) error {
+	pid, err := os.ReadFile(l.dir + "/" + machine + "/pid")
+	if err != nil {
+		return err
+	}
+	namespace, err := os.Open("/proc/" + strings.Fields(string(pid))[0] + "/ns/net")
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return thread.Disposable(func() error {
+		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		return f()
+	})
 }
 
 // try runs a shell line with the helpers in bin on its PATH, and returns its output.
