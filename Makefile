@@ -10,7 +10,7 @@ ARCHES := amd64 arm64
 
 .PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
-.PHONY: guest-kernel guest-moves guest-power-cuts guest-systemd precompile
+.PHONY: guest-kernel guest-moves guest-power-cuts guest-systemd released-version compile-race
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -109,8 +109,10 @@ test-upgrade: $(RELEASE) image
 	$(GO) test -tags e2e -count=1 -v -p 1 -timeout 15m -run '$(or $(RUN),Upgrade)' \
 		-exec '$(AS_ROOT) PATH=$(PATH) RELEASE=$(CURDIR)/$(RELEASE)' ./test/upgrade ./test/e2e
 
-# This only fills Go's cache for test-race and test-upgrade.
-precompile: $(RELEASE)
+# These two only build what test-upgrade and test-race need, so that CI can do so while other tests wait.
+released-version: $(RELEASE)
+
+compile-race:
 	CGO_ENABLED=1 $(GO) test -race -run '^$$' $(RACE_PACKAGES)
 
 bench-cluster: image
