@@ -59,3 +59,9 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Pods have waited for an attachment for 15 minutes. `kubectl berth why` says for what.
+  - alert: BerthMoveStuck
+    expr: berth_moves_waiting > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A move between nodes has been held up for 15 minutes. `kubectl get volumemoves -A` says by what.

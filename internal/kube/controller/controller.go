@@ -129,6 +129,7 @@ func (c *controller) run(ctx context.Context, registry *prometheus.Registry) {
 		PVs: c.pvs, Unscheduled: c.pods, Report: c.report, NodeOf: c.nodeWithPool, OnlyNode: c.onlyNode,
 		SameVolume: c.pvsWithSameHandle, Storage: c.storageOf, Promise: c.promise, AwaitsVolume: c.awaitsVolume,
 	})
+	c.moves.RegisterMetrics(registry)
 	c.snapshots = snapshots.New(c.client, c.events, snapshots.Sources{
 		Assignments: c.assignments, Nodes: c.nodes, NodeOf: c.nodeWithPool, SourceChanged: c.queueClaimsWithSource,
 		PVsOf:    func(id volume.ID) []*corev1.PersistentVolume { return c.pvs.Find(byID(id)) },

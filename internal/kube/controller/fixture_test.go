@@ -26,6 +26,8 @@ type fixture struct {
 	pvs    kubetest.Kind[*corev1.PersistentVolume]
 	claims kubetest.Kind[*corev1.PersistentVolumeClaim]
 	stop   func()
+	// metrics are those of the controller that was started last.
+	metrics *prometheus.Registry
 }
 
 const networkDriver = "example/array"
@@ -48,9 +50,10 @@ func withController(t *testing.T, test func(*testing.T, *fixture)) {
 }
 
 func (f *fixture) start() {
+	f.metrics = prometheus.NewRegistry()
 	f.stop = f.Start(func(ctx context.Context) {
 		opts := Options{Namespace: api.DefaultNamespace, WipeClasses: []string{"drives"}}
-		newController(ctx, f.Client, opts).run(ctx, prometheus.NewRegistry())
+		newController(ctx, f.Client, opts).run(ctx, f.metrics)
 	})
 }
 

@@ -158,6 +158,35 @@ func TestAGrowthWaitsForTheSwitchAndGoesToTheNewNode(t *testing.T) {
 	})
 }
 
+func (f *fixture) expectGauges(want map[string]float64) {
+	f.T.Helper()
+	families, err := f.metrics.Gather()
+	if err != nil {
+		f.T.Fatal(err)
+	}
+	got := map[string]float64{}
+	for _, family := range families {
+		if _, isWanted := want[family.GetName()]; isWanted {
+			got[family.GetName()] = family.GetMetric()[0].GetGauge().GetValue()
+		}
+	}
+	kubetest.Equal(f.T, "the gauges", got, want)
+}
+
+func TestMetricsCountTheMovesThatRunAndThoseThatWait(t *testing.T) {
+	withController(t, func(_ *testing.T, f *fixture) {
+		f.expectGauges(map[string]float64{"berth_moves": 0, "berth_moves_waiting": 0})
+		pv := f.sealed("")
+		f.expectGauges(map[string]float64{"berth_moves": 1, "berth_moves_waiting": 0})
+		f.Answer(f.Task(receiver).Name, berthv1.Status{Result: berthv1.Failed, Message: "the disk has failed"})
+		f.expectMove(berthv1.MoveStopping, "the disk has failed")
+		f.expectGauges(map[string]float64{"berth_moves": 1, "berth_moves_waiting": 1})
+		f.release(pv)
+		f.expectMove(berthv1.MoveFailed, "claim data has been deleted")
+		f.expectGauges(map[string]float64{"berth_moves": 0, "berth_moves_waiting": 0})
+	})
+}
+
 func TestATargetThatWillNotDoIsGivenUp(t *testing.T) {
 	for name, fail := range map[string]func(*fixture){
 		"no room": func(f *fixture) {

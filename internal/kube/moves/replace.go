@@ -106,15 +106,9 @@ func (t *transfer) rebind(ctx context.Context, s *sighting) (allBound bool, err 
 			}); err != nil && !isRetried(err) {
 			return false, api.IgnoreNotFound(err)
 		} else if err == nil && claim.Annotations[helpers.AnnSelectedNode] != t.Target {
-			t.c.events.Eventf(
-				claim,
-				corev1.EventTypeNormal,
-				objects.ReasonMoving,
-				"its volume has moved from node %s to "+
-					"node %s; no data is lost, although Kubernetes says so while the PersistentVolume is replaced",
-				t.Source,
-				t.Target,
-			)
+			t.c.events.Eventf(claim, corev1.EventTypeNormal, objects.ReasonMoving,
+				"its volume has moved from node %s to node %s; no data is lost, although Kubernetes says so while "+
+					"the PersistentVolume is replaced", t.Source, t.Target)
 		}
 	}
 	return allBound, nil
