@@ -3,6 +3,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -122,9 +123,24 @@ func (s scriptRunner) Parallel() {
 }
 
 func (s scriptRunner) Run(name string, f func(testscript.T)) {
-	s.T.Run(name, func(t *testing.T) { f(scriptRunner{t, s.parallel, s.lab}) })
+	s.T.Run(name, func(t *testing.T) {
+		if !s.parallel && s.Failed() {
+			t.Skip("an earlier script has failed, and what it left in the cluster would fail this one too")
+		}
+		f(scriptRunner{t, s.parallel, s.lab})
+	})
 	if !s.parallel {
 		s.lab.checkLeftovers(s.T)
+	}
+}
+
+// Log also keeps the end of a failed script's transcript, which the lab repeats below its own long report.
+func (s scriptRunner) Log(args ...any) {
+	s.Helper()
+	s.T.Log(args...)
+	if transcript := fmt.Sprint(args...); strings.Contains(transcript, "\nFAIL: ") {
+		lines := strings.Split(strings.TrimSpace(transcript), "\n")
+		s.lab.firstFailure.CompareAndSwap(nil, new(strings.Join(lines[max(0, len(lines)-10):], "\n")))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,6 +39,8 @@ type lab struct {
 	*api.Client
 	dir, repo string
 	env       []string
+	// firstFailure is the end of the transcript of the first script that has failed.
+	firstFailure atomic.Pointer[string]
 }
 
 // A labOption changes a lab before it starts.
@@ -89,6 +92,9 @@ func startLab(t testing.TB, nodes int, kcmFlags string, options ...labOption) *l
 			logs, _ := l.try(`kubectl get pods,assignments -A -o wide
 				tail -n 25 $LAB_DIR/node*/log/pods/berth-system*/*/*.log`)
 			t.Log(logs)
+		}
+		if failure := l.firstFailure.Load(); failure != nil {
+			t.Log("The first script to fail ended with:\n" + *failure)
 		}
 		l.sh(t, "lab down")
 	})
