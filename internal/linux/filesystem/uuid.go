@@ -37,12 +37,15 @@ func RenewUUID(ctx context.Context, t Type, device string) error {
 // RenewBtrfsUUID changes the UUID of the btrfs in an image, which must happen before a copy is first mounted: older
 // kernels take two devices with one UUID for the same. Unlike btrfstune, it needs no clean log. Only the superblocks
 // change, and they keep the old UUID as the one that the metadata has.
-func RenewBtrfsUUID(image *os.File) error {
+func RenewBtrfsUUID(image *os.File) error { return SetBtrfsUUID(image, uuid.New()) }
+
+// SetBtrfsUUID is RenewBtrfsUUID with a given UUID. It writes nothing if the filesystem has that already.
+func SetBtrfsUUID(image *os.File, id uuid.UUID) error {
 	const (
 		checksummed, fsid, magic, incompat, checksumType, metadataUUID = 0x20, 0x20, 0x40, 0xbc, 0xc4, 0x23b
 		hasMetadataUUID                                                = 1 << 10
 	)
-	id, super := uuid.New(), make([]byte, 4096)
+	super := make([]byte, 4096)
 	for i, offset := range []int64{64 << 10, 64 << 20, 256 << 30} {
 		if _, err := image.ReadAt(super, offset); err != nil && !errors.Is(err, io.EOF) {
 			return err
@@ -53,6 +56,8 @@ func RenewBtrfsUUID(image *os.File) error {
 				return fmt.Errorf("%s has no intact btrfs superblock", image.Name())
 			}
 			continue // A small filesystem has fewer copies.
+		} else if uuid.UUID(super[fsid:]) == id {
+			continue
 		}
 		if features := little.Uint64(super[incompat:]); features&hasMetadataUUID == 0 {
 			copy(super[metadataUUID:], super[fsid:fsid+len(id)])

@@ -46,6 +46,13 @@ func backedBy(device, path string) bool {
 	return backing != "" && strings.HasSuffix(path, backing)
 }
 
+// HoldsLost reports whether a device holds a file that was at path, and has been deleted or cannot be reached.
+func HoldsLost(device, path string) bool {
+	_, deleted := Backing(device)
+	_, err := os.Stat(path)
+	return backedBy(device, path) && (deleted || err != nil)
+}
+
 // HoldsAnother reports whether a device is known to hold another file than the one at path.
 func HoldsAnother(device, path string) bool {
 	d, err := open(filepath.Base(device), os.O_RDONLY)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"os/exec"
@@ -22,8 +23,11 @@ import (
 var packages = map[string]string{
 	"mkfs.ext2": "e2fsprogs", "mkfs.ext3": "e2fsprogs", "mkfs.ext4": "e2fsprogs", "e2fsck": "e2fsprogs",
 	"resize2fs": "e2fsprogs", "mkfs.xfs": "xfsprogs", "mkfs.btrfs": "btrfs-progs", "blkid": "util-linux",
-	"tune2fs": "e2fsprogs", "xfs_db": "xfsprogs", "cp": "coreutils",
+	"tune2fs": "e2fsprogs", "xfs_db": "xfsprogs", "cp": "coreutils", "cryptsetup": "cryptsetup",
 }
+
+// These limit how much of a program's output is returned, and how much of it goes into an error.
+const mostOutput, longestComplaint = 64 << 10, 8 << 10
 
 // Names lists the programs that Berth may run.
 func Names() []string { return slices.Sorted(maps.Keys(packages)) }
@@ -45,19 +49,32 @@ func Find(name string) (string, error) {
 // program ends with the context or with Berth, so that it cannot outlive the
 // lock under which it was started.
 func Run(ctx context.Context, name string, args ...string) (string, error) {
+	return RunWith(ctx, Extras{}, name, args...)
+}
+
+// Extras are what a program gets besides its arguments.
+type Extras struct {
+	// Files become its descriptors 3, 4 and so on.
+	Files []*os.File
+	// Env has further variables, as NAME=VALUE.
+	Env []string
+}
+
+// RunWith is Run for a program that needs more than arguments.
+func RunWith(ctx context.Context, extras Extras, name string, args ...string) (string, error) {
 	// Pdeathsig fires when the thread that started the program exits.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	return run(ctx, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, name, args)
+	return run(ctx, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, extras, name, args)
 }
 
 // RunToCompletion runs a program that rewrites a filesystem in place. Neither a deadline,
 // nor Ctrl-C, nor Berth's death interrupts it.
 func RunToCompletion(ctx context.Context, name string, args ...string) (string, error) {
-	return run(context.WithoutCancel(ctx), &syscall.SysProcAttr{Setsid: true}, name, args)
+	return run(context.WithoutCancel(ctx), &syscall.SysProcAttr{Setsid: true}, Extras{}, name, args)
 }
 
-func run(ctx context.Context, attr *syscall.SysProcAttr, name string, args []string) (string, error) {
+func run(ctx context.Context, attr *syscall.SysProcAttr, extras Extras, name string, args []string) (string, error) {
 	defer failpoint.Around()()
 	path, err := Find(name)
 	if err != nil {
@@ -71,16 +88,15 @@ func run(ctx context.Context, attr *syscall.SysProcAttr, name string, args []str
 	defer log.Close()
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.SysProcAttr, cmd.Stdout, cmd.Stderr = attr, log, log
-	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	cmd.Env, cmd.ExtraFiles = slices.Concat(os.Environ(), []string{"LC_ALL=C"}, extras.Env), extras.Files
 	err = cmd.Run()
-	buf := make([]byte, 8<<10)
-	n, _ := log.ReadAt(buf, 0)
-	output := strings.TrimSpace(string(buf[:n]))
+	said, _ := io.ReadAll(io.NewSectionReader(log, 0, mostOutput)) // The file is in memory.
+	output := strings.TrimSpace(string(said))
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		complaint, _, _ := strings.Cut(output, "\nUsage:")
+		complaint, _, _ := strings.Cut(output[:min(len(output), longestComplaint)], "\nUsage:")
 		return output, fmt.Errorf("%s: %w: %s", name, err, strings.Join(strings.Fields(complaint), " "))
 	}
 	return output, nil
