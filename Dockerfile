@@ -8,7 +8,7 @@ RUN make build
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-	&& apt-get install -y --no-install-recommends e2fsprogs xfsprogs btrfs-progs util-linux \
+	&& apt-get install -y --no-install-recommends e2fsprogs xfsprogs btrfs-progs util-linux cryptsetup-bin \
 	&& rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/bin/berth /usr/local/bin/berth
 ENTRYPOINT ["berth"]

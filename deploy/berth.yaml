@@ -158,6 +158,27 @@ spec:
               from:
                 description: From is the node that a Fence detaches the volume from.
                 type: string
+              ioLimits:
+                additionalProperties:
+                  description: IOLimits are the most operations and bytes that each
+                    pod may read and write in a second. Zero means no limit.
+                  properties:
+                    maxReadBps:
+                      format: int64
+                      type: integer
+                    maxReadIops:
+                      format: int64
+                      type: integer
+                    maxWriteBps:
+                      format: int64
+                      type: integer
+                    maxWriteIops:
+                      format: int64
+                      type: integer
+                  type: object
+                description: IOLimits, in a report, has the limits that the node's
+                  volumes are to have because of a VolumeAttributesClass.
+                type: object
               node:
                 description: Node is the node whose agent is to do the work.
                 maxLength: 253
@@ -221,6 +242,11 @@ spec:
                               type: string
                             id:
                               description: ID names the volume on a node.
+                              type: string
+                            keySecret:
+                              description: KeySecret is the "namespace/name" of the
+                                Secret in which kubelet finds an encrypted volume's
+                                passphrase.
                               type: string
                             mountOptions:
                               description: MountOptions are the options with which
@@ -427,6 +453,10 @@ spec:
                         id:
                           description: ID names the volume on a node.
                           type: string
+                        keySecret:
+                          description: KeySecret is the "namespace/name" of the Secret
+                            in which kubelet finds an encrypted volume's passphrase.
+                          type: string
                         mountOptions:
                           description: MountOptions are the options with which the
                             filesystem is mounted.
@@ -568,6 +598,10 @@ spec:
                     description: VolumeContext, in a Delete, has the options that
                       the driver returned when it created the volume.
                     type: object
+                  keySecret:
+                    description: KeySecret is the "namespace/name" of the Secret in
+                      which kubelet finds an encrypted volume's passphrase.
+                    type: string
                   listed:
                     description: UniqueName is the attached volume's name in the Node's
                       status, if kubelet mounts it without CSI.
@@ -813,6 +847,35 @@ spec:
                     description: Homes has the filesystem or the drive that each wipeable
                       PV was first found on, by UID.
                     type: object
+                  ioLimits:
+                    additionalProperties:
+                      description: A LimitsAnswer says what an agent has done with
+                        the limits that a volume was to have.
+                      properties:
+                        asked:
+                          description: Asked are the limits that this answers.
+                          properties:
+                            maxReadBps:
+                              format: int64
+                              type: integer
+                            maxReadIops:
+                              format: int64
+                              type: integer
+                            maxWriteBps:
+                              format: int64
+                              type: integer
+                            maxWriteIops:
+                              format: int64
+                              type: integer
+                          type: object
+                        refusal:
+                          description: Refusal says why the node cannot enforce them.
+                            It is empty if the volume has them.
+                          type: string
+                      type: object
+                    description: IOLimits has the answers to the limits in the report's
+                      spec.
+                    type: object
                   pools:
                     items:
                       description: A Pool is one of a node's pools. Its sizes are
@@ -1007,6 +1070,10 @@ spec:
                           description: InUse is set while the volume is mounted for
                             a pod.
                           type: boolean
+                        keySecret:
+                          description: KeySecret is the "namespace/name" of the Secret
+                            in which kubelet finds an encrypted volume's passphrase.
+                          type: string
                         mountOptions:
                           description: MountOptions are the options with which the
                             filesystem is mounted.
@@ -1505,6 +1572,7 @@ rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
 - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshots, volumegroupsnapshotclasses], verbs: [get]}
 - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [get, list, watch, patch]}

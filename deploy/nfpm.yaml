@@ -9,6 +9,7 @@ license: Apache-2.0
 description: Volume manager for size-limited disks, local drives, NFS shares and FlexVolume drivers
 depends: [e2fsprogs, util-linux]
 recommends: [xfsprogs, btrfs-progs, restic]
+suggests: [cryptsetup]
 contents:
 - {src: berth, dst: /usr/bin/berth}
 - {src: berth, dst: /usr/bin/kubectl-berth, type: symlink}

@@ -84,7 +84,11 @@ func (a *app) completeSources(cmd *cobra.Command, _ []string, _ string) ([]strin
 	return a.sources(cmd), cobra.ShellCompDirectiveNoFileComp
 }
 
-var optionKeys = slices.Concat(driver.OptionKeys(), volume.OwnParameters, []string{volume.ParamAutoGrowTo})
+var optionKeys = slices.Concat(
+	driver.OptionKeys(),
+	volume.OwnParameters,
+	[]string{volume.ParamAutoGrowTo, volume.ParamKeyFile},
+)
 
 // completeOptions completes the key in KEY=VALUE, and then the value if there are few.
 func (a *app) completeOptions(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -102,7 +106,7 @@ func (a *app) completeOptions(cmd *cobra.Command, _ []string, typed string) ([]s
 		values = []string{"ext4", "xfs", "btrfs"}
 	case "layout":
 		values = []string{"image", "quota"}
-	case "thin", "logCollectCopy":
+	case "thin", "logCollectCopy", volume.OptionEncrypted:
 		values = []string{"true", "false"}
 	}
 	return surround(key+"=", values, ""), cobra.ShellCompDirectiveNoFileComp

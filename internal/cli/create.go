@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/berth-storage/berth/internal/host/reconcile"
 	"github.com/berth-storage/berth/internal/host/transfer"
 	"github.com/berth-storage/berth/internal/linux/account"
+	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -51,8 +53,8 @@ func (v optionsValue) Set(text string) error {
 type targetFlags struct {
 	transfer.Target
 	// These are short for options.
-	owner, mode, pool string
-	class             string
+	owner, mode, pool, keyFile string
+	class                      string
 }
 
 // addTargetFlags adds those of the flags that every command has which makes a volume.
@@ -60,6 +62,8 @@ func (a *app) addTargetFlags(cmd *cobra.Command, f *targetFlags) *cobra.Command 
 	flags := cmd.Flags()
 	flags.StringVar(&f.pool, "pool", "", "the pool that stores a new volume (default the pool named default)")
 	flags.StringVar(&f.class, "class", "", "its StorageClass, which is a set of options (default the default class)")
+	flags.StringVar(&f.keyFile, "key-file", "", "the `file` with the passphrase of an encrypted volume, "+
+		"which Berth reads at each mount")
 	flags.StringToStringVarP(&f.Parameters, "option", "o", map[string]string{}, "an option; may be repeated")
 	option := flags.Lookup("option")
 	option.Value, option.DefValue = optionsValue{Value: option.Value}, ""
@@ -89,6 +93,13 @@ func (f *targetFlags) named(cmd *cobra.Command, namespace, name string) (transfe
 	if given("pool") {
 		extra["pool"] = f.pool
 	}
+	if given("key-file") {
+		path, err := f.checkedKeyFile()
+		if err != nil {
+			return t, err
+		}
+		extra[volume.ParamKeyFile] = path
+	}
 	for key, value := range extra {
 		if other, twice := t.Parameters[key]; twice && other != value {
 			return t, fmt.Errorf("the option %s is given twice, as %s and as %s", key, value, other)
@@ -96,6 +107,24 @@ func (f *targetFlags) named(cmd *cobra.Command, namespace, name string) (transfe
 	}
 	maps.Copy(t.Parameters, extra)
 	return t, nil
+}
+
+// checkedKeyFile returns the absolute path of the key file, after checking that it can be used.
+func (f *targetFlags) checkedKeyFile() (string, error) {
+	if f.keyFile == "" || f.keyFile == "-" {
+		return "", errors.New("--key-file needs the path of a file, which Berth reads again at each mount")
+	}
+	if driver := objects.FromAttributes(f.Parameters).Driver; driver != volume.Bounded {
+		return "", fmt.Errorf(
+			"only an image in a pool can be encrypted, and this volume would have the driver %s",
+			driver,
+		)
+	}
+	path, err := filepath.Abs(f.keyFile)
+	if err == nil {
+		_, err = volume.ReadKeyFile(path)
+	}
+	return path, err
 }
 
 func (a *app) volumeCreate() *cobra.Command {
@@ -114,16 +143,21 @@ The source may also be the path of a directory or of an image file, which is onl
 files are copied with their owners, modes, times, links, attributes and holes. Without --size,
 the volume gets a size that fits them. With --block, an image's bytes are copied as they are.
 
+With --key-file, it is encrypted with the passphrase in that file, of which every byte counts.
+Keep a copy of the file elsewhere: without it, nobody can get the data back.
+
 These options may follow -o:
 
   fsType=xfs             its filesystem: ext4 (the default), xfs or btrfs
   mountOptions=noatime   options for mounting it, separated by commas
   autoGrowTo=100Gi       have berth serve grow it when it runs short, up to this size
+  maxWriteBps=50Mi       limit its I/O; see berth volume limit --help
   thin=true              take space from the pool only as it is written
   layout=quota           make it a directory under a quota, and not an image
   logCollectCopy=true    show it read-only to log collectors`,
 		Example: `  berth volume create data --size 1Gi
   berth volume create pg --size 20Gi --from /var/lib/postgresql
+  berth volume create pg --size 10Gi --key-file /etc/berth/keys/pg
   berth volume create staging --from data@before-16
   berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect -o mountOptions=noatime`,
 	}

@@ -178,6 +178,17 @@ func storageDetails(v node.VolumeView, protected bool) [][]string {
 		{label, v.Storage},
 		{"Protected", strconv.FormatBool(protected)},
 	}
+	switch {
+	case v.KeyFile != "":
+		details = append(details, []string{"Encrypted", "with the key file " + v.KeyFile})
+	case v.KeySecret != "":
+		details = append(details, []string{"Encrypted", "with the Secret " + v.KeySecret})
+	case v.Encrypted:
+		details = append(details, []string{"Encrypted", "with a key that is not on record"})
+	}
+	if !v.IOLimits.IsZero() {
+		details = append(details, []string{"I/O limits", v.IOLimits.String()})
+	}
 	if v.Status.Progress != "" {
 		details = append(details, []string{"Progress", v.Status.Progress})
 	}

@@ -53,7 +53,7 @@ func (a *app) volumeExport() *cobra.Command {
 		Short: "Write a volume's contents as a stream, whole or as changes",
 		Long: `Writes a snapshot to standard output or to a file, for berth volume import. If a volume is
 named, a temporary snapshot is taken, so the volume may be in use. The stream is compressed
-and checksummed, but not encrypted.
+and checksummed. It is encrypted only if the volume is, and exporting that needs no key.
 
 With --since, it has only the changes since another snapshot, which the importing machine
 must have received before.`,

@@ -22,15 +22,16 @@ func (a *app) volume() *cobra.Command {
 	cmd := group("volume", "Create, mount, grow, copy, protect and delete volumes")
 	cmd.Aliases = []string{"volumes"}
 	cmd.SuggestFor = strings.Fields("create mount unmount umount grow resize ls rm inspect protect rollback " +
-		"export import move")
+		"export import move limit rekey")
 	cmd.Example = `  berth volume create pg --size 10Gi --owner postgres --mode 0700 --protect
   berth volume mount pg /srv/pg
   berth volume grow pg --size +5Gi`
-	addGroup(cmd, "Use a volume:", a.volumeCreate(), a.volumeMount(), a.volumeUnmount(), a.volumeGrow())
+	addGroup(cmd, "Use a volume:", a.volumeCreate(), a.volumeMount(), a.volumeUnmount(), a.volumeGrow(),
+		a.volumeLimit())
 	addGroup(cmd, "Look at volumes:", a.volumeLs(), a.volumeInspect())
 	addGroup(cmd, "Copy data:", a.volumeExport(), a.volumeImport(), a.volumeMove())
-	addGroup(cmd, "Keep or erase data:", a.volumeRollback(), a.volumeProtect(), a.volumeUnprotect(), a.volumeRm(),
-		a.volumeWipe(), a.volumeFormatOnce())
+	addGroup(cmd, "Keep or erase data:", a.volumeRollback(), a.volumeProtect(), a.volumeUnprotect(), a.volumeRekey(),
+		a.volumeRm(), a.volumeWipe(), a.volumeFormatOnce())
 	return cmd
 }
 

@@ -37,6 +37,9 @@ const (
 // maxFileSize is the same limit that a manifest has.
 const maxFileSize = 8 << 20
 
+// These are the bounds that cryptsetup sets on File.KeyMemory.
+const leastKeyMemory, mostKeyMemory = Size(32 << 10), Size(4 * volume.GiB)
+
 // Config is all of a node's settings.
 type Config struct {
 	Root          string
@@ -46,6 +49,8 @@ type Config struct {
 	NodeLabels    map[string]string
 	DriverTimeout time.Duration
 	Path          string // Path names the configuration file. If it is empty, the file is config.yaml in Root.
+	// CgroupDir, if set, is where the machine's cgroups are, for a process that has others in the usual place.
+	CgroupDir string
 	File
 
 	listedPools []Pool // These are the pools as the file lists them, without the registered ones and the default.
@@ -57,6 +62,8 @@ type File struct {
 	Discovery    []Discovery                    `json:"discovery,omitempty"`
 	WipeCommands map[volume.WipeMethod][]string `json:"wipeCommands,omitempty"`
 	Inline       Inline                         `json:"inline,omitzero"`
+	// KeyMemory, if set, is how much memory it is to take to derive an encrypted volume's key from a new passphrase.
+	KeyMemory Size `json:"keyMemory,omitempty"`
 }
 
 // Inline limits inline volumes on a cluster, which pod authors define in the pod itself, without a claim.
@@ -154,6 +161,9 @@ func (c *Config) readFile() error {
 	c.File = File{}
 	if err := yaml.UnmarshalStrict(data, &c.File); err != nil {
 		return fmt.Errorf("%s: %w", c.FilePath(), explainDecodeError(data, err))
+	}
+	if c.KeyMemory != 0 && (c.KeyMemory < leastKeyMemory || c.KeyMemory > mostKeyMemory) {
+		return fmt.Errorf("%s: keyMemory must be between 32Ki and 4Gi", c.FilePath())
 	}
 	c.listedPools = slices.Clone(c.Pools)
 	registered, err := c.Registrations()

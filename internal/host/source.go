@@ -29,13 +29,24 @@ func (h *Host) FindOriginal(namespace string, from objects.DataSource) (Original
 		if err != nil {
 			return Original{}, err
 		}
-		return Original{volume.Source{Snapshot: s.ID}, s.Of, s.Capacity, s.Pool}, nil
+		spec, err := WithPresentKey(h.Store.Tx, s.Of)
+		return Original{volume.Source{Snapshot: s.ID}, spec, s.Capacity, s.Pool}, err
 	}
 	_, v, err := h.FindVolume(namespace, from.Name)
 	if err != nil {
 		return Original{}, err
 	}
 	return Original{volume.Source{Volume: v.Spec.ID}, v.Spec, node.PromisedSize(v), v.DriverState.Pool}, nil
+}
+
+// WithPresentKey returns the spec of a snapshot's volume with the key that this volume has now, if it still exists. A
+// copy of the snapshot gets that passphrase too.
+func WithPresentKey(tx store.Tx, of volume.Spec) (volume.Spec, error) {
+	v, err := store.OrNil(tx.Volume(of.ID))
+	if v != nil {
+		of.KeyFile, of.KeySecret = v.Spec.KeyFile, v.Spec.KeySecret
+	}
+	return of, err
 }
 
 // FindVolume returns the claim and the record of a named volume, for copying or replacing its contents.

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -111,7 +110,7 @@ func (c *checker) unusedInMount(m corev1.VolumeMount, field string) {
 	}
 }
 
-const noAttributesClass = "Berth has no VolumeAttributesClasses"
+const noAttributesClass = "one machine has no VolumeAttributesClasses; use `berth volume limit`"
 
 func (c *checker) unusedInClaim(spec *corev1.PersistentVolumeClaimSpec, field string) {
 	c.unusedIf(len(spec.Resources.Limits) > 0, field+".resources.limits", "a volume's size comes from requests.storage")
@@ -144,10 +143,11 @@ func (c *checker) unusedInPV(spec *corev1.PersistentVolumeSpec) {
 		return
 	}
 	c.unusedAttributes(csi.VolumeAttributes, csi.FSType, "spec.csi")
-	used := cmp.Or(csi.NodePublishSecretRef, csi.NodeStageSecretRef)
+	used := objects.SecretOf(csi)
 	secret := func(name string, ref *corev1.SecretReference) {
 		c.unusedIf(ref != nil && !ptr.Equal(ref, used), "spec.csi."+name,
-			"a driver gets one Secret, when it mounts: nodePublishSecretRef, or else nodeStageSecretRef")
+			"a driver gets one Secret, when it mounts: nodePublishSecretRef, or else nodeStageSecretRef, "+
+				"which comes first for an encrypted volume")
 	}
 	secret("nodeStageSecretRef", csi.NodeStageSecretRef)
 	secret("nodeExpandSecretRef", csi.NodeExpandSecretRef)

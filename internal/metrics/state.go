@@ -81,6 +81,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 		for _, fault := range v.Status.Faults {
 			gauge(volumeFault, 1, append(labels, string(fault.Reason))...)
 		}
+		collectIO(out, v, labels)
 		if u := v.Usage; u != nil {
 			gauge(volumeUsed, u.UsedBytes, labels...)
 			gauge(volumeAvailable, u.FreeBytes, labels...)

@@ -19,6 +19,8 @@ import (
 // An Arrival asks for such a volume.
 type Arrival struct {
 	Spec volume.Spec
+	// Ciphertext is set if Fill is to write the image of an encrypted volume, and not its files.
+	Ciphertext bool
 	// Commit is called in the transaction in which the volume becomes usable. If it fails, the volume is deleted.
 	Commit func(store.Tx, *store.Volume) error
 	Pace
@@ -115,15 +117,15 @@ func (m *Manager) abandoned(v *store.Volume) bool {
 
 var errIncoming = volume.Errorf(volume.ErrInUse, "it is still being filled; to end that, stop the command that does it")
 
-// A Writer fills a new volume. It is given a detached mount of the volume's files, or the image of a raw volume.
+// A Writer fills a new volume. It is given a detached mount of the volume's files, or else its image.
 type Writer func(context.Context, *Transfer, volume.Draft) error
 
 // Fill makes a volume, and has it written before anything can use it.
 func (m *Manager) Fill(ctx context.Context, a Arrival, write Writer) error {
 	fill := func(ctx context.Context, t *Transfer, d volume.Copier, v *volume.Volume) (none *store.Snapshot, _ error) {
 		contents := volume.Contents{Write: func(draft volume.Draft) error { return write(ctx, t, draft) }}
-		if contents.MostBytes = stream.TreeSize(v.Size); v.Block {
-			contents.ImageSize = v.Size
+		if contents.MostBytes = stream.TreeSize(v.Size); v.Block || a.Ciphertext {
+			contents.ImageSize, contents.Ciphertext = v.Size, a.Ciphertext
 		}
 		return none, d.ProvisionWith(ctx, v, contents)
 	}

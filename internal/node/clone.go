@@ -129,14 +129,23 @@ func checkSameKind(spec volume.Spec, plan volume.Plan, s *store.Snapshot) error 
 			return fmt.Sprintf("%s of driver %s", cmp.Or(spec.FSType, "a volume"), driver)
 		case pool.LayoutOf(spec) == pool.LayoutQuota:
 			return "a directory (layout: quota)"
+		case spec.Block && spec.Encrypted():
+			return "an encrypted raw block device"
 		case spec.Block:
 			return "a raw block device"
+		case spec.Encrypted():
+			return "an encrypted image with " + cmp.Or(strings.ToLower(spec.FSType), "ext4")
 		}
 		return "an image with " + cmp.Or(strings.ToLower(spec.FSType), "ext4")
 	}
+	if s.Pool != "" && plan.InPool() && spec.Encrypted() && !s.Of.Encrypted() {
+		return volume.Errorf(volume.ErrInvalid, "its source is not encrypted, and a copy has its source's blocks; "+
+			"to encrypt the files, mount the source and copy them, as `berth volume create --from PATH` does")
+	}
 	if has, wanted := kind(s.Of, s.Driver, s.Pool != ""), kind(spec, plan.Driver, plan.InPool()); has != wanted {
 		return volume.Errorf(volume.ErrInvalid, "its source is %s, so it cannot be %s; "+
-			"a copy has the driver, the layout, the filesystem and the volume mode of its source", has, wanted)
+			"a copy has the driver, the layout, the filesystem, the encryption and the volume mode of its source",
+			has, wanted)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/freeze"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
@@ -28,6 +29,10 @@ func (j *job) removeUse(ctx context.Context, u *store.Use) error {
 }
 
 func (j *job) unpublish(ctx context.Context, u *store.Use) error {
+	if err := j.liftLimit(u); err != nil { // The unmount would otherwise flush at the limited rate.
+		j.Problem = err.Error()
+		return err
+	}
 	u.Publish.Progress = store.Uncertain
 	before := *u
 	err := runStep(ctx, j, stepUnpublish, func(ctx context.Context, d volume.Driver, v *volume.Volume) error {
@@ -139,7 +144,7 @@ func lastCopy(health volume.Health, device string) string {
 		return health.Faults[0].Message
 	}
 	// A health check that timed out has found nothing. The loop device can tell without asking the pool.
-	if image, deleted := loop.Backing(device); deleted && health.Has(volume.FaultNoAnswer) {
+	if image, deleted := loop.Backing(crypt.Beneath(device)); deleted && health.Has(volume.FaultNoAnswer) {
 		return image + " was deleted while the volume was mounted, and its pool does not answer"
 	}
 	return ""

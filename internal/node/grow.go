@@ -137,7 +137,8 @@ func (j *job) growOnMount(ctx context.Context, u *store.Use) error {
 	if j.Growth == nil || !j.Growth.DeviceDone || !u.Writable() {
 		return nil
 	}
-	if err := j.growFilesystem(ctx, u); !errors.Is(err, volume.ErrNeedsUnmount) || j.anyLive() {
+	// This use may not have the key with which an encrypted volume could be mounted again.
+	if err := j.growFilesystem(ctx, u); !errors.Is(err, volume.ErrNeedsUnmount) || j.anyLive() || j.Encrypted() {
 		return nil
 	}
 	err := j.unpublish(ctx, u)
@@ -194,7 +195,9 @@ func (j *job) growUnused(ctx context.Context, secrets volume.Secrets) error {
 		j.DriverState.Content = volume.ContentUsed
 		err = j.growOnMount(ctx, u)
 	}
-	if err != nil && j.Growth != nil {
+	if errors.Is(err, volume.ErrNoKey) && j.Spec.KeyFile == "" && len(secrets) == 0 && j.Growth != nil {
+		j.Growth.Waiting, j.Growth.Failed = "it is encrypted, so it grows when a pod next brings its key", false
+	} else if err != nil && j.Growth != nil {
 		j.Growth.Waiting = "its device has grown, and its filesystem follows at its next mount; " +
 			"mounting it now failed: " + err.Error()
 		j.Growth.Failed = !j.m.Drivers.IsExternal(j.Plan.Driver) // A Flex driver may need a real pod's secrets.

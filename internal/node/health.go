@@ -62,11 +62,14 @@ func (in *Inspector) examine(v *store.Volume, uses []*store.Use) volume.Health {
 		return unresponsive
 	}
 	record := *v // The check may outlast this call, so it gets a copy.
+	unlimited := in.whyNotLimited(v)
 	var health volume.Health
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
-		health = in.probeAll(&record, probes)
+		if health = in.probeAll(&record, probes); unlimited != "" {
+			health.Add(volume.FaultIONotLimited, "%s", unlimited)
+		}
 	}()
 	select {
 	case <-answered:

@@ -29,7 +29,7 @@ func KeepsSnapshot(spec volume.Spec, h stream.Header) bool {
 func (m *Manager) Import(ctx context.Context, a Arrival, r *stream.Reader) error {
 	if has, wanted := r.Header.Volume.Kind, KindOf(a.Spec); has != wanted && has != stream.Directory {
 		return volume.Errorf(volume.ErrInvalid, "the stream has a volume's blocks (%s), so the new volume cannot "+
-			"have another layout or filesystem; leave out the flags and options that ask for one", has)
+			"have another layout, filesystem or encryption; leave out the flags and options that ask for one", has)
 	}
 	fill := func(ctx context.Context, t *Transfer, d volume.Copier, v *volume.Volume) (s *store.Snapshot, err error) {
 		if !KeepsSnapshot(a.Spec, r.Header) {
@@ -63,7 +63,7 @@ func (t *Transfer) contentsOf(ctx context.Context, r *stream.Reader, poolName st
 		return r.Apply(ctx, draft.Path, t.m.rationed(progress, draft, poolName))
 	}}
 	if r.Header.Volume.Kind != stream.Directory {
-		c.ImageSize = r.Header.Size
+		c.ImageSize, c.Ciphertext = r.Header.Size, r.Header.Volume.Kind.IsEncrypted()
 	}
 	// Changes may add all of their files before they remove the base's.
 	if c.MostBytes = stream.TreeSize(capacity); r.Header.Base != nil {
@@ -86,8 +86,8 @@ func (t *Transfer) receive(
 		ID: volume.SnapshotIDFor(string(v.ID), name), Name: name, Of: v.Spec, Capacity: h.Volume.Capacity,
 		Taken: h.Snapshot.Taken, Pool: v.Pool, TemporaryFor: v.ID, Origin: h.Snapshot.Identity,
 	}}
-	if h.Volume.Kind.HasFilesystem() {
-		s.Of.FSType = string(h.Volume.Kind)
+	if inside := h.Volume.Kind.Inside(); inside.HasFilesystem() {
+		s.Of.FSType = string(inside)
 	}
 	inPool := s.Snapshot
 	if h.Snapshot.Name != "" { // If the database is lost, a snapshot that is whole is worth adopting.
@@ -236,8 +236,10 @@ func (j *job) checkSameAs(ctx context.Context, t *Transfer, s *store.Snapshot) e
 }
 
 func (j *job) compareWith(ctx context.Context, t *Transfer, s *store.Snapshot) error {
-	if err := j.stage(ctx, volume.Use{}); err != nil {
-		return err
+	if !j.Encrypted() { // Ciphertext is compared as it is, and so needs no key.
+		if err := j.stage(ctx, volume.Use{}); err != nil {
+			return err
+		}
 	}
 	j.Rollback = &store.Rollback{To: s.ID, Name: s.Name} // Undoing this removes what the driver has made.
 	return runStep(ctx, j, stepCompare, func(ctx context.Context, d volume.Copier, v *volume.Volume) error {

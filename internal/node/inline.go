@@ -93,11 +93,14 @@ func (j *job) countAgainstInlineTotal(use volume.Use) error {
 	return err
 }
 
-// PlanNewVolume returns the plan of a volume that is to be made. It fails if the driver refuses the volume, or if this
-// node does not know the method with which the volume is later to be wiped.
+// PlanNewVolume returns the plan of a volume that is to be made. It fails if the driver refuses the volume, if this
+// node cannot enforce its I/O limits, or if it does not know the method with which the volume is later to be wiped.
 func (in *Inspector) PlanNewVolume(ctx context.Context, spec volume.Spec, wipe volume.WipeMethod) (volume.Plan, error) {
 	plan, err := in.drivers.Plan(ctx, spec)
 	if err != nil {
+		return plan, err
+	}
+	if err := in.checkLimitsOfNew(spec, plan); err != nil {
 		return plan, err
 	}
 	return plan, in.config.CheckWipe(wipe)

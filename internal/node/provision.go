@@ -39,9 +39,14 @@ func (j *job) provision(ctx context.Context) error {
 		if err := j.finishSwitch(ctx); err != nil {
 			return err
 		}
+		// Both passphrases work meanwhile, so a change that cannot end keeps nobody from the data.
+		_ = j.finishKeyChange(ctx)
 		return j.finishRollback(ctx)
 	}
 	if !j.Spec.MustExist { // With MustExist, the driver only finds what was made earlier.
+		if err := j.m.Inspect.checkLimitsOfNew(j.Spec, j.Plan); err != nil {
+			return err
+		}
 		j.logDecision("creating a volume", creationReason(j.Spec))
 	}
 	before := j.Provision

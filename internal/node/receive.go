@@ -65,7 +65,8 @@ func (r *Receiver) receiveVolume(ctx context.Context, from Peer, spec volume.Spe
 		return err
 	}
 	part, shape := offer.Part, offer.Shape
-	if shape.Spec.ID != spec.ID || shape.Spec.Pod != nil || pool.LayoutOf(shape.Spec) != pool.LayoutOf(spec) {
+	sameForm := pool.LayoutOf(shape.Spec) == pool.LayoutOf(spec) && (shape.Spec.Encrypted() || !spec.Encrypted())
+	if shape.Spec.ID != spec.ID || shape.Spec.Pod != nil || !sameForm {
 		return volume.Errorf(
 			volume.ErrInvalid,
 			"what node %s has as volume %s is not what its PV describes",

@@ -44,7 +44,7 @@ func (m *Manager) Reconcile(ctx context.Context, id volume.ID, opts ReconcileOpt
 		if err := j.finishRollback(ctx); err != nil {
 			return err
 		}
-		return j.reconcile(ctx)
+		return errors.Join(j.finishKeyChange(ctx), j.reconcile(ctx))
 	})
 }
 

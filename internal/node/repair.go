@@ -24,12 +24,13 @@ func (m *Manager) Repair(ctx context.Context, id volume.ID) ([]Fault, error) {
 		return nil, err
 	}
 	health := m.Inspect.examine(v, v.Uses)
-	upToDate := !health.Repairable && slices.Equal(reasons(health), v.Reported)
+	upToDate := !health.Repairable && !m.Inspect.mayMendLimits(v) && slices.Equal(reasons(health), v.Reported)
 	if upToDate || m.Inspect.Busy(id) {
 		return health.Faults, nil
 	}
 	err = m.ifKnown(ctx, id, func(j *job) (err error) {
 		j.keepsProblem = true
+		j.enforceLimits()
 		health, err = j.repair(ctx, j.Uses)
 		return err
 	})

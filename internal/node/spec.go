@@ -56,6 +56,9 @@ func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 	switch {
 	case j.Deleting:
 		return j.discard(ctx, deleteStorage)
+	case refersToIt && j.Plan.InPool() && spec.Encrypted() && !j.Spec.Encrypted():
+		return volume.Errorf(volume.ErrConflict, "volume %s is asked for as encrypted, and was made without "+
+			"encryption", spec.ID)
 	case sameVolume, refersToIt:
 		return j.updateSpec(ctx, spec)
 	case neverHeldData && spec.Dynamic:
@@ -69,7 +72,10 @@ func (j *job) reconcileSpec(ctx context.Context, spec volume.Spec) error {
 
 // updateSpec takes over those settings of a spec that can change while the volume's data stays the same.
 func (j *job) updateSpec(ctx context.Context, spec volume.Spec) error {
-	j.Spec.Claim = cmp.Or(spec.Claim, j.Spec.Claim)
+	j.Spec.Claim, j.Spec.KeySecret = cmp.Or(spec.Claim, j.Spec.Claim), cmp.Or(spec.KeySecret, j.Spec.KeySecret)
+	if j.Provision != store.Done { // Afterwards only Rekey changes it.
+		j.Spec.KeyFile = cmp.Or(spec.KeyFile, j.Spec.KeyFile)
+	}
 	if j.anyLive() {
 		return nil
 	}

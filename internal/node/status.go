@@ -98,6 +98,9 @@ func (in *Inspector) state(v *store.Volume, faults []Fault) (State, string) {
 		return Releasing, "the command that was filling it has died; `berth sync` removes it"
 	case v.Rollback != nil:
 		return Pending, "its rollback to " + v.Rollback.Name + " has not ended; `berth sync` finishes or undoes it"
+	case v.DriverState.KeyChange != nil:
+		return Pending, "the change of its passphrase has not ended, so both may open it; " +
+			"`berth sync` finishes or undoes it"
 	case due:
 		return Releasing, "it is no longer wanted; `berth sync` takes it down"
 	case slices.ContainsFunc(v.Uses, notMounted):

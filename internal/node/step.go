@@ -36,6 +36,7 @@ const (
 	stepRollback      step = "roll back"
 	stepCompare       step = "compare with a snapshot"
 	stepMove          step = "move"
+	stepRekey         step = "change its passphrase"
 )
 
 // readOnly reports whether the step changes nothing, and so needs no record of intent.

@@ -219,4 +219,10 @@ func isTransfer(kind store.OperationKind) bool {
 }
 
 // KindOf returns the form of the contents of a volume in a pool.
-func KindOf(spec volume.Spec) stream.Kind { return stream.Kind(driver.KindOfContents(spec)) }
+func KindOf(spec volume.Spec) stream.Kind {
+	kind := stream.Kind(driver.KindOfContents(spec))
+	if spec.Encrypted() {
+		return kind.Encrypted()
+	}
+	return kind
+}

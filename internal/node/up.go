@@ -19,6 +19,7 @@ func (j *job) bringUp(ctx context.Context, u *store.Use) error {
 		return j.hold(ctx, u)
 	}
 	if working := IsPublished(u) && (!u.Publish.Mounted || !mount.Orphaned(u.Dir())); working {
+		j.enforceLimits()
 		return checkUsable(j.Spec.ID, u.Use, j.m.Inspect.examine(j.Volume, []*store.Use{u}))
 	}
 	// If the last unmount failed, a process of an earlier pod may still be using the volume.
@@ -39,6 +40,7 @@ func (j *job) bringUp(ctx context.Context, u *store.Use) error {
 	}
 	u.Publish.Progress, u.Served = store.Done, true
 	j.Served, j.DriverState.Content = true, volume.ContentUsed
+	j.limitNewUse(ctx, u)
 	if j.PartlyErased { // The user has taken the volume back, so warn once more, and then drop the fault.
 		j.report(j.m.Inspect.examine(j.Volume, nil))
 		j.PartlyErased = false
@@ -129,6 +131,9 @@ func (j *job) stage(ctx context.Context, use volume.Use) error {
 	}
 	j.Stage.Progress = store.Done
 	j.Stage.Device, _ = block.Number(j.DriverState.Device) // The volume may have no device.
+	if j.Stage.Device != 0 {
+		j.Stage.IOBefore, _ = block.ReadStats(j.Stage.Device) // Without them, the volume's counts start higher.
+	}
 	j.Stage.Mounted, err = mount.Is(j.stagePath())
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/pool"
@@ -31,6 +32,13 @@ type VolumeView struct {
 	// Storage is the image, the directory or the drive that holds the volume, if that is on this machine.
 	Storage   string `json:"storage,omitempty"`
 	Protected bool   `json:"protected,omitempty"`
+	Encrypted bool   `json:"encrypted,omitempty"`
+	// KeyFile and KeySecret say where an encrypted volume's passphrase is.
+	KeyFile   string          `json:"keyFile,omitempty"`
+	KeySecret string          `json:"keySecret,omitempty"`
+	IOLimits  volume.IOLimits `json:"ioLimits,omitzero"`
+	// IO counts what its device has done since the volume was mounted. It is nil unless it is mounted from one.
+	IO *block.Stats `json:"-"`
 	// UsedBytes is known for more volumes than Usage is, since an image can be read without mounting it.
 	UsedBytes *int64 `json:"-"`
 	Status    struct {
@@ -83,6 +91,11 @@ func (in *Inspector) Volume(v *store.Volume) VolumeView {
 		Storage:    cmp.Or(health.Storage, localPath(v)),
 		Protected:  v.DriverState.Protected,
 		UsedBytes:  health.IdleBytes,
+		Encrypted:  v.Encrypted(),
+		KeyFile:    v.Spec.KeyFile,
+		KeySecret:  v.Spec.KeySecret,
+		IOLimits:   v.Limits(),
+		IO:         in.ioOf(v),
 	}
 	if health.Usage != nil {
 		view.UsedBytes = &health.Usage.UsedBytes
@@ -97,6 +110,18 @@ func (in *Inspector) Volume(v *store.Volume) VolumeView {
 	view.Status.State, view.Status.Waiting = in.Status(v, health.Faults)
 	view.Status.Faults, view.Status.Progress = health.Faults, in.Progress(v.Spec.ID)
 	return view
+}
+
+func (in *Inspector) ioOf(v *store.Volume) *block.Stats {
+	if v.Stage.Device == 0 || v.Stage.Progress != store.Done {
+		return nil
+	}
+	staged, _ := mount.Is(in.StagePath(v.Spec)) // After a reboot the device's number may be another volume's.
+	now, err := block.ReadStats(v.Stage.Device)
+	if !staged || err != nil {
+		return nil
+	}
+	return new(now.Since(v.Stage.IOBefore))
 }
 
 // filesystemOf names a volume's filesystem. Unless its driver knows, it asks the kernel or goes by the spec.

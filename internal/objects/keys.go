@@ -72,7 +72,7 @@ const (
 var AnnotationsOf = map[string][]string{
 	"PersistentVolume": {
 		WipeKey, UnhealthyKey, DiscoveredInKey, DriveKey, DeletingKey, NodeKey, NodeGoneKey, ContentKey, OptionsKey,
-		AutoGrowToKey, AutoGrowBlockedKey, DockerNameKey, GivenNameKey,
+		AutoGrowToKey, AutoGrowBlockedKey, IOLimitsKey, DockerNameKey, GivenNameKey,
 	},
 	"PersistentVolumeClaim": {
 		ClaimParametersKey, GrownFromKey, DockerNameKey, GivenNameKey, ProtectedKey, ProposedNodeKey, MoveOnDrainKey,

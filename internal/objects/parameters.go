@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -19,12 +17,8 @@ const (
 	csiPrefix = "csi.storage.k8s.io/"
 )
 
-// The keys under csiPrefix that Berth acts on.
-const (
-	paramCSIFSType       = csiPrefix + "fstype"
-	paramSecretName      = csiPrefix + "node-publish-secret-name"
-	paramSecretNamespace = csiPrefix + "node-publish-secret-namespace"
-)
+// paramCSIFSType is the name that Kubernetes has for the filesystem type.
+const paramCSIFSType = csiPrefix + "fstype"
 
 // kubernetesPrefix starts keys that Kubernetes' own components add to a volume.
 const kubernetesPrefix = "storage.kubernetes.io/"
@@ -61,6 +55,9 @@ func ParameterWarnings(parameters map[string]string) []string {
 		} else if key == volume.ParamAutoGrowTo && FromAttributes(parameters).Driver != volume.Bounded {
 			warnings = append(warnings, fmt.Sprintf("parameter %s is only passed to the driver, since Berth grows "+
 				"none but bounded volumes by itself; if it is meant for the driver, write %s%[1]s", key, optionPrefix))
+		} else if IsSafeguard(key) && !IsBounded(FromAttributes(parameters)) {
+			warnings = append(warnings, fmt.Sprintf("parameter %s is only passed to the driver, since Berth encrypts "+
+				"and limits none but bounded volumes; if it is meant for the driver, write %s%[1]s", key, optionPrefix))
 		}
 	}
 	return warnings
@@ -89,9 +86,9 @@ func whyIgnored(key string, parameters map[string]string) string {
 			return winner + " names another filesystem, and takes precedence"
 		}
 		return ""
-	case key == paramSecretNamespace && parameters[paramSecretName] == "":
-		return paramSecretName + " is not set"
-	case key == paramSecretName, key == paramSecretNamespace, slices.Contains(suppliedKeys, key):
+	case slices.Contains(secretKeys, key):
+		return whySecretIgnored(key, parameters)
+	case slices.Contains(suppliedKeys, key):
 		return ""
 	case strings.HasPrefix(key, csiPrefix), strings.HasPrefix(key, kubernetesPrefix):
 		return whyReservedKeyIgnored(key)
@@ -109,12 +106,15 @@ func overriddenOption(key string, parameters map[string]string) bool {
 
 func whyReservedKeyIgnored(key string) string {
 	name := strings.TrimPrefix(key, csiPrefix)
-	known := []string{"fstype", "node-publish-secret-name", "node-publish-secret-namespace"}
+	known := []string{"fstype"}
+	for _, secretKey := range secretKeys {
+		known = append(known, strings.TrimPrefix(secretKey, csiPrefix))
+	}
 	if near, ok := volume.Nearest(name, known); ok {
 		return fmt.Sprintf("Berth does not know it; did you mean %q?", csiPrefix+near)
 	}
 	if strings.Contains(name, "-secret-name") {
-		return "a driver gets a Secret only when it mounts, from " + paramSecretName
+		return onlyAtMount
 	}
 	return "Berth does not know it, and keys with this prefix are not passed to the driver"
 }
@@ -165,20 +165,17 @@ func Attribute(option string) string {
 	return option
 }
 
-// A SecretTemplate names the Secret that a class's volumes are mounted with. It may refer to the claim's name and
-// namespace.
-type SecretTemplate struct{ name, namespace string }
-
-// SecretTemplateOf reads the template from a class's parameters.
-func SecretTemplateOf(parameters map[string]string) SecretTemplate {
-	return SecretTemplate{parameters[paramSecretName], parameters[paramSecretNamespace]}
+// IsBounded reports whether a spec names the bounded driver, by either of its names.
+func IsBounded(spec volume.Spec) bool {
+	return spec.Driver == volume.Bounded || spec.Driver == volume.BoundedAlias
 }
 
-// For returns the Secret for one claim's volume, or nil if the class names none.
-func (t SecretTemplate) For(claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
-	if t.name == "" {
-		return nil
-	}
-	fill := strings.NewReplacer("${pvc.namespace}", claim.Namespace, "${pvc.name}", claim.Name).Replace
-	return &corev1.SecretReference{Name: fill(t.name), Namespace: cmp.Or(fill(t.namespace), claim.Namespace)}
+// EncryptedByBerth reports whether a spec asks the bounded driver for encryption. To any other driver that option is
+// only passed on.
+func EncryptedByBerth(spec volume.Spec) bool { return IsBounded(spec) && spec.Encrypted() }
+
+// IsSafeguard reports whether a parameter asks for encryption or for an I/O limit. Nobody would notice that such a
+// parameter has no effect, so none may be ignored in silence.
+func IsSafeguard(key string) bool {
+	return key == volume.OptionEncrypted || key == volume.ParamKeyFile || slices.Contains(volume.IOLimitOptions, key)
 }

@@ -13,12 +13,16 @@ func TestParameterWarnings(t *testing.T) {
 	}{
 		{parameters{"driver": "nfs", "server": "s", "wipe": "zero", "option.driver": "x"}, "", ""},
 		{parameters{csiPrefix + "fstype": "xfs", "fsType": "xfs", "fstype": ""}, "xfs", ""},
-		{parameters{paramSecretName: "a", paramSecretNamespace: "b"}, "", ""},
+		{parameters{publishSecret + nameSuffix: "a", publishSecret + namespaceSuffix: "b"}, "", ""},
 		{parameters{csiPrefix + "pod.name": "p", kubernetesPrefix + "csiProvisionerIdentity": "1"}, "", ""},
 		{parameters{csiPrefix + "fsType": "xfs"}, "", `did you mean "csi.storage.k8s.io/fstype"?`},
 		{parameters{csiPrefix + "fstype": "xfs", "fsType": "btrfs"}, "xfs", "parameter fsType has no effect"},
 		{parameters{csiPrefix + "node-stage-secret-name": "a"}, "", "only when it mounts"},
-		{parameters{paramSecretNamespace: "b"}, "", "node-publish-secret-name is not set"},
+		{parameters{publishSecret + namespaceSuffix: "b"}, "", "node-publish-secret-name is not set"},
+		{parameters{"encrypted": "true", ParamKeySecret: "a", expandSecret + nameSuffix: "a"}, "", ""},
+		{parameters{"encrypted": "false", ParamKeySecret: "a"}, "", "this one is not encrypted"},
+		{parameters{"driver": "example/array", "encrypted": "true"}, "", "only passed to the driver"},
+		{parameters{"driver": "example/array", "maxReadBps": "1Mi"}, "", "only passed to the driver"},
 		{parameters{csiPrefix + "thin": "true"}, "", "not passed to the driver"},
 		{parameters{"thin": "true", "option.thin": "false"}, "", "option.thin sets the same option"},
 	} {

@@ -30,7 +30,10 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 		handle = p.CSI.VolumeHandle
 		s.Spec = FromHandle(handle, p.CSI.FSType, p.CSI.VolumeAttributes)
 		s.ReadOnly = p.CSI.ReadOnly
-		s.Secret = cmp.Or(p.CSI.NodePublishSecretRef, p.CSI.NodeStageSecretRef)
+		s.Secret = SecretOf(p.CSI)
+		if EncryptedByBerth(s.Spec) {
+			s.KeySecret = PathOf(s.Secret)
+		}
 	default:
 		return s, volume.Errorf(volume.ErrInvalid,
 			"its source must be local, flexVolume, nfs, hostPath, or csi with driver %s", volume.CSIDriver)
@@ -40,6 +43,14 @@ func FromPV(pv *corev1.PersistentVolume) (Source, error) {
 	s.Block = IsBlock(pv.Spec.VolumeMode)
 	s.Size = pv.Spec.Capacity.Storage().Value()
 	return s, nil
+}
+
+// SecretOf returns the one Secret with which one machine mounts a CSI volume, or nil.
+func SecretOf(csi *corev1.CSIPersistentVolumeSource) *corev1.SecretReference {
+	if EncryptedByBerth(FromAttributes(csi.VolumeAttributes)) {
+		return cmp.Or(csi.NodeStageSecretRef, csi.NodePublishSecretRef)
+	}
+	return cmp.Or(csi.NodePublishSecretRef, csi.NodeStageSecretRef)
 }
 
 // FromHandle translates a persistent CSI volume. Unless its attributes give a size, it refers to storage that exists.
@@ -58,10 +69,11 @@ func NewPV(spec volume.Spec, state volume.DriverState) *corev1.PersistentVolume 
 	pv.Name, pv.Annotations = spec.Name, map[string]string{ProvisionedByKey: volume.CSIDriver}
 	pv.Spec.Capacity = Storage(state.Capacity)
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
-		Driver:           volume.CSIDriver,
-		VolumeHandle:     string(spec.ID),
-		FSType:           spec.FSType,
-		VolumeAttributes: Attributes(spec.Driver, spec.Options, state.VolumeContext),
+		Driver:             volume.CSIDriver,
+		VolumeHandle:       string(spec.ID),
+		FSType:             spec.FSType,
+		VolumeAttributes:   Attributes(spec.Driver, spec.Options, state.VolumeContext),
+		NodeStageSecretRef: SecretAt(spec.KeySecret),
 	}
 	return pv
 }

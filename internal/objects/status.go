@@ -27,6 +27,8 @@ const (
 	ReasonUnmountFailed = "FailedUnmount"
 	// ReasonResizeFailed says why a claim has not grown.
 	ReasonResizeFailed = "VolumeResizeFailed"
+	// ReasonModifyFailed says why a claim does not have its VolumeAttributesClass.
+	ReasonModifyFailed = "VolumeModifyFailed"
 	// ReasonFailedDelete says why a released PV has not been deleted.
 	ReasonFailedDelete = "VolumeFailedDelete"
 	// ReasonNodeGone says that the node which stores a claim's data no longer exists.

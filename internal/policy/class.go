@@ -32,6 +32,8 @@ type Class struct {
 	AutoGrowTo int64
 	// AutoGrowErr says why that parameter cannot be read. The class then makes no volume.
 	AutoGrowErr error
+	// KeyFileErr says what is wrong with the parameter keyFile. The class then makes no volume.
+	KeyFileErr error
 	// MovesOnDrain is true if the class's volumes follow their pods when a node is drained.
 	MovesOnDrain bool
 	// Topology limits the nodes that may have the class's volumes. It is nil if all may.
@@ -45,7 +47,6 @@ type Class struct {
 	tiedToNodeErr error
 	// moveOnDrainErr says why that parameter cannot be read. The class then makes no volume.
 	moveOnDrainErr error
-	secret         objects.SecretTemplate
 }
 
 // ParseClass reads a class. It does not judge the driver's options, which only the driver can do.
@@ -61,7 +62,6 @@ func ParseClass(object *storagev1.StorageClass) *Class {
 		WaitsForPod:  ptr.Deref(object.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer,
 		AllowsGrowth: ptr.Deref(object.AllowVolumeExpansion, false),
 		Topology:     objects.AffinityOfTopologies(object.AllowedTopologies),
-		secret:       objects.SecretTemplateOf(parameters),
 	}
 	c.Template.Dynamic, c.Template.Class = true, object.Name
 	c.Template.MountOptions = volume.SplitMountOptions(object.MountOptions...)
@@ -73,6 +73,7 @@ func ParseClass(object *storagev1.StorageClass) *Class {
 	if c.IsBerths && c.Template.Driver == volume.Bounded {
 		c.MovesOnDrain, c.moveOnDrainErr = volume.BoolOption(c.Template.Options, volume.ParamMoveOnDrain, false)
 		delete(c.Template.Options, volume.ParamMoveOnDrain)
+		c.readKeyFile()
 	}
 	return c
 }
@@ -95,9 +96,9 @@ func ParseParameters(parameters map[string]string) *Class {
 	return ParseClass(&storagev1.StorageClass{Provisioner: volume.CSIDriver, Parameters: parameters})
 }
 
-// Secret returns the Secret with which a claim's volume is mounted, or nil.
-func (c *Class) Secret(claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
-	return c.secret.For(claim)
+// Secrets returns the Secrets with which a claim's volume is mounted.
+func (c *Class) Secrets(claim *corev1.PersistentVolumeClaim) objects.Secrets {
+	return objects.SecretsFor(c.Object.Parameters, claim, NewPVName(claim))
 }
 
 // withClaimParameters returns the class as it applies to a claim that brings parameters of its own.

@@ -67,6 +67,9 @@ func (s Site) OrderForClaim(claim *corev1.PersistentVolumeClaim, class *Class) (
 	modes := claim.Spec.AccessModes
 	o.Claim, o.Spec.Claim, o.Spec.AccessModes = claim, claim.Namespace+"/"+claim.Name, modes
 	o.Spec.Block = objects.IsBlock(claim.Spec.VolumeMode)
+	if o.Spec.KeyFile == "" {
+		o.Spec.KeySecret = objects.PathOf(class.Secrets(claim).Stage)
+	}
 	o.HasSource = claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil
 	if from := objects.DataSourceOf(&claim.Spec); from.IsBerths() {
 		o.From = from
@@ -136,6 +139,9 @@ func (s Site) CheckOrder(o *Order, storedOnNode bool) (Reach, error) {
 	if err := cmp.Or(o.Class.AutoGrowErr, o.Class.moveOnDrainErr); err != nil {
 		return OneNode, err
 	}
+	if err := s.checkKey(o); err != nil {
+		return OneNode, err
+	}
 	if s == CSIService {
 		// No PV stands for such a volume, so there would be nowhere to keep a wipe method.
 		switch {
@@ -185,7 +191,8 @@ func (o *Order) PV(made volume.Spec, state volume.DriverState) *corev1.Persisten
 	pv.Spec.AccessModes, pv.Spec.VolumeMode = o.Claim.Spec.AccessModes, o.Claim.Spec.VolumeMode
 	pv.Spec.StorageClassName, pv.Spec.MountOptions = o.Class.Name, o.Class.Object.MountOptions
 	pv.Spec.PersistentVolumeReclaimPolicy = o.Class.Reclaim
-	pv.Spec.CSI.NodePublishSecretRef = o.Class.Secret(o.Claim)
+	secrets := o.Class.Secrets(o.Claim)
+	pv.Spec.CSI.NodePublishSecretRef, pv.Spec.CSI.NodeExpandSecretRef = secrets.Publish, secrets.Expand
 	if o.Class.Wipe != "" {
 		pv.Annotations[objects.WipeKey] = string(o.Class.Wipe)
 	}

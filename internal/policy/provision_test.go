@@ -38,7 +38,12 @@ func TestParseClass(t *testing.T) {
 	expect(t, "the reclaim policy", class.Reclaim, corev1.PersistentVolumeReclaimRetain)
 	expect(t, "the switches", class.IsBerths && class.WaitsForPod && class.AllowsGrowth && class.tiedToNode, true)
 	expect(t, "the topology", class.Topology, objects.OnlyOn("rack", "r1"))
-	expect(t, "the Secret", class.Secret(newClaim()), &corev1.SecretReference{Namespace: "app", Name: "data-key"})
+	expect(
+		t,
+		"the Secret",
+		class.Secrets(newClaim()).Publish,
+		&corev1.SecretReference{Namespace: "app", Name: "data-key"},
+	)
 	expectText(t, "the warnings", strings.Join(class.Ignored, "\n"), "csi.storage.k8s.io/unknown has no effect")
 }
 
@@ -47,7 +52,7 @@ func TestParseClassFillsInKubernetesDefaults(t *testing.T) {
 	expect(t, "the reclaim policy", class.Reclaim, corev1.PersistentVolumeReclaimDelete)
 	expect(t, "any switch", class.WaitsForPod || class.AllowsGrowth || class.tiedToNode, false)
 	expect(t, "the topology", class.Topology, nil)
-	expect(t, "the Secret", class.Secret(newClaim()), nil)
+	expect(t, "the Secret", class.Secrets(newClaim()).Publish, nil)
 }
 
 func TestNoOwnParameterReachesTheDriver(t *testing.T) {

@@ -58,12 +58,16 @@ func (o *Order) Inherit(source volume.Spec, pool string) {
 		inherited["pool"] = pool
 	}
 	for key, value := range source.Options {
-		if slices.Contains([]string{"layout", "thin", volume.OptionMountOptions}, key) {
+		if slices.Contains([]string{"layout", "thin", volume.OptionMountOptions, volume.OptionEncrypted}, key) {
 			inherited[key] = value
 		}
 	}
 	maps.Copy(inherited, o.Spec.Options)
 	o.Spec.Options = inherited
+	// A copy has its source's passphrase, so its class's Secret for it might be the wrong one.
+	if source.Encrypted() && o.Spec.KeyFile == "" && (source.KeyFile != "" || source.KeySecret != "") {
+		o.Spec.KeyFile, o.Spec.KeySecret = source.KeyFile, source.KeySecret
+	}
 }
 
 // ViewOf returns the spec of a pod's own volume that shows a snapshot. That is a throwaway copy, because mounting a
@@ -78,6 +82,9 @@ func ViewOf(s *volume.Snapshot, pod volume.Pod, name string) volume.Spec {
 		view.Driver, view.Options, view.Dynamic, view.Name = s.Of.Driver, s.Of.Options, true, string(view.ID)
 	} else if layout, given := s.Of.Options["layout"]; given {
 		view.Options["layout"] = layout
+	}
+	if s.Pool != "" && s.Of.Encrypted() {
+		view.Options[volume.OptionEncrypted], view.KeyFile, view.KeySecret = "true", s.Of.KeyFile, s.Of.KeySecret
 	}
 	return view
 }

@@ -14,7 +14,16 @@ import (
 	"github.com/berth-storage/berth/internal/volume"
 )
 
-const recordVersion = 1
+// An encrypted volume's record, and that of its snapshot, have a version of their own. A Berth that knows no encryption
+// then refuses them, where it would otherwise hand the ciphertext to a workload that overwrites it.
+const plainVersion, encryptedVersion = 1, 2
+
+func versionFor(spec volume.Spec) int {
+	if spec.Encrypted() {
+		return encryptedVersion
+	}
+	return plainVersion
+}
 
 // A Record lies beside each volume, so that a pool can be read without the database.
 type Record struct {
@@ -53,6 +62,8 @@ type storedSpec struct {
 	GivenName    string                              `json:"givenName,omitempty"`
 	FromSnapshot volume.SnapshotID                   `json:"fromSnapshot,omitempty"`
 	FromVolume   volume.ID                           `json:"fromVolume,omitempty"`
+	KeyFile      string                              `json:"keyFile,omitempty"`
+	KeySecret    string                              `json:"keySecret,omitempty"`
 }
 
 type storedPod struct {
@@ -67,23 +78,41 @@ func storeSpec(s volume.Spec) storedSpec {
 		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
 		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*storedPod)(s.Pod), Dynamic: s.Dynamic,
 		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
-		FromSnapshot: s.Source.Snapshot, FromVolume: s.Source.Volume,
+		FromSnapshot: s.Source.Snapshot, FromVolume: s.Source.Volume, KeyFile: s.KeyFile, KeySecret: s.KeySecret,
 	}
 }
 
 func (s storedSpec) load() volume.Spec {
 	return volume.Spec{
-		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
-		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*volume.Pod)(s.Pod), Dynamic: s.Dynamic,
-		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
-		Source: volume.Source{Snapshot: s.FromSnapshot, Volume: s.FromVolume},
+		ID:           s.ID,
+		Name:         s.Name,
+		Driver:       s.Driver,
+		FSType:       s.FSType,
+		Options:      s.Options,
+		MountOptions: s.MountOptions,
+		Block:        s.Block,
+		ReadOnly:     s.ReadOnly,
+		Size:         s.Size,
+		Pod:          (*volume.Pod)(s.Pod),
+		Dynamic:      s.Dynamic,
+		MustExist:    s.MustExist,
+		Claim:        s.Claim,
+		Class:        s.Class,
+		AccessModes:  s.AccessModes,
+		GivenName:    s.GivenName,
+		Source: volume.Source{
+			Snapshot: s.FromSnapshot,
+			Volume:   s.FromVolume,
+		},
+		KeyFile:   s.KeyFile,
+		KeySecret: s.KeySecret,
 	}
 }
 
-// ReadRecord reads the volume's record. It refuses one of another version.
+// ReadRecord reads the volume's record. It refuses one of an unknown version.
 func (e Entry) ReadRecord() (Record, error) {
 	var stored storedRecord
-	err := readVersioned(e.RecordPath(), recordVersion, &stored)
+	err := readVersioned(e.RecordPath(), encryptedVersion, &stored)
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return Record{}, fmt.Errorf("pool %s has lost this volume's record: %w; restore the file or, if the database "+
 			"knows the volume, run `berth sync`", e.Pool.Name, err)
@@ -93,16 +122,16 @@ func (e Entry) ReadRecord() (Record, error) {
 	return Record{stored.FSType, stored.Capacity, stored.Thin, stored.Spec.load()}, nil
 }
 
-// readVersioned decodes one of a pool's JSON files, unless that is of another version.
-func readVersioned[T any](path string, version int, into *T) error {
+// readVersioned decodes one of a pool's JSON files, unless that is of an unknown version.
+func readVersioned[T any](path string, newest int, into *T) error {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
 	var head struct{ Version int }
-	if err = json.Unmarshal(data, &head); err == nil && head.Version != version {
-		return fmt.Errorf("%s is version %d, and this berth knows only %d; use the berth that wrote it",
-			path, head.Version, version)
+	if err = json.Unmarshal(data, &head); err == nil && (head.Version < 1 || head.Version > newest) {
+		return fmt.Errorf("%s is version %d, and this berth knows only up to %d; use the berth that wrote it",
+			path, head.Version, newest)
 	}
 	if err := json.Unmarshal(data, into); err != nil {
 		return fmt.Errorf("%s is damaged: %w; restore the file", path, err)
@@ -112,7 +141,7 @@ func readVersioned[T any](path string, version int, into *T) error {
 
 // WriteRecord replaces the volume's record, atomically and durably.
 func (e Entry) WriteRecord(r Record) error {
-	stored := storedRecord{recordVersion, r.FSType, r.Capacity, r.Thin, storeSpec(r.Spec)}
+	stored := storedRecord{versionFor(r.Spec), r.FSType, r.Capacity, r.Thin, storeSpec(r.Spec)}
 	data, err := json.MarshalIndent(stored, "", "  ")
 	if err != nil {
 		return err

@@ -67,7 +67,20 @@ func TestRecordOfVersion1IsReadAndWrittenWhole(t *testing.T) {
 	rewrite(t, releasedRecord)
 	// A reader that does not know these optional fields passes over them, so they need no new version.
 	const later = "],\n    \"givenName\": \"Data\",\n    \"fromSnapshot\": \"s\",\n    \"fromVolume\": \"w\"\n  }"
-	r := rewrite(t, strings.Replace(releasedRecord, "]\n  }", later, 1))
+	rewrite(t, strings.Replace(releasedRecord, "]\n  }", later, 1))
+}
+
+func TestRecordOfVersion2IsReadAndWrittenWhole(t *testing.T) {
+	r := rewrite(t, strings.NewReplacer(
+		`"version": 1`, `"version": 2`,
+		`"thin": "true"`, `"encrypted": "true"`,
+		"]\n  }", `],
+    "givenName": "Data",
+    "fromSnapshot": "s",
+    "fromVolume": "w",
+    "keyFile": "/etc/keys/data",
+    "keySecret": "shop/key"
+  }`).Replace(releasedRecord))
 	for field, value := range reflect.ValueOf(r.Spec).Fields() {
 		if value.IsZero() {
 			t.Errorf("a record does not keep Spec.%s, so adoption would lose it", field.Name)
@@ -77,8 +90,8 @@ func TestRecordOfVersion1IsReadAndWrittenWhole(t *testing.T) {
 
 func TestNewerRecordIsRefused(t *testing.T) {
 	e := Entry{Pool{Pool: config.Pool{Name: "p", Path: t.TempDir()}}, "v"}
-	testenv.Must(t, os.WriteFile(e.RecordPath(), []byte(`{"version": 2}`), 0o600))
-	if _, err := e.ReadRecord(); err == nil || !strings.Contains(err.Error(), "is version 2") {
+	testenv.Must(t, os.WriteFile(e.RecordPath(), []byte(`{"version": 3}`), 0o600))
+	if _, err := e.ReadRecord(); err == nil || !strings.Contains(err.Error(), "is version 3") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -17,8 +17,6 @@ import (
 // snapshotPrefix starts the names of a snapshot's files. No volume's id can have it.
 const snapshotPrefix = "@"
 
-const snapshotVersion = 1
-
 // A SnapshotEntry names the files of one snapshot in one pool. They need not exist.
 type SnapshotEntry struct {
 	Pool Pool
@@ -56,7 +54,7 @@ type storedSnapshot struct {
 // WriteRecord writes the snapshot's record, atomically and durably.
 func (e SnapshotEntry) WriteRecord(s *volume.Snapshot) error {
 	data, err := json.MarshalIndent(storedSnapshot{
-		snapshotVersion, s.ID, s.Name, s.Taken, s.Capacity, s.Thin, s.Group, s.Schedule, s.TemporaryFor, s.Origin,
+		versionFor(s.Of), s.ID, s.Name, s.Taken, s.Capacity, s.Thin, s.Group, s.Schedule, s.TemporaryFor, s.Origin,
 		storeSpec(s.Of),
 	}, "", "  ")
 	if err != nil {
@@ -65,10 +63,10 @@ func (e SnapshotEntry) WriteRecord(s *volume.Snapshot) error {
 	return durable.WriteFile(e.RecordPath(), append(data, '\n'), 0o600)
 }
 
-// ReadRecord reads the snapshot's record. It refuses one of another version.
+// ReadRecord reads the snapshot's record. It refuses one of an unknown version.
 func (e SnapshotEntry) ReadRecord() (*volume.Snapshot, error) {
 	var s storedSnapshot
-	if err := readVersioned(e.RecordPath(), snapshotVersion, &s); err != nil {
+	if err := readVersioned(e.RecordPath(), encryptedVersion, &s); err != nil {
 		return nil, err
 	}
 	if s.ID != e.ID || !e.ID.Valid() {

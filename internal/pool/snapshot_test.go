@@ -48,7 +48,7 @@ func TestSnapshotRecordOfVersion1IsReadAndWrittenWhole(t *testing.T) {
 
 func TestSnapshotRecordIsRefused(t *testing.T) {
 	e := SnapshotEntry{Pool{Pool: config.Pool{Name: "p", Path: t.TempDir()}}, "snap-2"}
-	for text, want := range map[string]string{`{"version": 2}`: "is version 2", snapshotOfVersion1: `"snap-1"`} {
+	for text, want := range map[string]string{`{"version": 3}`: "is version 3", snapshotOfVersion1: `"snap-1"`} {
 		testenv.Must(t, os.WriteFile(e.RecordPath(), []byte(text), 0o600))
 		if _, err := e.ReadRecord(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -25,7 +25,7 @@ var migrations = []string{`
 	CREATE TABLE events (seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, subject TEXT NOT NULL, ` +
 	`event TEXT NOT NULL) STRICT;
 	CREATE TABLE calls (seq INTEGER PRIMARY KEY, volume TEXT NOT NULL, driver TEXT NOT NULL, call TEXT NOT NULL) STRICT;
-`, version2, version3, version4}
+`, version2, version3, version4, version5}
 
 //go:embed version2.sql
 var version2 string
@@ -35,6 +35,9 @@ var version3 string
 
 //go:embed version4.sql
 var version4 string
+
+//go:embed version5.sql
+var version5 string
 
 // migrate brings the schema up to date, in one transaction.
 func (s *Store) migrate(ctx context.Context) error {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-storage/berth/internal/linux/block"
+	"github.com/berth-storage/berth/internal/linux/cgroup"
 	"github.com/berth-storage/berth/internal/volume"
 )
 
@@ -27,6 +29,8 @@ type Step struct {
 	Boot string `json:"boot,omitempty"`
 	// Device is the number that the volume's device had then, if it was staged from one.
 	Device uint64 `json:"device,omitempty"`
+	// IOBefore is what that device had counted by then.
+	IOBefore block.Stats `json:"ioBefore,omitzero"`
 }
 
 // A Volume is the journal of one volume. Change it only under its lock.
@@ -70,6 +74,8 @@ type Volume struct {
 	HadSnapshots bool `json:"hadSnapshots,omitempty"`
 	// PartlyErased is set from the start of a wipe or a deletion until the volume is used again.
 	PartlyErased bool `json:"partlyErased,omitempty"`
+	// IOLimits, if set, take the place of the limits among the volume's options.
+	IOLimits *volume.IOLimits `json:"ioLimits,omitempty"`
 	// Reported are the faults that an event has reported, and that have not ended.
 	Reported []volume.FaultReason `json:"reported,omitempty"`
 	// LastUsage is how full a volume of this node was when it was unmounted.
@@ -96,6 +102,18 @@ type Use struct {
 	Bare bool `json:"bare,omitempty"`
 	// DriverDir is where the driver was told to mount, if that is not the target itself.
 	DriverDir string `json:"driverDir,omitempty"`
+	// Throttle is set while a cgroup may have I/O limits for this use.
+	Throttle *Throttle `json:"throttle,omitempty"`
+	// ThrottleProblem says why the last try to enforce the volume's limits on this use failed.
+	ThrottleProblem string `json:"throttleProblem,omitempty"`
+}
+
+// A Throttle is one line in the file io.max of a cgroup.
+type Throttle struct {
+	Group  cgroup.Group `json:"cgroup"`
+	Device uint64       `json:"device"`
+	// Boot is the kernel's boot id. After a reboot the same cgroup and device may be another volume's.
+	Boot string `json:"boot"`
 }
 
 // Dir returns where the driver makes the volume appear.
@@ -149,6 +167,19 @@ func (v *Volume) MinSize() int64 {
 	return 0
 }
 
+// Encrypted reports whether Berth encrypts the volume. An option of that name may be a Flex driver's own.
+func (v *Volume) Encrypted() bool { return v.Plan.InPool() && v.Spec.Encrypted() }
+
+// Limits returns the I/O limits that the volume has now.
+func (v *Volume) Limits() (limits volume.IOLimits) {
+	if v.IOLimits != nil {
+		return *v.IOLimits
+	} else if v.Plan.InPool() {
+		limits, _ = limits.With(v.Spec.Options) // The driver has accepted them.
+	}
+	return limits
+}
+
 // Use returns the use at target, or nil.
 func (v *Volume) Use(target string) *Use {
 	if i := slices.IndexFunc(v.Uses, func(u *Use) bool { return u.Target == target }); i >= 0 {
@@ -170,7 +201,7 @@ func (v *Volume) Lingers() bool {
 // Due reports whether the volume has a step to be undone or is to be deleted, and from when. The zero time means now.
 func (v *Volume) Due() (time.Time, bool) {
 	switch {
-	case v.Deleting, v.Rollback != nil, v.Incoming,
+	case v.Deleting, v.Rollback != nil, v.Incoming, v.DriverState.KeyChange != nil,
 		slices.ContainsFunc(v.Uses, func(u *Use) bool { return u.Released }):
 		return time.Time{}, true
 	case len(v.Uses) > 0:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth-storage/berth/internal/volume"
@@ -43,7 +44,22 @@ const (
 	Directory Kind = "directory"
 )
 
-// HasFilesystem reports whether the contents are an image with a filesystem.
+// encryptedPrefix starts the kind of a LUKS2 image. The kind of what is inside follows it.
+const encryptedPrefix = "luks2/"
+
+// Encrypted returns the kind of a LUKS2 image that has contents of this kind inside.
+func (k Kind) Encrypted() Kind { return encryptedPrefix + k }
+
+// Inside returns what the contents are once they are decrypted, if they are encrypted.
+func (k Kind) Inside() Kind { return Kind(strings.TrimPrefix(string(k), encryptedPrefix)) }
+
+// IsEncrypted reports whether the contents are a LUKS2 image.
+func (k Kind) IsEncrypted() bool { return k != k.Inside() }
+
+// IsOpaque reports whether the contents are an image in which no files can be seen.
+func (k Kind) IsOpaque() bool { return k == Raw || k.IsEncrypted() }
+
+// HasFilesystem reports whether the contents are an image with a filesystem that is not encrypted.
 func (k Kind) HasFilesystem() bool { return k == Ext4 || k == XFS || k == Btrfs }
 
 // Settings describe a volume. Whoever receives them decides which of them to trust.
@@ -62,7 +78,7 @@ type Settings struct {
 
 // Check refuses settings that no volume can have.
 func (s Settings) Check() error {
-	if !slices.Contains([]Kind{Ext4, XFS, Btrfs, Raw, Directory}, s.Kind) {
+	if !slices.Contains([]Kind{Ext4, XFS, Btrfs, Raw}, s.Kind.Inside()) && s.Kind != Directory {
 		return fmt.Errorf("%.40q is no kind of volume that this berth knows", s.Kind)
 	} else if s.Capacity <= 0 || s.Capacity > volume.MaxSize {
 		return fmt.Errorf("no volume can have the size %d", s.Capacity)

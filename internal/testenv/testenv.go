@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
@@ -134,11 +135,18 @@ func loopsUnder(dir string) map[string]string {
 	return loops
 }
 
-// Reboot simulates a reboot for dir, by removing the mounts below it and detaching the loop devices of its files.
+// Reboot simulates a reboot for dir, by removing the mounts below it and detaching the mappings and the loop devices
+// of its files.
 func Reboot(dir string) {
 	loops := loopsUnder(dir)
 	_ = mount.DropBelow(dir)
 	for device, file := range loops {
+		holders, _ := filepath.Glob("/sys/block/" + filepath.Base(device) + "/holders/*")
+		for _, holder := range holders {
+			if m, isMapping := crypt.MappingAt(holder); isMapping {
+				_ = m.Close(context.Background()) // The loop device stays behind after a failure.
+			}
+		}
 		if f, err := os.Open(device); err == nil {
 			// Another test may have the device by now. Once a file's mount is gone, the kernel shows its path
 			// relative to that mount.

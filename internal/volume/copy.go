@@ -17,10 +17,12 @@ type Copier interface {
 	// ProvisionWith is Provision for a volume that starts with the contents. Files are written to a detached mount.
 	// After any failure, Delete follows.
 	ProvisionWith(ctx context.Context, v *Volume, c Contents) error
-	// MountTemporary calls f with a detached mount of a temporary snapshot's files, or of its raw image. That may change
+	// MountTemporary calls f with a detached mount of a temporary snapshot's files, or of its image if that is raw or
+	// encrypted. That may change
 	// the snapshot's bytes, so nothing else is done with the snapshot afterwards.
 	MountTemporary(ctx context.Context, s *Snapshot, f func(mount string) error) error
 	// WithFilesOf calls f with the paths at which the files of a staged volume and of one of its snapshots can be read.
+	// For a raw or an encrypted volume those are the two images, and the volume need not be staged.
 	// After a crash, AbortRollback follows.
 	WithFilesOf(ctx context.Context, v *Volume, s *Snapshot, f func(ofVolume, ofSnapshot string) error) error
 }
@@ -29,6 +31,8 @@ type Copier interface {
 type Contents struct {
 	// ImageSize is the length of the image, if the contents are one. Otherwise they are files, and it is 0.
 	ImageSize int64
+	// Ciphertext is set if that image is an encrypted volume's.
+	Ciphertext bool
 	// Foreign is set if they come from a stream, which is not trusted.
 	Foreign bool
 	// MostBytes, unless it is 0, is how much of a pool files may take while they are written.

@@ -46,6 +46,8 @@ type DriverState struct {
 	NothingAttached bool `json:"nothingAttached,omitempty"`
 	// GrowthSkipped is set if a Flex driver had no answer when it was last asked to grow.
 	GrowthSkipped bool `json:"growthSkipped,omitempty"`
+	// KeyChange is set while an encrypted volume may have both its old passphrase and its new one.
+	KeyChange *KeyChange `json:"keyChange,omitempty"`
 }
 
 // A Home is the filesystem that holds a directory.

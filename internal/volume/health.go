@@ -33,6 +33,7 @@ const (
 	FaultShrunk       FaultReason = "SmallerThanPromised"
 	FaultNotReserved  FaultReason = "NotReserved"
 	FaultNotLimited   FaultReason = "NotLimited"
+	FaultIONotLimited FaultReason = "IOLimitNotEnforced"
 	FaultFull         FaultReason = "Full"
 	FaultOutOfInodes  FaultReason = "OutOfInodes"
 	FaultPoolFull     FaultReason = "PoolFull"

@@ -40,7 +40,15 @@ func CheckOptions(options map[string]string, known ...string) error {
 			return BadOption(key, "it is a parameter of a class or a named volume with the driver bounded; "+
 				"no other volume grows by itself")
 		}
-		if !slices.Contains(known, key) {
+		switch {
+		case slices.Contains(known, key):
+		case slices.Contains(IOLimitOptions, key):
+			return BadOption(key, "%w", ErrNotLimitable)
+		case key == ParamKeyFile && slices.Contains(known, OptionEncrypted):
+			return BadOption(key, "only a class or a named volume on one machine takes a key file; use a Secret")
+		case key == OptionEncrypted, key == ParamKeyFile:
+			return BadOption(key, "only an image in a pool can be encrypted")
+		default:
 			return OptionError{key, Errorf(ErrInvalid, "unknown option %q; %s", key, Suggest(key, known))}
 		}
 	}

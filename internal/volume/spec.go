@@ -90,6 +90,10 @@ type Spec struct {
 	GivenName string `json:"givenName,omitempty"`
 	// Source is what a dynamic volume is made from. A volume that has one never starts empty.
 	Source Source `json:"source,omitzero"`
+	// KeyFile is the absolute path of the file that has an encrypted volume's passphrase, if a file has it.
+	KeyFile string `json:"keyFile,omitempty"`
+	// KeySecret is the "namespace/name" of the Secret that has it, if a Secret does. It lets adoption rebuild the PV.
+	KeySecret string `json:"keySecret,omitempty"`
 }
 
 // KnownAs returns the name that a person gave the volume of a claim.

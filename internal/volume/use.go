@@ -81,6 +81,8 @@ type Use struct {
 	// DriverDirName is set where Target does not end in the volume's name, as over CSI.
 	// A Flex driver then mounts on a directory of this name, which is bound to Target.
 	DriverDirName string `json:"driverDirName,omitempty"`
+	// Process is the id of the `berth run` whose command has the use, if one does.
+	Process int `json:"process,omitempty"`
 	// Secrets are never stored with a use, so its owner brings them each time.
 	Secrets Secrets `json:"-"`
 	// Projection is the content of a volume of the driver Projected. It is not stored either.

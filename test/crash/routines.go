@@ -15,6 +15,7 @@ var Routines = map[string]func(t *testing.T, repo, log string){
 	"fixed path with power cuts":           runFixedPath,
 	"owner and protection with power cuts": runOwnerAndProtection,
 	"pool from a drive":                    runPool,
+	"passphrases with power cuts":          runPassphrases,
 	"secret":                               runSecretUpdate,
 	"snapshots by reflink with power cuts": reflinkSnapshots.run,
 	"snapshots by copy":                    copiedSnapshots.run,

@@ -8,38 +8,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/net/dns/dnsmessage"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/berth-storage/berth/internal/config"
-	"github.com/berth-storage/berth/internal/kube/agent"
 	"github.com/berth-storage/berth/internal/testenv"
 )
 
 // serviceName is known only to the name server that TestNFS starts, as a Service's name is only to the cluster's.
 const serviceName = "nfs.storage.svc.cluster.local"
-
-// startAgent runs an agent for the length of a test, and returns a client of its CSI socket.
-func startAgent(t *testing.T, dir string) spec.NodeClient {
-	cfg := &config.Config{
-		Root: dir + "/root", PluginDir: dir + "/plugins", CollectDir: dir + "/collect",
-		NodeName: "guest", DriverTimeout: time.Minute,
-	}
-	testenv.Must(t, cfg.Load())
-	cfg.Inline.Drivers = []string{"nfs"}
-	endpoint, ended := "unix://"+dir+"/csi.sock", make(chan error)
-	go func() { ended <- agent.Run(t.Context(), cfg, agent.Options{Standalone: true, Endpoint: endpoint}) }()
-	t.Cleanup(func() { testenv.Must(t, <-ended) })
-	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
-	conn, err := grpc.NewClient(endpoint, plaintext, grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
-	testenv.Must(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
-	return spec.NewNodeClient(conn)
-}
 
 // publishShare publishes the export as kubelet would for a pod of that name. The change may alter the request first.
 func publishShare(
@@ -76,7 +53,8 @@ func publishShare(
 
 func testNFSThroughCSI(t *testing.T) {
 	dir := testenv.Dir(t) // It fails the test if a mount is left behind.
-	client := startAgent(t, dir)
+	conn, _ := startAgent(t, dir)
+	client := spec.NewNodeClient(conn)
 	writer, err := publishShare(t, client, dir, "writer", func(*spec.NodePublishVolumeRequest) {})
 	testenv.Must(t, err)
 	reader, err := publishShare(t, client, dir, "reader", func(r *spec.NodePublishVolumeRequest) { r.Readonly = true })

@@ -19,7 +19,15 @@ import (
 	"github.com/berth-storage/berth/test/script"
 )
 
-var stride = flag.Int("stride", 7, "kill at every nth point only, since an emulated guest is slow")
+var thorough = flag.Bool("thorough", false, "kill at every point, and try every filesystem, which takes over an hour")
+
+// strideOr returns at which of its points a crash test kills. An emulated guest is too slow for all of them.
+func strideOr(usual int) int {
+	if *thorough {
+		return 1
+	}
+	return usual
+}
 
 func TestMain(m *testing.M) { script.Main(m) }
 
@@ -60,7 +68,7 @@ func TestNFS(t *testing.T) {
 			}}
 		})
 	})
-	t.Run("Crash", func(t *testing.T) { crash.Run(t, crash.NFS, *stride, "../..", "/dev/null") })
+	t.Run("Crash", func(t *testing.T) { crash.Run(t, crash.NFS, strideOr(7), "../..", "/dev/null") })
 	t.Run("Scripts", func(t *testing.T) { script.Run(t, "testdata/nfs", "../..") })
 }
 

@@ -25,6 +25,8 @@ pools: []
 discovery: []
 # - {path: /mnt/disks, class: drives}
 wipeCommands: {}
+# The memory that it takes to derive an encrypted volume's key from a new passphrase. An agent derives two at a time.
+# keyMemory: 64Mi
 
 # What anybody who can write a Pod may ask for in it, without a claim.
 inline:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
@@ -29,6 +30,10 @@ func fsTypeOfSnapshot(s *volume.Snapshot) filesystem.Type {
 	return pooled.FSTypeOf(s.Of)
 }
 
+func recordOf(s *volume.Snapshot) pool.Record {
+	return pool.Record{FSType: fsTypeOfSnapshot(s), Capacity: s.Capacity, Spec: s.Of}
+}
+
 // ImageSize implements volume.Copier.
 func (d *Driver) ImageSize(s *volume.Snapshot) (length, capacity int64, err error) {
 	path, err := d.FindSnapshot(s)
@@ -39,26 +44,32 @@ func (d *Driver) ImageSize(s *volume.Snapshot) (length, capacity int64, err erro
 	if err != nil {
 		return 0, 0, err
 	}
-	if t := fsTypeOfSnapshot(s); info.Size() > imageSize(t, s.Capacity) { // A growth was interrupted.
-		return info.Size(), capacityOf(t, info.Size()), nil
+	t, data := fsTypeOfSnapshot(s), info.Size()-headerOf(s.Of)
+	if data > imageSize(t, s.Capacity) { // A growth was interrupted.
+		return info.Size(), capacityOf(t, data), nil
 	}
 	return info.Size(), s.Capacity, nil
 }
 
 // checkLength refuses a foreign image that is longer than its capacity needs.
-func checkLength(c volume.Contents, t filesystem.Type, capacity int64) error {
-	if c.Foreign && c.ImageSize > imageSize(t, capacity) {
+func checkLength(c volume.Contents, r pool.Record) error {
+	if c.Foreign && c.ImageSize > lengthOf(r) {
 		return volume.Errorf(volume.ErrInvalid, "the stream is not valid: its image is too long for the size %s",
-			volume.FormatSize(capacity))
+			volume.FormatSize(r.Capacity))
 	}
 	return nil
 }
 
-func checkFilesystem(c volume.Contents, image *os.File, t filesystem.Type) error {
-	if !c.Foreign || t == raw {
-		return nil
+// checkForeign refuses a foreign image that is not what its stream says. Of an encrypted one it sees only the start.
+func checkForeign(c volume.Contents, image *os.File, r pool.Record) (err error) {
+	switch {
+	case !c.Foreign:
+	case r.Spec.Encrypted():
+		_, err = crypt.IsBlank(image.Name())
+	case r.FSType != raw:
+		err = filesystem.CheckForeign(image, r.FSType)
 	}
-	if err := filesystem.CheckForeign(image, t); err != nil {
+	if err != nil {
 		return volume.Errorf(volume.ErrInvalid, "the stream is refused: %w", err)
 	}
 	return nil
@@ -66,7 +77,7 @@ func checkFilesystem(c volume.Contents, image *os.File, t filesystem.Type) error
 
 // ReceiveSnapshot implements volume.Copier.
 func (d *Driver) ReceiveSnapshot(ctx context.Context, s, base *volume.Snapshot, c volume.Contents) error {
-	if err := checkLength(c, fsTypeOfSnapshot(s), s.Capacity); err != nil {
+	if err := checkLength(c, recordOf(s)); err != nil {
 		return err
 	}
 	place, err := d.LocateSnapshot(s)
@@ -103,7 +114,7 @@ func (d *Driver) receive(
 	if err := c.Write(volume.Draft{Path: place.Draft(), Resumed: resumed}); err != nil {
 		return err
 	}
-	if err := checkFilesystem(c, draft, fsTypeOfSnapshot(s)); err != nil {
+	if err := checkForeign(c, draft, recordOf(s)); err != nil {
 		return err
 	}
 	if err := draft.Sync(); err != nil {
@@ -148,16 +159,16 @@ func (d *Driver) ProvisionWith(ctx context.Context, v *volume.Volume, c volume.C
 		return err
 	}
 	r := pool.Record{FSType: o.FSType, Capacity: capacityFor(o.FSType, o.Size), Thin: o.Thin, Spec: v.Spec}
-	if c.ImageSize > 0 {
-		err = fillWithImage(ctx, e, r, c)
-	} else {
-		err = d.fillWithFiles(ctx, e, r, o, c)
+	if c.ImageSize == 0 {
+		err = d.fillWithFiles(ctx, v, e, r, c)
+	} else if err = fillWithImage(ctx, e, r, c); err == nil {
+		err = d.checkKeyFile(ctx, v, e, r)
 	}
 	if err == nil {
 		err = keepFilledDraft(e, r, o)
 	}
 	if err != nil {
-		return abandonDraft(e, err)
+		return abandonDraft(ctx, e, err)
 	}
 	v.Capacity = r.Capacity
 	device.NoteRounding(v, o.FSType, o.Size)
@@ -165,38 +176,39 @@ func (d *Driver) ProvisionWith(ctx context.Context, v *volume.Volume, c volume.C
 }
 
 func fillWithImage(ctx context.Context, e pool.Entry, r pool.Record, c volume.Contents) error {
-	if err := checkLength(c, r.FSType, r.Capacity); err != nil {
+	if r.Spec.Encrypted() != c.Ciphertext {
+		return volume.Errorf(volume.ErrInvalid, "an image's blocks are copied as they are, so the copy is encrypted "+
+			"only if they are; to encrypt them, create an empty volume with a key, and write them to it with dd")
+	}
+	if err := checkLength(c, r); err != nil {
 		return err
 	}
 	if err := beginDraft(ctx, e, r); err != nil {
 		return err
 	}
-	if err := c.Write(volume.Draft{Path: e.Draft(), Reserved: !r.Thin}); err != nil || r.FSType == raw {
+	if err := c.Write(volume.Draft{Path: e.Draft(), Reserved: !r.Thin}); err != nil {
 		return err
 	}
 	draft, err := os.OpenFile(e.Draft(), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	if err = checkFilesystem(c, draft, r.FSType); err == nil && r.FSType == filesystem.Btrfs {
+	if err = checkForeign(c, draft, r); err == nil && r.FSType == filesystem.Btrfs && isReadable(r) {
 		err = filesystem.RenewBtrfsUUID(draft)
 	}
-	if err := errors.Join(err, draft.Close()); err != nil {
+	if err := errors.Join(err, draft.Close()); err != nil || !isReadable(r) {
 		return err
 	}
 	return (&restoration{entry: e, record: r, isNewVolume: true}).adaptFilesystem(ctx)
 }
 
 func (d *Driver) fillWithFiles(
-	ctx context.Context, e pool.Entry, r pool.Record, o pooled.Options, c volume.Contents,
+	ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, c volume.Contents,
 ) error {
 	if r.FSType == raw {
 		return volume.Errorf(volume.ErrInvalid, "a raw block volume has no filesystem to put files in")
 	}
-	if err := d.makeEmptyDraft(ctx, e, r, o); err != nil {
-		return err
-	}
-	return withDraftMounted(e, r, nil, atTop(func(top string) error {
+	fill := func(top string) error {
 		err := c.Write(volume.Draft{Path: top, Reserved: !r.Thin})
 		if err == nil { // Unmounting would flush it too, but would not report a failure.
 			err = durable.SyncFilesystem(top)
@@ -205,7 +217,18 @@ func (d *Driver) fillWithFiles(
 			return pooled.TooSmall(r.Capacity)
 		}
 		return err
-	}))
+	}
+	if r.Spec.Encrypted() {
+		return d.makeEncryptedDraft(ctx, v, e, r, fill)
+	}
+	o, err := pooled.Parse(r.Spec)
+	if err == nil {
+		err = d.makeEmptyDraft(ctx, e, r, o)
+	}
+	if err != nil {
+		return err
+	}
+	return withDraftMounted(e, r, nil, atTop(fill))
 }
 
 // MountTemporary implements volume.Copier.
@@ -215,7 +238,7 @@ func (d *Driver) MountTemporary(_ context.Context, s *volume.Snapshot, f func(mo
 		return err
 	}
 	t := fsTypeOfSnapshot(s)
-	if t == raw {
+	if !isReadable(recordOf(s)) {
 		return mount.WithClone(path, f)
 	}
 	if t == filesystem.Btrfs { // Its volume may be mounted, with the same UUID.
@@ -237,14 +260,14 @@ func (d *Driver) WithFilesOf(
 	e, r, from, err := d.BeginRollback(v, s)
 	if err != nil {
 		return err
-	} else if r.FSType == raw {
+	} else if !isReadable(r) {
 		return f(e.Image(), from)
 	}
-	if err := discardDraft(e); err != nil {
+	if err := discardDraft(ctx, e); err != nil {
 		return err
 	}
 	if err = (&restoration{entry: e, record: r, from: from}).fill(ctx); err == nil {
 		err = withDraftMounted(e, r, []string{"ro"}, atTop(func(top string) error { return f(v.StagePath, top) }))
 	}
-	return errors.Join(pooled.ExplainFull(e.Pool, err), discardDraft(e))
+	return errors.Join(pooled.ExplainFull(e.Pool, err), discardDraft(ctx, e))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/pool"
@@ -48,15 +49,21 @@ func (d *Driver) find(v *volume.Volume) (pool.Entry, pool.Record, error) {
 	if err == nil && v.Block != (r.FSType == raw) {
 		err = volume.Errorf(volume.ErrConflict, "the volume was made with the other volumeMode")
 	}
+	if err == nil && v.Encrypted() && !r.Spec.Encrypted() {
+		err = volume.Errorf(volume.ErrConflict, "it is asked for as encrypted, and was made without encryption")
+	}
 	return e, r, err
 }
+
+// HasOwnDevice implements volume.Limitable.
+func (*Driver) HasOwnDevice() {}
 
 // Available implements volume.Checker.
 func (*Driver) Available() error { return loop.Available() }
 
 func loopOptions(r pool.Record) loop.Options {
 	if r.FSType == raw {
-		return loop.Options{KeepAllocated: !r.Thin}
+		return loop.Options{KeepAllocated: !r.Thin, Autoclear: r.Spec.Encrypted()} // A mapping holds its device open.
 	}
 	return loop.Options{KeepAllocated: !r.Thin, Autoclear: true, SectorSize: sectorSize}
 }
@@ -74,16 +81,19 @@ func (d *Driver) Stage(ctx context.Context, v *volume.Volume, use volume.Use) er
 	if mounted, err := mount.Is(v.StagePath); err != nil {
 		return err
 	} else if !mounted {
-		if err := stage(ctx, v, e, r, use); err != nil {
+		if err := d.stage(ctx, v, e, r, use); err != nil {
 			return err
 		}
 	}
 	return d.Mirror(v)
 }
 
-func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, use volume.Use) error {
+func (d *Driver) stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, use volume.Use) error {
 	if !r.Thin {
 		_ = e.ReserveAgain() // Inspect reports any holes that remain.
+	}
+	if r.Spec.Encrypted() {
+		return d.stageEncrypted(ctx, v, e, r, use)
 	}
 	dev, err := loop.Open(e.Image(), v.Device, loopOptions(r))
 	if err != nil {
@@ -106,18 +116,29 @@ func stage(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record, u
 func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
 	// The recorded loop device certainly belongs to this volume only while it is mounted, so look before unmounting.
 	staged, _ := mount.Is(v.StagePath)
-	backing, _ := loop.Backing(v.Device)
+	below := crypt.Beneath(v.Device)
+	backing, _ := loop.Backing(below)
 	if err := pooled.Unstage(ctx, v); err != nil {
 		return err
 	}
 	e, err := d.Locate(v)
-	wasStagedRaw := staged && v.Block && filepath.Base(backing) == filepath.Base(e.Image())
-	switch {
+	holdsItsImage := filepath.Base(backing) == filepath.Base(pool.Entry{ID: v.ID}.Image())
+	// The mapping of an image that has been deleted or replaced can be found only through the record.
+	if m, isMapping := crypt.MappingAt(
+		v.Device,
+	); isMapping && holdsItsImage &&
+		(staged || loop.HoldsLost(below, e.Image())) {
+		if err := m.Close(ctx); err != nil {
+			return err
+		}
+		v.Device = below
+	}
+	switch wasStagedRaw := staged && v.Block && filepath.Base(backing) == filepath.Base(e.Image()); {
 	case wasStagedRaw:
 		// Use the path that the kernel reports, since the image may have been moved or deleted.
 		err = loop.ReleaseLost(backing, v.Device)
 	case err == nil && isFile(e.Image()):
-		err = loop.Release(e.Image(), v.Device)
+		err = release(ctx, e.Image(), v.Device)
 		if _, replaced := loop.Backing(v.Device); err == nil && replaced {
 			err = loop.ReleaseLost(e.Image(), v.Device)
 		}

@@ -10,6 +10,7 @@ import (
 	"sort"
 
 	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/linux/mount"
@@ -36,7 +37,8 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 
 // inspectDevice adds a fault to health, and returns true, if a mounted volume has lost its image or its pool.
 func inspectDevice(e pool.Entry, v *volume.Volume, health *volume.Health) (broken bool) {
-	backing, deleted := loop.Backing(v.Device)
+	below := crypt.Beneath(v.Device)
+	backing, deleted := loop.Backing(below)
 	if filepath.Base(backing) != filepath.Base(e.Image()) { // The volume has just been unmounted.
 		return false
 	}
@@ -45,7 +47,7 @@ func inspectDevice(e pool.Entry, v *volume.Volume, health *volume.Health) (broke
 		errPool = e.Pool.Working()
 	}
 	save := fmt.Sprintf("stop its writers, flush it with `sync -f %s`, copy %s to a new file, "+
-		"and give that the image's name", v.StagePath, v.Device)
+		"and give that the image's name", v.StagePath, below)
 	const lastCopy = "%s was deleted while the volume was mounted, so its data lasts only until it is unmounted; " +
 		"to save it, %s"
 	switch inPlace := e.Pool.Path != "" && isFile(e.Image()); {
@@ -58,7 +60,7 @@ func inspectDevice(e pool.Entry, v *volume.Volume, health *volume.Health) (broke
 	case deleted:
 		health.Add(volume.FaultImageReplaced, "%s was replaced while the volume was mounted; from its next mount it "+
 			"has the new file, and what is only in the old one is lost; to keep that, %s", e.Image(), save)
-	case inPlace && loop.HoldsAnother(v.Device, e.Image()):
+	case inPlace && loop.HoldsAnother(below, e.Image()):
 		health.Add(volume.FaultImageReplaced, "it is mounted from %s, and %s is another file, which does not get what "+
 			"is written; stop its pods and, to keep what they wrote, copy the first over the second",
 			backing, e.Image())
@@ -81,12 +83,16 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 		health.Add(volume.FaultMissing, "%v", err)
 		return
 	}
-	if !staged && !v.Block {
+	if r.Spec.Encrypted() {
+		if _, err := crypt.IsBlank(e.Image()); errors.Is(err, crypt.ErrNoHeader) {
+			health.Add(volume.FaultMissing, "%v", errNoHeader(e.Image()))
+		}
+	} else if !staged && !v.Block {
 		if used, known := filesystem.UsedWhileIdle(image, r.FSType); known {
 			health.IdleBytes = &used
 		}
 	}
-	size := info.Size()
+	size := info.Size() - headerOf(r.Spec)
 	if staged && !v.Block && v.Device != "" {
 		if span, err := filesystem.Unfilled(v.StagePath, v.Device); err == nil && span > 0 {
 			size = min(size, span)
@@ -95,7 +101,8 @@ func inspectImage(e pool.Entry, v *volume.Volume, r pool.Record, staged bool, he
 	if size < imageSize(r.FSType, v.Capacity) {
 		original, _ := pooled.Parse(r.Spec) // The spec was valid when the volume was made.
 		smallestEver := imageSize(r.FSType, min(capacityFor(r.FSType, original.Size), v.Capacity))
-		if size < smallestEver {
+		// An encrypted copy's filesystem has its source's size until it is mounted for writing.
+		if size < smallestEver && (!r.Spec.Encrypted() || info.Size() < smallestEver) {
 			health.Add(volume.FaultMissing, "%s is shorter than it has ever been, as after an interrupted copy; "+
 				"restore it", e.Image())
 			return

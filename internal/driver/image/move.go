@@ -10,7 +10,6 @@ import (
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
-	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -45,7 +44,7 @@ func (d *Driver) ProveUnused(v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	return loop.Release(e.Image(), v.Device)
+	return release(context.Background(), e.Image(), v.Device)
 }
 
 // Describe implements volume.Mover.

@@ -51,8 +51,8 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 		Thin:     o.Thin,
 		Spec:     v.Spec,
 	}
-	if err := d.create(ctx, e, r, o); err != nil {
-		return abandonDraft(e, err)
+	if err := d.create(ctx, v, e, r, o); err != nil {
+		return abandonDraft(ctx, e, err)
 	}
 	v.Capacity = r.Capacity
 	device.NoteRounding(v, o.FSType, o.Size)
@@ -60,11 +60,11 @@ func (d *Driver) Provision(ctx context.Context, v *volume.Volume) error {
 }
 
 // abandonDraft cleans up after a volume could not be made, and returns the failure in the user's terms.
-func abandonDraft(e pool.Entry, failure error) error {
+func abandonDraft(ctx context.Context, e pool.Entry, failure error) error {
 	if pool.Exists(e.Image()) {
 		return failure
 	}
-	_ = discardDraft(e) // Delete does this too, but the space should be freed now.
+	_ = discardDraft(ctx, e) // Delete does this too, but the space should be freed now.
 	_ = pool.Remove(e.RecordPath())
 	if errors.Is(failure, unix.ENOSPC) || errors.Is(failure, unix.EDQUOT) {
 		// The image itself fitted, but its record or the filesystem's metadata did not.
@@ -75,8 +75,19 @@ func abandonDraft(e pool.Entry, failure error) error {
 }
 
 // create builds the image under a draft name and renames it last, so that an image that exists is always complete.
-func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record, o pooled.Options) error {
-	if err := d.makeEmptyDraft(ctx, e, r, o); err != nil {
+func (d *Driver) create(
+	ctx context.Context,
+	v *volume.Volume,
+	e pool.Entry,
+	r pool.Record,
+	o pooled.Options,
+) (err error) {
+	if r.Spec.Encrypted() {
+		err = d.makeEncryptedDraft(ctx, v, e, r, nil)
+	} else {
+		err = d.makeEmptyDraft(ctx, e, r, o)
+	}
+	if err != nil {
 		return err
 	}
 	return keepDraft(e, r)
@@ -84,10 +95,10 @@ func (d *Driver) create(ctx context.Context, e pool.Entry, r pool.Record, o pool
 
 // beginDraft replaces any draft with one that has the volume's size and reads as zeros.
 func beginDraft(ctx context.Context, e pool.Entry, r pool.Record) error {
-	if err := discardDraft(e); err != nil {
+	if err := discardDraft(ctx, e); err != nil {
 		return err
 	}
-	return e.Pool.Extend(ctx, e.Draft(), imageSize(r.FSType, r.Capacity), r.Thin)
+	return e.Pool.Extend(ctx, e.Draft(), lengthOf(r), r.Thin)
 }
 
 func (d *Driver) makeEmptyDraft(ctx context.Context, e pool.Entry, r pool.Record, o pooled.Options) error {
@@ -198,8 +209,9 @@ func withAttached(image string, f func(device string) error) error {
 	return cmp.Or(err, errRelease)
 }
 
-func discardDraft(e pool.Entry) error {
-	if err := loop.Release(e.Draft(), ""); err != nil {
+// discardDraft goes on if the context has ended, since it also cleans up after that.
+func discardDraft(ctx context.Context, e pool.Entry) error {
+	if err := release(context.WithoutCancel(ctx), e.Draft(), ""); err != nil {
 		return err
 	}
 	return pool.Remove(e.Draft(), durable.Draft(e.RecordPath()))
@@ -211,10 +223,10 @@ func (d *Driver) Delete(ctx context.Context, v *volume.Volume) error {
 	if err != nil || !pool.Exists(e.Pool.Path) {
 		return volume.Untouched(err)
 	}
-	if err := loop.Release(e.Image(), v.Device); err != nil {
+	if err := release(ctx, e.Image(), v.Device); err != nil {
 		return volume.Untouched(err)
 	}
-	if err := discardDraft(e); err != nil {
+	if err := discardDraft(ctx, e); err != nil {
 		return volume.Untouched(err)
 	}
 	if err := pool.Remove(e.Image()); err != nil {

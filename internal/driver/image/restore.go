@@ -11,7 +11,6 @@ import (
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
-	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -25,6 +24,8 @@ type restoration struct {
 	record pool.Record
 	// from is the path of the snapshot's image.
 	from string
+	// original, if set, is the image of the snapshot's volume, whose passphrases an encrypted copy is to have.
+	original string
 	// isNewVolume is false for a rollback and for a view, which need no space of their own beyond a copy.
 	isNewVolume bool
 	// sharing is set while the ledger holds a new volume's space for it.
@@ -42,13 +43,18 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 		return d.Provision(ctx, v)
 	}
 	r := pool.Record{FSType: o.FSType, Capacity: capacityFor(o.FSType, o.Size), Thin: o.Thin, Spec: v.Spec}
-	if err := s.CheckFitsIn(r.Capacity); err != nil {
+	if r.Spec.Encrypted() != s.Of.Encrypted() {
+		return volume.Errorf(volume.ErrInvalid, "a copy is encrypted if its source is, and not otherwise")
+	} else if err := s.CheckFitsIn(r.Capacity); err != nil {
 		return err
 	} else if r.Capacity > s.Capacity {
 		r.Capacity = grownCapacity(r.FSType, r.Capacity)
 	}
-	x := &restoration{entry: e, record: r, from: from, isNewVolume: !v.IsView()}
+	x := &restoration{entry: e, record: r, from: from, original: d.originalOf(s), isNewVolume: !v.IsView()}
 	err = x.build(ctx)
+	if err == nil {
+		err = d.checkKeyFile(ctx, v, e, r)
+	}
 	if err == nil {
 		err = keepFilledDraft(e, r, o)
 	}
@@ -56,16 +62,22 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 		defer x.sharing.End(ctx)
 	}
 	if err != nil {
-		return abandonDraft(e, err)
+		return abandonDraft(ctx, e, err)
 	}
 	v.Capacity = r.Capacity
 	device.NoteRounding(v, o.FSType, o.Size)
 	return nil
 }
 
+// originalOf returns where the image of a snapshot's volume is, if that still exists.
+func (d *Driver) originalOf(s *volume.Snapshot) string {
+	place, _ := d.LocateSnapshot(s) // The snapshot has just been found.
+	return pool.Entry{Pool: place.Pool, ID: s.Of.ID}.Image()
+}
+
 // keepFilledDraft is keepDraft for a draft that has been given contents, and may have lost some of its reservation.
 func keepFilledDraft(e pool.Entry, r pool.Record, o pooled.Options) error {
-	if r.FSType != raw {
+	if isReadable(r) {
 		if err := tryMountOptions(e, r, o); err != nil {
 			return err
 		}
@@ -78,18 +90,26 @@ func keepFilledDraft(e pool.Entry, r pool.Record, o pooled.Options) error {
 	return keepDraft(e, r)
 }
 
+// isReadable reports whether a volume's image shows a filesystem, without a key.
+func isReadable(r pool.Record) bool { return r.FSType != raw && !r.Spec.Encrypted() }
+
 // build leaves a draft whose filesystem is clean, and fills it. The draft may have holes, and is not flushed.
 func (x *restoration) build(ctx context.Context) error {
-	if err := discardDraft(x.entry); err != nil {
+	if err := discardDraft(ctx, x.entry); err != nil {
 		return err
 	}
 	if err := x.entry.Pool.Mark(ctx); err != nil {
 		return err
 	}
-	if err := x.fill(ctx); err != nil || x.record.FSType == raw {
+	switch err := x.fill(ctx); {
+	case err != nil:
 		return err
+	case isReadable(x.record):
+		return x.adaptFilesystem(ctx)
+	case x.record.Spec.Encrypted() && x.original != "":
+		return keepPassphrases(ctx, x.entry.Draft(), x.original)
 	}
-	return x.adaptFilesystem(ctx)
+	return nil
 }
 
 // fill gives the draft its size and the snapshot's bytes.
@@ -109,7 +129,7 @@ func (x *restoration) fill(ctx context.Context) error {
 	}
 	defer draft.Close()
 	filesystem.OverwriteInPlace(draft)
-	size, shares := max(info.Size(), imageSize(x.record.FSType, x.record.Capacity)), extent.CanShare(snapshot, draft)
+	size, shares := max(info.Size(), lengthOf(x.record)), extent.CanShare(snapshot, draft)
 	if err := x.reserve(ctx, snapshot, size, shares); err != nil {
 		return err
 	}
@@ -121,7 +141,7 @@ func (x *restoration) fill(ctx context.Context) error {
 	} else {
 		err = extent.CopyData(ctx, snapshot, draft)
 	}
-	if err != nil || x.record.FSType != filesystem.Btrfs {
+	if err != nil || x.record.FSType != filesystem.Btrfs || !isReadable(x.record) {
 		return err
 	}
 	return filesystem.RenewBtrfsUUID(draft)
@@ -185,10 +205,13 @@ func (d *Driver) PrepareRollback(ctx context.Context, v *volume.Volume, s *volum
 	if err != nil {
 		return err
 	}
-	if err := loop.Release(e.Image(), v.Device); err != nil {
+	if err := release(ctx, e.Image(), v.Device); err != nil {
 		return err
 	}
 	x := &restoration{entry: e, record: r, from: from}
+	if isImport := s.TemporaryFor != ""; !isImport { // A replica follows its source's changes of passphrase.
+		x.original = e.Image()
+	}
 	if err := x.build(ctx); err != nil {
 		return pooled.ExplainFull(e.Pool, err)
 	}
@@ -211,11 +234,11 @@ func (d *Driver) CommitRollback(ctx context.Context, v *volume.Volume, _ volume.
 	} else if renamedAlready := !pool.Exists(e.Draft()); renamedAlready {
 		return durable.Sync(e.Pool.Path)
 	}
-	if err := loop.Release(e.Image(), v.Device); err != nil {
+	if err := release(ctx, e.Image(), v.Device); err != nil {
 		return err
 	}
 	if e.Pool.MayShare() {
-		sharing, err := e.BeginReplacing(ctx, imageSize(r.FSType, r.Capacity), r.Thin)
+		sharing, err := e.BeginReplacing(ctx, lengthOf(r), r.Thin)
 		if err != nil {
 			return err
 		}
@@ -225,10 +248,10 @@ func (d *Driver) CommitRollback(ctx context.Context, v *volume.Volume, _ volume.
 }
 
 // AbortRollback implements volume.Snapshotter.
-func (d *Driver) AbortRollback(_ context.Context, v *volume.Volume) error {
+func (d *Driver) AbortRollback(ctx context.Context, v *volume.Volume) error {
 	e, err := d.Locate(v)
 	if err != nil {
 		return err
 	}
-	return discardDraft(e)
+	return discardDraft(ctx, e)
 }

@@ -67,10 +67,13 @@ func imageSize(t filesystem.Type, capacity int64) int64 {
 	return volume.RoundUp(capacity+overhead, mib)
 }
 
+// lengthOf returns the length of a volume's image, which includes the header of an encrypted one.
+func lengthOf(r pool.Record) int64 { return imageSize(r.FSType, r.Capacity) + headerOf(r.Spec) }
+
 // SpaceNeeded returns how much of its pool a new volume of this kind and size takes.
 func SpaceNeeded(kind volume.Spec, size int64) int64 {
 	t := pooled.FSTypeOf(kind)
-	return imageSize(t, capacityFor(t, size))
+	return imageSize(t, capacityFor(t, size)) + headerOf(kind)
 }
 
 // LeastCapacity returns a capacity that a recorded volume has even if a growth of it was interrupted.

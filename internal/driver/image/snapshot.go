@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
@@ -87,9 +88,10 @@ func (c *capture) findWriters(v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	c.device, err = loop.Find(c.entry.Image(), v.Device)
+	below := crypt.Beneath(v.Device)
+	c.device, err = loop.Find(c.entry.Image(), below)
 	switch notAttached := errors.Is(err, loop.ErrNotAttached); {
-	case staged && (notAttached || err == nil && c.device.Path() != v.Device):
+	case staged && (notAttached || err == nil && c.device.Path() != below):
 		return volume.Errorf(volume.ErrRefused, "it is not mounted from %s; `berth describe volume %s` says more",
 			c.entry.Image(), v.ID)
 	case notAttached:
@@ -101,6 +103,16 @@ func (c *capture) findWriters(v *volume.Volume) error {
 		return durable.SyncFilesystem(v.StagePath)
 	}
 	c.Unpaused, c.Watch = true, c.device.WatchWrites
+	if staged && below != v.Device { // A mapping has a cache of its own.
+		top := v.Device
+		c.Watch = func() (func() bool, error) {
+			if err := durable.Sync(top); err != nil {
+				return nil, err
+			}
+			return c.device.WatchWrites()
+		}
+		return durable.Sync(top)
+	}
 	return durable.Sync(c.device.Path())
 }
 

@@ -77,6 +77,9 @@ func Parse(spec volume.Spec) (o Options, err error) {
 	if err := checkFilesystemOptions(spec); err != nil {
 		return o, err
 	}
+	if err := checkDeviceOptions(spec, o); err != nil {
+		return o, err
+	}
 	o.MountOptions = volume.SplitMountOptions(spec.Options[volume.OptionMountOptions])
 	o.Ownership, err = parseOwnership(spec.Options)
 	return o, err
@@ -98,8 +101,30 @@ func checkFilesystemOptions(spec volume.Spec) error {
 	return nil
 }
 
+// checkDeviceOptions checks the options that need a block device: encryption and I/O limits.
+func checkDeviceOptions(spec volume.Spec, o Options) error {
+	encrypted, err := volume.BoolOption(spec.Options, volume.OptionEncrypted, false)
+	if err != nil {
+		return err
+	}
+	limits, err := volume.IOLimits{}.With(spec.Options)
+	switch isDirectory := pool.LayoutOf(spec) == pool.LayoutQuota; {
+	case err != nil:
+		return err
+	case isDirectory && encrypted:
+		return volume.BadOption("layout", "a quota volume is a directory of its pool, and cannot be encrypted; "+
+			"use layout: image")
+	case isDirectory && !limits.IsZero():
+		return volume.BadOption("layout", "%w", volume.ErrNotLimitable)
+	case encrypted && o.Linger > 0:
+		return volume.BadOption("cleanupDelay", "an encrypted volume cannot outlive the pod that brings its key")
+	}
+	return nil
+}
+
 // Keys lists the options of every kind of bounded volume.
-var Keys = slices.Concat([]string{"pool", "thin", "layout", "logCollectCopy"}, filesystemOptions)
+var Keys = slices.Concat([]string{"pool", "thin", "layout", "logCollectCopy", volume.OptionEncrypted},
+	filesystemOptions, volume.IOLimitOptions)
 
 // checkKeys refuses an unknown option. For a claim's volume it suggests only the keys that a class may have.
 func checkKeys(spec volume.Spec) error {
@@ -108,7 +133,7 @@ func checkKeys(spec volume.Spec) error {
 		ofClass := slices.Concat(
 			volume.OwnParameters,
 			Keys,
-			[]string{volume.ParamAutoGrowTo, volume.ParamMoveOnDrain, "size"},
+			[]string{volume.ParamAutoGrowTo, volume.ParamMoveOnDrain, volume.ParamKeyFile, "size"},
 		)
 		return cmp.Or(volume.CheckOptions(spec.Options, ofClass...), err)
 	}

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,8 +55,8 @@ func checkWithDrivers(ctx context.Context, h *host.Host, set *manifest.Set) erro
 		if class.IsBerths {
 			checks = append(checks, driverCheck{object, "", "parameters", class.Template})
 		}
-		if class.AutoGrowErr != nil {
-			return set.Errorf(object, "parameters", "%w", class.AutoGrowErr)
+		if err := cmp.Or(class.AutoGrowErr, class.KeyFileErr); err != nil {
+			return set.Errorf(object, "parameters", "%w", err)
 		}
 		if err := h.Config.CheckWipe(class.Wipe); err != nil {
 			return set.Errorf(object, "parameters."+volume.ParamWipe, "%w", err)

@@ -1,7 +1,7 @@
 // Package backup saves one machine's named volumes in restic repositories, and finds them there again.
 //
 // One backup is one restic snapshot, so it has all of its volumes or none. At its top it has a directory for each
-// volume, or a file for a raw one, and a file with their settings. Its tags name the volumes.
+// volume, or a file for a raw or an encrypted one, and a file with their settings. Its tags name the volumes.
 package backup
 
 import (

@@ -87,7 +87,7 @@ func storageIn(
 	spec.Dynamic = false
 	if spec.Driver != "local" {
 		source.FlexVolume = &corev1.FlexPersistentVolumeSource{
-			Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options, SecretRef: class.Secret(claim),
+			Driver: spec.Driver, FSType: spec.FSType, Options: spec.Options, SecretRef: class.Secrets(claim).Publish,
 		}
 		return spec, source, nil
 	}

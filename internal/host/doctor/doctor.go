@@ -12,6 +12,8 @@ import (
 
 	"github.com/berth-storage/berth/internal/config"
 	"github.com/berth-storage/berth/internal/driver"
+	"github.com/berth-storage/berth/internal/linux/cgroup"
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/loop"
 	"github.com/berth-storage/berth/internal/pool"
 	"github.com/berth-storage/berth/internal/store"
@@ -92,6 +94,8 @@ func (f *findings) addMachine(drivers *driver.Registry) {
 	f.add("online ext4 growth", Limited, canGrowExt4(), "permitted")
 	f.add("local drives", Limited, hasTools("blkid", "e2fsck", "resize2fs"), "can probe, check and grow")
 	f.add("nfs", Limited, drivers.Available(volume.NFS), "the kernel has a client")
+	f.add("encryption", Limited, crypt.Available(), "cryptsetup and device-mapper are there")
+	f.add("I/O limits", Limited, cgroup.Usual.CanLimit(), "cgroup v2 can enforce them on images")
 	if selinux.GetEnabled() {
 		f.add("selinux", OK, nil, "on: volumes get their pods' labels")
 	} else {

@@ -45,8 +45,8 @@ func Adopt(ctx context.Context, h *host.Host) error {
 		}
 	}
 	if anyAdopted {
-		h.Report.Note("the pools do not record fixed paths or autoGrowTo; set those again with `berth volume mount` " +
-			"and `berth volume grow --auto-grow-to`")
+		h.Report.Note("the pools do not record fixed paths, autoGrowTo or changed I/O limits; set those again with " +
+			"`berth volume mount`, `berth volume grow --auto-grow-to` and `berth volume limit`")
 	}
 	return host.Join(failure, adoptSnapshots(ctx, h), noteUnknownPods(h))
 }

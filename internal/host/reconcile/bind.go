@@ -55,6 +55,11 @@ func bindOrProvision(ctx context.Context, h *host.Host, claim *corev1.Persistent
 	} else if copies {
 		return errors.New("only a class whose provisioner is " + volume.CSIDriver + " can fill it from its source")
 	}
+	if setting := policy.SettingThatNeedsNewVolume(claim); setting != "" && mayProvision {
+		return provision(ctx, h, claim, class)
+	} else if setting != "" && !namesPV {
+		return volume.Errorf(volume.ErrInvalid, "%s needs a new image in a pool, and its class makes none", setting)
+	}
 	err = host.Edit(h, store.Claims, claim, func(tx store.Tx, now *corev1.PersistentVolumeClaim) error {
 		pv, err := matcher{tx, now, policy.Machine{Name: h.Config.NodeName, Labels: h.Config.Labels()}}.match()
 		if err != nil {

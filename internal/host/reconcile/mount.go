@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -69,6 +70,9 @@ func publish(
 ) (err error) {
 	use.ReadOnly = use.ReadOnly || source.ReadOnly
 	use.Target = targetFor(h, pod, v, source.Spec)
+	if use.Owner == volume.OwnerRun {
+		use.Process = os.Getpid()
+	}
 	if use.Secrets, err = readSecret(h, source.Secret, pod.Namespace); err != nil {
 		return err
 	}

@@ -27,6 +27,11 @@ func provision(ctx context.Context, h *host.Host, claim *corev1.PersistentVolume
 	if err := checkOrder(ctx, h, order); err != nil {
 		return err
 	}
+	if !order.HasSource {
+		if err := order.CheckHasKey(); err != nil {
+			return err
+		}
+	}
 	if name := host.GivenName(claim); name != claim.Name {
 		order.Spec.GivenName = name
 	}
@@ -57,6 +62,10 @@ func checkOrder(ctx context.Context, h *host.Host, order *policy.Order) error {
 	plan, err := h.Node.Inspect.PlanNewVolume(ctx, order.Spec, order.Class.Wipe)
 	if err != nil {
 		return err
+	}
+	if setting := policy.SettingThatNeedsNewVolume(order.Claim); setting != "" && !plan.InPool() {
+		return volume.Errorf(volume.ErrInvalid, "%s needs an image in a pool, and this volume would have the driver "+
+			"%s; if it is an option of that driver, write option.%[1]s", setting, plan.Driver)
 	}
 	if err := policy.CheckWipe(order.Class.Wipe, plan); err != nil {
 		return err

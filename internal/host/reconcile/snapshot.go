@@ -86,6 +86,9 @@ func mountSnapshot(ctx context.Context, h *host.Host, pod *corev1.Pod, v *corev1
 	} else if made != nil && made.Served { // The snapshot may have been deleted since.
 		view.Spec = made.Spec
 	} else if s, err := host.FindSnapshot(h.Store.Tx, pod.Namespace, objects.ClaimName(pod, v)); err == nil {
+		if s.Of, err = host.WithPresentKey(h.Store.Tx, s.Of); err != nil {
+			return err
+		}
 		view.Spec = policy.ViewOf(&s.Snapshot, use.Pod, v.Name)
 	} else if errors.Is(err, volume.ErrNotFound) {
 		return host.Waitingf("%w", err)
@@ -95,6 +98,7 @@ func mountSnapshot(ctx context.Context, h *host.Host, pod *corev1.Pod, v *corev1
 	if err := checkVolumeMode(pod, v.Name, view.Block); err != nil {
 		return err
 	}
+	view.Secret = objects.SecretAt(view.KeySecret)
 	return publish(ctx, h, pod, v, view, use)
 }
 

@@ -55,6 +55,7 @@ func Command(ctx context.Context, h *host.Host, opts Options) (status int, ran b
 		if err := context.Cause(ctx); err != nil {
 			return false, err
 		}
+		defer keepLimits(ctx, h, pod)()
 		status, err = sandbox.Run(spec)
 		ran = err == nil
 		return false, err

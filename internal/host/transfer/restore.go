@@ -64,8 +64,8 @@ func Restore(ctx context.Context, h *host.Host, repository restic.Repository, so
 }
 
 func (t Target) restore(ctx context.Context, h *host.Host, from restoration, s stream.Settings) error {
-	if (s.Kind == stream.Raw) && t.Size > 0 && t.Size < s.Capacity {
-		return tooSmall("the raw volume", s.Capacity, t.Size)
+	if s.Kind.IsOpaque() && t.Size > 0 && t.Size < s.Capacity {
+		return tooSmall("the backup's image", s.Capacity, t.Size)
 	} else if t.Size > 0 {
 		s.Capacity = t.Size
 	}
@@ -75,10 +75,16 @@ func (t Target) restore(ctx context.Context, h *host.Host, from restoration, s s
 		return err
 	}
 	write := from.writeFiles
-	if s.Kind == stream.Raw {
+	if s.Kind.IsOpaque() {
 		write = from.writeRaw
 	}
-	return t.create(ctx, h, func(a node.Arrival) error { return h.Node.Fill(ctx, a, write) })
+	return t.create(ctx, h, func(a node.Arrival) error {
+		if a.Ciphertext = s.Kind.IsEncrypted(); a.Ciphertext && node.KindOf(a.Spec) != s.Kind {
+			return volume.Errorf(volume.ErrInvalid, "the backup has an encrypted image (%s), so the new volume cannot "+
+				"have another layout, filesystem or encryption; leave out the options that ask for one", s.Kind)
+		}
+		return h.Node.Fill(ctx, a, write)
+	})
 }
 
 // takePlace gives the volume the pool and the class of its original, if this machine has those.

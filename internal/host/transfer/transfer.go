@@ -60,6 +60,10 @@ func (t Target) create(ctx context.Context, h *host.Host, fill func(node.Arrival
 	if err != nil {
 		return fmt.Errorf("%s was not created: %w", t.subject(), err)
 	}
+	if arrival.Spec.Encrypted() && arrival.Spec.KeyFile == "" && arrival.Spec.KeySecret == "" {
+		h.Report.Note(fmt.Sprintf("%s is encrypted; before you mount it, name its key with "+
+			"`berth volume rekey %s --key-file PATH`", t.subject(), t.Name))
+	}
 	return reconcile.Claim(context.WithoutCancel(ctx), h, claim) // This protects it, if that was asked for.
 }
 
@@ -85,12 +89,16 @@ func (t Target) checkNameIsFree(h *host.Host) error {
 // takeForm gives the volume those settings that say what its contents are, except where the user has chosen others.
 // None of them reaches anything outside the volume.
 func (t *Target) takeForm(s stream.Settings) {
-	t.Size, t.Block, t.Protect = max(t.Size, s.Capacity), t.Block || s.Kind == stream.Raw, t.Protect || s.Protected
+	inside := s.Kind.Inside()
+	t.Size, t.Block, t.Protect = max(t.Size, s.Capacity), t.Block || inside == stream.Raw, t.Protect || s.Protected
 	parameters := map[string]string{"layout": "image"}
-	if s.Kind == stream.Directory && t.Parameters[volume.ParamFSType] == "" {
+	if s.Kind == stream.Directory && t.Parameters[volume.ParamFSType]+t.Parameters[volume.ParamKeyFile] == "" {
 		parameters["layout"] = "quota"
-	} else if s.Kind.HasFilesystem() && cmp.Or(t.Parameters["layout"], "image") == "image" {
-		parameters[volume.ParamFSType] = string(s.Kind)
+	} else if inside.HasFilesystem() && cmp.Or(t.Parameters["layout"], "image") == "image" {
+		parameters[volume.ParamFSType] = string(inside)
+	}
+	if s.Kind.IsEncrypted() {
+		parameters[volume.OptionEncrypted] = "true"
 	}
 	if s.Thin {
 		parameters["thin"] = "true"

@@ -24,6 +24,7 @@ import (
 	"github.com/berth-storage/berth/internal/kube/transport"
 	"github.com/berth-storage/berth/internal/kube/watchcache"
 	"github.com/berth-storage/berth/internal/kube/work"
+	"github.com/berth-storage/berth/internal/linux/cgroup"
 	"github.com/berth-storage/berth/internal/linux/hostns"
 	"github.com/berth-storage/berth/internal/linux/lock"
 	"github.com/berth-storage/berth/internal/metrics"
@@ -58,6 +59,7 @@ type agent struct {
 	// onHost runs a function in the node's namespaces, if the agent is in a container.
 	onHost func(func() error) error
 	health health
+	limits limitsAnswers
 	// shortages is empty in a standalone agent.
 	shortages shortages
 	// runningWipes has one element for each wipe that has its turn.
@@ -90,6 +92,7 @@ func newAgent(m *node.Manager) *agent {
 		disks:        disks.Keeper{Config: m.Config, Store: m.Store},
 		onHost:       func(f func() error) error { return f() },
 		health:       health{queue: work.New[volume.ID](), findings: map[volume.ID]finding{}},
+		limits:       limitsAnswers{byVolume: map[volume.ID]berthv1.LimitsAnswer{}},
 		runningWipes: make(chan struct{}, operation.Wipe.Limit),
 		changed:      make(chan struct{}),
 		notes:        map[volume.ID][]store.Event{},
@@ -106,6 +109,9 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) error {
 	socket, err := csi.SocketPath(cmp.Or(opts.Endpoint, defaultEndpoint))
 	if err != nil {
 		return err
+	}
+	if opts.EnterHost { // The container may see only its own part of the tree, and that read-only.
+		cfg.CgroupDir = "/proc/1/root" + string(cgroup.Usual)
 	}
 	m, err := open(ctx, cfg)
 	if err != nil {

@@ -161,7 +161,8 @@ func (a *agent) Warn(p volume.Pod, reason, message string) {
 func (a *agent) VolumeChanged(id volume.ID) {
 	a.reviewWatch(id)
 	a.queueSealOf(id)
-	if _, faulty := a.health.faulty()[id]; faulty {
+	_, limited := a.wantedLimits(id) // It may have just come on record, and so not have its limits yet.
+	if _, faulty := a.health.faulty()[id]; faulty || limited {
 		a.health.queue.Add(id)
 	}
 	for _, task := range []berthv1.Task{berthv1.Grow, berthv1.Delete} {

@@ -61,7 +61,7 @@ func (a *agent) watchHealth(ctx context.Context) {
 	a.health.queue.Add(allVolumes)
 	a.health.queue.Run(ctx, "volume", func(ctx context.Context, id volume.ID) error {
 		if id != allVolumes {
-			return a.examine(ctx, id)
+			return errors.Join(a.applyLimits(ctx, id), a.examine(ctx, id))
 		}
 		a.health.queue.AddAfter(allVolumes, healthInterval)
 		ids, err := a.m.Store.VolumeIDs()

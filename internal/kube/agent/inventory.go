@@ -88,6 +88,7 @@ func (a *agent) report(ctx context.Context, report *berthv1.Assignment) error {
 		return err
 	}
 	inventory.Faults, inventory.Homes = a.faults(report), a.homes(report)
+	inventory.IOLimits = a.answerLimits(report)
 	status := berthv1.ReportStatus{Features: berthv1.AllFeatures(), Inventory: inventory}
 	if report.Outcome() == berthv1.Done && equality.Semantic.DeepEqual(report.Status.ReportStatus, status) {
 		return nil

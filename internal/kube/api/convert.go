@@ -15,7 +15,7 @@ import (
 // This file converts between Berth's own types and those of berth.dev/v1. A result shares no memory with its
 // argument, which may belong to a watch cache.
 
-// SpecToV1 returns a volume's spec as an assignment stores it.
+// SpecToV1 returns a volume's spec as an assignment stores it. A key file is for one machine, and is left out.
 func SpecToV1(s volume.Spec) berthv1.VolumeSpec {
 	return berthv1.VolumeSpec{
 		ID:           s.ID,
@@ -34,6 +34,7 @@ func SpecToV1(s volume.Spec) berthv1.VolumeSpec {
 		Class:        s.Class,
 		AccessModes:  slices.Clone(s.AccessModes),
 		Source:       sourceToV1(s.Source),
+		KeySecret:    s.KeySecret,
 	}
 }
 
@@ -56,6 +57,7 @@ func SpecFromV1(s berthv1.VolumeSpec) volume.Spec {
 		Class:        s.Class,
 		AccessModes:  slices.Clone(s.AccessModes),
 		Source:       volume.Source(ptr.Deref(s.Source, berthv1.Source{})),
+		KeySecret:    s.KeySecret,
 	}
 }
 

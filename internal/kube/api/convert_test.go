@@ -15,7 +15,7 @@ import (
 func roundTrip[A, B any](t *testing.T, there func(A) B, back func(B) A) {
 	t.Helper()
 	filler := randfill.NewWithSeed(1).NilChance(0.1).
-		SkipFieldsWithPattern(regexp.MustCompile("^GivenName$")) // Only one machine gives volumes other names.
+		SkipFieldsWithPattern(regexp.MustCompile("^(GivenName|KeyFile)$")) // No volume of a cluster has these.
 	for range 100 {
 		var a A
 		filler.Fill(&a)

@@ -144,7 +144,8 @@ func localPath(pv *corev1.PersistentVolume) string {
 // pickClaim keeps only the claims that need work or a warning.
 func pickClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	wantsVolume := claim.DeletionTimestamp == nil && claim.Spec.VolumeName == ""
-	if wantsVolume || policy.Cluster.NeedsGrowth(claim) || hasAttributesClass(claim) {
+	mayBeModified := hasAttributesClass(claim) || claim.Status.ModifyVolumeStatus != nil
+	if wantsVolume || policy.Cluster.NeedsGrowth(claim) || mayBeModified {
 		return claim
 	}
 	return nil

@@ -171,7 +171,7 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 	if pv == nil {
 		return c.cleanUpAfterPV(ctx, name)
 	}
-	return errors.Join(c.acceptAttributesClass(ctx, pv, claim), c.checkNode(ctx, pv), c.publishHealth(ctx, pv),
+	return errors.Join(c.modify(ctx, pv, claim), c.checkNode(ctx, pv), c.publishHealth(ctx, pv),
 		c.autoGrow(ctx, pv), c.reclaim(ctx, pv))
 }
 

@@ -242,13 +242,13 @@ func TestFaults(t *testing.T) {
 func TestEveryFieldIsAccountedFor(t *testing.T) {
 	for kind, fields := range map[reflect.Type]struct{ honoured, refused, noted string }{
 		reflect.TypeFor[corev1.PersistentVolumeClaimSpec](): {
-			"AccessModes Resources VolumeName StorageClassName VolumeMode", "Selector DataSource DataSourceRef",
-			"VolumeAttributesClassName",
+			"AccessModes Resources VolumeName StorageClassName VolumeMode VolumeAttributesClassName",
+			"Selector DataSource DataSourceRef", "",
 		},
 		reflect.TypeFor[corev1.VolumeResourceRequirements](): {"Requests", "", "Limits"},
 		reflect.TypeFor[corev1.PersistentVolumeSpec](): {
 			"Capacity PersistentVolumeSource AccessModes ClaimRef PersistentVolumeReclaimPolicy StorageClassName " +
-				"MountOptions VolumeMode NodeAffinity", "", "VolumeAttributesClassName",
+				"MountOptions VolumeMode NodeAffinity VolumeAttributesClassName", "", "",
 		},
 		reflect.TypeFor[corev1.CSIPersistentVolumeSource](): {
 			"Driver VolumeHandle ReadOnly FSType VolumeAttributes NodeStageSecretRef NodePublishSecretRef", "",

@@ -2,13 +2,11 @@ package controller
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth-storage/berth/internal/objects"
 	"github.com/berth-storage/berth/internal/policy"
@@ -17,8 +15,6 @@ import (
 
 // This file names, in events, the settings that are accepted and have no effect.
 
-const noAttributesClass = "volumeAttributesClassName has no effect: Berth has no settings that it can change that way"
-
 // warnAboutIgnored raises an event for each sentence that an object did not have before.
 func (c *controller) warnAboutIgnored(object runtime.Object, before, now []string) {
 	for _, sentence := range now {
@@ -26,27 +22,6 @@ func (c *controller) warnAboutIgnored(object runtime.Object, before, now []strin
 			c.warn(object, objects.ReasonIgnored, "%s", sentence)
 		}
 	}
-}
-
-func hasAttributesClass(claim *corev1.PersistentVolumeClaim) bool {
-	return ptr.Deref(claim.Spec.VolumeAttributesClassName, "") != ""
-}
-
-// acceptAttributesClass warns of a claim's attributes class, which may be added at any time. It also gives the name
-// to a PV that was made for the claim without it, since Kubernetes binds the two only if they agree.
-func (c *controller) acceptAttributesClass(
-	ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
-) error {
-	if !objects.IsBerthCSI(pv) || claim == nil || !hasAttributesClass(claim) {
-		return nil
-	}
-	c.warn(claim, objects.ReasonIgnored, noAttributesClass)
-	if claim.Spec.VolumeName != "" {
-		return nil
-	}
-	return c.patchPV(ctx, pv, func(pv *corev1.PersistentVolume) {
-		pv.Spec.VolumeAttributesClassName = claim.Spec.VolumeAttributesClassName
-	})
 }
 
 // ignoredInOrder covers the class too, since the claim's author may not see the class's events.
@@ -72,9 +47,6 @@ func ignoredInOrder(o *policy.Order) (sentences []string) {
 		if o.Claim.Annotations[key] != "" {
 			sentences = append(sentences, "the annotation "+key+" has no effect: on a cluster only the class sets that")
 		}
-	}
-	if hasAttributesClass(o.Claim) {
-		sentences = append(sentences, noAttributesClass)
 	}
 	return sentences
 }
@@ -109,10 +81,10 @@ func ignoredInPV(pv *corev1.PersistentVolume) []string {
 	}{
 		{csi.ControllerPublishSecretRef != nil, "controllerPublishSecretRef" + onlyAtMount},
 		{csi.ControllerExpandSecretRef != nil, "controllerExpandSecretRef" + onlyAtMount},
-		{csi.NodeExpandSecretRef != nil, "nodeExpandSecretRef" + onlyAtMount},
+		{csi.NodeExpandSecretRef != nil && !objects.EncryptedByBerth(objects.FromAttributes(csi.VolumeAttributes)),
+			"nodeExpandSecretRef" + onlyAtMount},
 		{objects.OverriddenFSType(csi.VolumeAttributes, csi.FSType) != "",
 			"the filesystem in volumeAttributes has no effect: the field fsType takes precedence"},
-		{ptr.Deref(pv.Spec.VolumeAttributesClassName, "") != "", noAttributesClass},
 		{objects.IsBlock(pv.Spec.VolumeMode) && len(pv.Spec.MountOptions) > 0,
 			"mountOptions have no effect on a raw device"},
 		{pv.Annotations[corev1.MountOptionAnnotation] != "",

@@ -80,7 +80,7 @@ func (c *controller) pvChanged(old, now *corev1.PersistentVolume) {
 	c.queueNodesOfWipeable(old)
 	c.queueNodesOfWipeable(now)
 	for _, version := range []*corev1.PersistentVolume{old, now} {
-		if version != nil && objects.GrowsByItself(version) && version.Annotations[objects.NodeKey] != "" {
+		if version != nil && isInReport(version) {
 			c.nodeQueue.Add(version.Annotations[objects.NodeKey])
 		}
 	}
@@ -105,6 +105,12 @@ func (c *controller) pvChanged(old, now *corev1.PersistentVolume) {
 	if policy.Cluster.Discovered(pv) {
 		c.nodeQueue.Add(pv.Annotations[objects.NodeKey])
 	}
+}
+
+// isInReport reports whether the report of a PV's node lists its volume, for automatic growth or for I/O limits.
+func isInReport(pv *corev1.PersistentVolume) bool {
+	_, limited := pv.Annotations[objects.IOLimitsKey]
+	return (limited || objects.GrowsByItself(pv)) && pv.Annotations[objects.NodeKey] != ""
 }
 
 func (c *controller) classChanged(old, now *policy.Class) {

@@ -48,6 +48,9 @@ func (c *controller) updateReport(
 	if report.HasFeature(berthv1.FeatureAutoGrow) { // An agent loses nothing if this list is withdrawn.
 		want.AutoGrow = c.autoGrowingOn(report.Spec.Node)
 	}
+	if report.HasFeature(berthv1.FeatureIOLimits) { // The volumes keep their limits if this list is withdrawn.
+		want.IOLimits = c.limitsOn(report.Spec.Node)
+	}
 	if !equality.Semantic.DeepEqual(want, report.Spec.ReportSpec) {
 		return c.reassign(ctx, report, func(s *berthv1.Spec) { s.ReportSpec = want })
 	}

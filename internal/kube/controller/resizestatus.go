@@ -3,10 +3,8 @@ package controller
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-storage/berth/internal/kube/api"
 	berthv1 "github.com/berth-storage/berth/internal/kube/api/v1"
@@ -67,26 +65,16 @@ var resizeConditions = []corev1.PersistentVolumeClaimConditionType{
 	corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError,
 }
 
-// applyTo replaces what a claim's status says about growth. A condition that is unchanged keeps its time.
+// applyTo replaces what a claim's status says about growth.
 func (r resizeStatus) applyTo(claim *corev1.PersistentVolumeClaim) {
 	s := &claim.Status
-	isCurrent := func(c corev1.PersistentVolumeClaimCondition) bool {
-		return c.Type == r.condition && c.Message == r.message
-	}
-	s.Conditions = slices.DeleteFunc(s.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
-		return slices.Contains(resizeConditions, c.Type) && !isCurrent(c)
-	})
+	setCondition(s, resizeConditions, r.condition, r.message)
 	s.AllocatedResources = corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()}
 	if r.state == "" {
 		s.AllocatedResourceStatuses, s.Capacity = nil, objects.Storage(r.capacity)
 		return
 	}
 	s.AllocatedResourceStatuses = map[corev1.ResourceName]corev1.ClaimResourceStatus{corev1.ResourceStorage: r.state}
-	if !slices.ContainsFunc(s.Conditions, isCurrent) {
-		s.Conditions = append(s.Conditions, corev1.PersistentVolumeClaimCondition{
-			Type: r.condition, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), Message: r.message,
-		})
-	}
 }
 
 // showResize stores a claim's new status, and raises the event if anything has changed.

@@ -40,6 +40,7 @@ func (*Server) ControllerGetCapabilities(
 		spec.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
 		spec.ControllerServiceCapability_RPC_GET_SNAPSHOT,
 		spec.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		spec.ControllerServiceCapability_RPC_MODIFY_VOLUME,
 	} {
 		rpc := &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: t}}
 		reply.Capabilities = append(reply.Capabilities, &spec.ControllerServiceCapability{Type: rpc})
@@ -82,10 +83,14 @@ func (s *Server) CreateVolume(ctx context.Context, r *spec.CreateVolumeRequest) 
 	if err != nil {
 		return nil, err
 	}
+	parameters, err := parametersOf(r)
+	if err != nil {
+		return nil, err
+	}
 	least, most := r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes()
 	order := policy.OrderForRequest(policy.Request{
 		Name:       r.GetName(),
-		Parameters: r.GetParameters(),
+		Parameters: parameters,
 		FSType:     capabilities[0].GetMount().GetFsType(),
 		MinBytes:   least,
 		MaxBytes:   most,

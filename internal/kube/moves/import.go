@@ -131,6 +131,9 @@ func (c *Controller) orderFor(m *berthv1.VolumeMove, old *corev1.PersistentVolum
 		return nil, refuse("there is no class %s; %s", m.Spec.Class, volume.Suggest(m.Spec.Class, c.Classes.Keys()))
 	} else if !class.IsBerths || class.Template.Driver != volume.Bounded {
 		return nil, refuse("class %s is not one of Berth's bounded volumes", class.Name)
+	} else if class.Template.Encrypted() {
+		return nil, refuse("class %s is encrypted, and only a pod brings its key; create a claim of that class, and "+
+			"copy the files in a pod that has both claims", class.Name)
 	}
 	claim := successorOf(old, "")
 	claim.Spec.StorageClassName, claim.Spec.Selector, claim.Spec.VolumeAttributesClassName = &class.Name, nil, nil

@@ -16,7 +16,7 @@
 {{- range (.Values.inline | default dict).pools }}{{ if not (has . $pools) -}}
   {{- fail (printf "inline.pools: there is no pool %s; the pools are %s" . (join ", " $pools)) -}}
 {{- end }}{{ end -}}
-{{ pick .Values "pools" "discovery" "wipeCommands" "inline" | toYaml }}
+{{ pick .Values "pools" "discovery" "wipeCommands" "inline" "keyMemory" | toYaml }}
 {{- end }}
 
 {{/* What the two pods have in common. It takes the chart and the role's values. */}}

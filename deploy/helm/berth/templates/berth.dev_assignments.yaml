@@ -98,6 +98,27 @@ spec:
               from:
                 description: From is the node that a Fence detaches the volume from.
                 type: string
+              ioLimits:
+                additionalProperties:
+                  description: IOLimits are the most operations and bytes that each
+                    pod may read and write in a second. Zero means no limit.
+                  properties:
+                    maxReadBps:
+                      format: int64
+                      type: integer
+                    maxReadIops:
+                      format: int64
+                      type: integer
+                    maxWriteBps:
+                      format: int64
+                      type: integer
+                    maxWriteIops:
+                      format: int64
+                      type: integer
+                  type: object
+                description: IOLimits, in a report, has the limits that the node's
+                  volumes are to have because of a VolumeAttributesClass.
+                type: object
               node:
                 description: Node is the node whose agent is to do the work.
                 maxLength: 253
@@ -161,6 +182,11 @@ spec:
                               type: string
                             id:
                               description: ID names the volume on a node.
+                              type: string
+                            keySecret:
+                              description: KeySecret is the "namespace/name" of the
+                                Secret in which kubelet finds an encrypted volume's
+                                passphrase.
                               type: string
                             mountOptions:
                               description: MountOptions are the options with which
@@ -367,6 +393,10 @@ spec:
                         id:
                           description: ID names the volume on a node.
                           type: string
+                        keySecret:
+                          description: KeySecret is the "namespace/name" of the Secret
+                            in which kubelet finds an encrypted volume's passphrase.
+                          type: string
                         mountOptions:
                           description: MountOptions are the options with which the
                             filesystem is mounted.
@@ -508,6 +538,10 @@ spec:
                     description: VolumeContext, in a Delete, has the options that
                       the driver returned when it created the volume.
                     type: object
+                  keySecret:
+                    description: KeySecret is the "namespace/name" of the Secret in
+                      which kubelet finds an encrypted volume's passphrase.
+                    type: string
                   listed:
                     description: UniqueName is the attached volume's name in the Node's
                       status, if kubelet mounts it without CSI.
@@ -753,6 +787,35 @@ spec:
                     description: Homes has the filesystem or the drive that each wipeable
                       PV was first found on, by UID.
                     type: object
+                  ioLimits:
+                    additionalProperties:
+                      description: A LimitsAnswer says what an agent has done with
+                        the limits that a volume was to have.
+                      properties:
+                        asked:
+                          description: Asked are the limits that this answers.
+                          properties:
+                            maxReadBps:
+                              format: int64
+                              type: integer
+                            maxReadIops:
+                              format: int64
+                              type: integer
+                            maxWriteBps:
+                              format: int64
+                              type: integer
+                            maxWriteIops:
+                              format: int64
+                              type: integer
+                          type: object
+                        refusal:
+                          description: Refusal says why the node cannot enforce them.
+                            It is empty if the volume has them.
+                          type: string
+                      type: object
+                    description: IOLimits has the answers to the limits in the report's
+                      spec.
+                    type: object
                   pools:
                     items:
                       description: A Pool is one of a node's pools. Its sizes are
@@ -947,6 +1010,10 @@ spec:
                           description: InUse is set while the volume is mounted for
                             a pod.
                           type: boolean
+                        keySecret:
+                          description: KeySecret is the "namespace/name" of the Secret
+                            in which kubelet finds an encrypted volume's passphrase.
+                          type: string
                         mountOptions:
                           description: MountOptions are the options with which the
                             filesystem is mounted.

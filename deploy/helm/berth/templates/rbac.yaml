@@ -38,6 +38,7 @@ rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
 {{- range $group, $kind := dict "snapshot" "volumesnapshot" "groupsnapshot" "volumegroupsnapshot" }}
 - {apiGroups: [{{ $group }}.storage.k8s.io], resources: [{{ $kind }}s, {{ $kind }}classes], verbs: [get]}

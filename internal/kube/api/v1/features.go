@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	strictjson "sigs.k8s.io/json"
+
+	"github.com/berth-storage/berth/internal/volume"
 )
 
 // This file keeps a controller and an agent of different versions from misunderstanding each other. The controller
@@ -45,6 +47,11 @@ const (
 	FeatureSnapshots Feature = "Snapshots"
 	// FeatureTransfers covers Send, Receive, Import and [Inventory.Snapshots].
 	FeatureTransfers Feature = "Transfers"
+	// FeatureEncryption covers the option encrypted, and [VolumeSpec.KeySecret]. An agent without it also refuses that
+	// option by itself, as it does any that it does not know.
+	FeatureEncryption Feature = "Encryption"
+	// FeatureIOLimits covers the options that limit I/O, and [ReportSpec.IOLimits].
+	FeatureIOLimits Feature = "IOLimits"
 )
 
 func firstReleaseFeatures() []Feature {
@@ -54,7 +61,7 @@ func firstReleaseFeatures() []Feature {
 // AllFeatures returns the features of this build's agent.
 func AllFeatures() []Feature {
 	return append(firstReleaseFeatures(), FeatureConfirmedVolumes, FeatureWipeablePVs, FeatureAutoGrow,
-		FeatureVolumeList, FeatureSnapshots, FeatureTransfers)
+		FeatureVolumeList, FeatureSnapshots, FeatureTransfers, FeatureEncryption, FeatureIOLimits)
 }
 
 // RequiredFeatures returns the features without which an agent would ignore part of the spec.
@@ -86,7 +93,40 @@ func (s *Spec) RequiredFeatures() []Feature {
 	if len(s.AutoGrow) > 0 {
 		required = append(required, FeatureAutoGrow)
 	}
+	volumes := s.volumes()
+	if slices.ContainsFunc(volumes, VolumeSpec.isEncrypted) {
+		required = append(required, FeatureEncryption)
+	}
+	if len(s.IOLimits) > 0 || slices.ContainsFunc(volumes, VolumeSpec.isLimited) {
+		required = append(required, FeatureIOLimits)
+	}
 	return required
+}
+
+// volumes returns those that the task works on.
+func (s *Spec) volumes() (all []VolumeSpec) {
+	if s.Volume != nil {
+		all = append(all, s.Volume.VolumeSpec)
+	}
+	if s.Transfer != nil {
+		for _, v := range s.Transfer.Volumes {
+			all = append(all, v.VolumeSpec)
+		}
+	}
+	return all
+}
+
+func (v VolumeSpec) hasOwnOption(key string) bool {
+	_, given := v.Options[key]
+	return given && v.Driver == volume.Bounded
+}
+
+func (v VolumeSpec) isEncrypted() bool {
+	return v.KeySecret != "" || v.hasOwnOption(volume.OptionEncrypted)
+}
+
+func (v VolumeSpec) isLimited() bool {
+	return slices.ContainsFunc(volume.IOLimitOptions, v.hasOwnOption)
 }
 
 // HasFeature reports whether the agent that answers this report has a feature. An agent that lists none has those of

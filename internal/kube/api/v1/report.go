@@ -23,6 +23,8 @@ type ReportSpec struct {
 	Wipeable map[types.UID]string `json:"wipeable,omitempty"`
 	// AutoGrow, in a report, names the node's volumes that grow by themselves, and so are to be measured.
 	AutoGrow []volume.ID `json:"autoGrow,omitempty"`
+	// IOLimits, in a report, has the limits that the node's volumes are to have because of a VolumeAttributesClass.
+	IOLimits map[volume.ID]IOLimits `json:"ioLimits,omitempty"`
 }
 
 // ReportStatus is the part of the status that only a report has.
@@ -47,6 +49,8 @@ type Inventory struct {
 	Homes map[types.UID]Home `json:"homes,omitempty"`
 	// Shortages lists those of the volumes that grow by themselves which are running short.
 	Shortages []Shortage `json:"shortages,omitempty"`
+	// IOLimits has the answers to the limits in the report's spec.
+	IOLimits map[volume.ID]LimitsAnswer `json:"ioLimits,omitempty"`
 	// Volumes lists the claims' volumes in the node's pools, and the pods' own volumes.
 	Volumes []StoredVolume `json:"volumes,omitempty"`
 	// Unlisted counts the volumes for which that list has no room.

@@ -58,6 +58,8 @@ type VolumeSpec struct {
 	AccessModes []corev1.PersistentVolumeAccessMode `json:"accessModes,omitempty"`
 	// Source is what the volume is made from, if it does not start empty.
 	Source *Source `json:"source,omitempty"`
+	// KeySecret is the "namespace/name" of the Secret in which kubelet finds an encrypted volume's passphrase.
+	KeySecret string `json:"keySecret,omitempty"`
 }
 
 // A Source is a snapshot or a volume on the node that makes a volume from it. At most one field is set.
