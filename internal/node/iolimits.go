@@ -212,14 +212,9 @@ func (in *Inspector) whyNotLimited(v *store.Volume) string {
 			continue
 		}
 		if knowsCgroup(u) {
-			reasons = append(reasons, fmt.Sprintf(
-				"its I/O limits are not enforced on pod %s: %s",
-				u.Pod,
-				cmp.Or(
-					u.ThrottleProblem,
-					"something has taken them off its cgroup, and Berth is about to restore them",
-				),
-			))
+			const removed = "something has taken them off its cgroup, and Berth is about to restore them"
+			cause := cmp.Or(u.ThrottleProblem, removed)
+			reasons = append(reasons, fmt.Sprintf("its I/O limits are not enforced on pod %s: %s", u.Pod, cause))
 		} else {
 			reasons = append(reasons, fmt.Sprintf("its I/O limits do not hold for %s, since Berth knows the cgroup "+
 				"only of a pod under kubelet and of a command under `berth run`", whoHas(u)))

@@ -9,6 +9,12 @@ export BERTH_ROOT=/scratch/berth
 ack() { echo "ack $* ."; }
 record() { yes "$1" | head -c 20000; }
 
+if [ ! -e /scratch/key ]; then
+	mkdir -p $BERTH_ROOT
+	echo 'keyMemory: 32Ki' >$BERTH_ROOT/config.yaml # An emulated guest would take seconds to derive a key.
+	echo passphrase >/scratch/key
+	sync
+fi
 berth sync
 berth doctor >/dev/null
 pool=$BERTH_ROOT/pools/default
@@ -60,8 +66,12 @@ rollback)
 	;;
 esac
 
-for fs in ext4 xfs; do
-	berth get pvc $fs >/dev/null 2>&1 || berth volume create $fs --size 300Mi -o fsType=$fs
+for fs in encrypted ext4 xfs; do
+	case $fs in
+	encrypted) settings="--size 64Mi --key-file /scratch/key" ;;
+	*) settings="--size 300Mi -o fsType=$fs" ;;
+	esac
+	berth get pvc $fs >/dev/null 2>&1 || berth volume create $fs $settings
 	echo "{kind: Pod, metadata: {name: $fs}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: $fs}}]}}" |
 		berth apply -f -
 	ln -sfn "$(berth path $fs v)" /scratch/$fs

@@ -22,5 +22,5 @@ for moment in create grow write snapshot rollback none; do
 	fi
 	grep '^checked' "$work/console"
 done
-for what in grown written snapshot cloned; do grep -q "^$what" "$work/acknowledged"; done
+for what in grown "written encrypted" "written ext4" "written xfs" snapshot cloned; do grep -q "^$what" "$work/acknowledged"; done
 echo PASS

@@ -7,9 +7,11 @@ systemctl is-active berth berth-mounts
 
 case $1 in
 first)
+	echo 'keyMemory: 32Ki' >>"$BERTH_ROOT/config.yaml" # An emulated guest would take seconds to derive a key.
 	berth pool create fast --device /dev/vdb
 	berth pool create listed --path /mnt/listed/berth
-	berth volume create drive --size 16Mi --pool fast
+	echo passphrase >/state/key
+	berth volume create drive --size 16Mi --pool fast --key-file /state/key
 	berth volume create listed --size 16Mi --pool listed
 	berth volume create kept --size 16Mi --pool fast -o layout=quota # This kernel has project quotas.
 	berth volume mount kept /srv/kept
@@ -18,7 +20,15 @@ first)
 	echo kept >"$(berth path p v)/file"
 
 	cat "$(dirname "$0")/systemd.fstab" >>/etc/fstab
+	# The limits of a service's command come back after a reload, which makes systemd turn the controller off.
+	berth volume create slow --size 16Mi --pool fast -o maxWriteIops=50
+	systemd-run --unit slow --setenv BERTH_ROOT berth run -v slow:/slow -- sh -c 'touch /run/slow; exec sleep 500'
+	timeout 60 sh -c 'until [ -e /run/slow ]; do sleep 0.5; done'
+	limits=/sys/fs/cgroup/system.slice/slow.service/io.max
+	grep wiops=50 $limits
 	systemctl daemon-reload
+	timeout 60 sh -c "until grep wiops=50 $limits; do sleep 0.5; done"
+	systemctl stop slow
 	systemctl start writer@drive writer@listed writer@kept
 	;;
 second)

@@ -37,7 +37,7 @@ for boot in first second; do
 	! grep -iE "ordering cycle|dependency failed|failed unmounting $ours|${ours}[^ ]*: Failed" "$work/console" ||
 		fail "systemd complained"
 	# What systemd fails to unmount in order, its last stage sweeps up, which would hide the fault.
-	! grep -E "sd-umount.*'/(state|srv|mnt)|Detaching loopback" "$work/console" ||
+	! grep -E "sd-umount.*'/(state|srv|mnt)|Detaching (loopback|DM /)" "$work/console" ||
 		fail "something was left for the last stage of the shutdown"
 	is_clean_ext4 "$work/disk" && is_clean_ext4 "$work/listed" || fail "an ext4 disk was not unmounted"
 	xfs_logprint -t "$work/drive" | grep -q "<CLEAN>" || fail "the pool's drive was not unmounted"

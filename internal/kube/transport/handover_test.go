@@ -202,6 +202,26 @@ func TestAVolumeThatGrowsBetweenTwoRoundsArrivesGrown(t *testing.T) {
 	to.unmount("pod")
 }
 
+func TestAnEncryptedVolumeMovesAsCiphertextWithoutItsKey(t *testing.T) {
+	testenv.Dir(t, "cryptsetup")
+	from, to := newMachine(t, "node1", filesystem.XFS), newMachine(t, "node2", filesystem.Ext4)
+	encrypted := map[string]string{volume.OptionEncrypted: "true"}
+	spec := from.create("db", volume.Spec{Options: encrypted, KeySecret: "shop/key"})
+	const image = "disk/pool/db.img"
+	x := connect(from, to, node.Handover{ID: "first", Volumes: []volume.Spec{spec}})
+	x.round(0)
+	// This stands for its first pod, since not every kernel can open the image.
+	from.sh("printf right | cryptsetup luksFormat -q --offset 4096 --pbkdf pbkdf2 --pbkdf-force-iterations 1000 " +
+		image + " -; dd if=/dev/urandom of=" + image + " bs=1M seek=63 count=3 conv=notrunc")
+	wanted := from.sh("md5sum " + image)
+	x.hold(2)
+	x.round(2)
+	x.finish(2)
+	kubetest.Equal(t, "the image", to.sh("md5sum "+image), wanted)
+	expectError(t, to.mount(spec, "pod"), "the passphrase in its Secret shop/key")
+	kubetest.Equal(t, "the image after a mount without a key", to.sh("md5sum "+image), wanted)
+}
+
 func TestAnotherCopyOnTheTargetIsNeitherUsedNorErased(t *testing.T) {
 	from, to := newMachine(t, "node1", filesystem.Ext4), newMachine(t, "node2", filesystem.Ext4)
 	spec := from.create("db", volume.Spec{})
