@@ -10,7 +10,8 @@ ARCHES := amd64 arm64
 
 .PHONY: build demo image generate manifest dist lint clean
 .PHONY: test test-race test-crash test-guest test-install test-upgrade e2e bench bench-cluster
-.PHONY: guest-kernel guest-moves guest-power-cuts guest-systemd released-version compile-race
+.PHONY: guest-program guest-kernel guest-safeguards guest-moves guest-power-cuts guest-systemd
+.PHONY: released-version compile-race
 
 build:
 	$(GO) build -ldflags '-s -X github.com/berth-storage/berth/internal/cli.commit=$(COMMIT)' -o $(OUTPUT) ./cmd/berth
@@ -63,14 +64,21 @@ test-race:
 test-crash:
 	$(GO) test -tags failpoints -count=1 -v -parallel 4 -timeout 30m -exec '$(AS_ROOT)' ./test/crash
 
-# What needs another kernel, under QEMU: NFS, online ext4 growth, project quotas, SELinux, power cuts and systemd. A
-# guest has one processor, so two run side by side.
+# What needs another kernel, under QEMU: NFS, online ext4 growth, project quotas, SELinux, encryption, I/O limits, power
+# cuts and systemd. A guest has one processor, so two run side by side.
 test-guest:
-	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts guest-systemd guest-moves
+	$(MAKE) --jobs 2 --output-sync guest-kernel guest-power-cuts guest-safeguards guest-systemd guest-moves
 
-guest-kernel:
+SAFEGUARDS := TestEncryption|TestIOLimits
+
+guest-program:
 	$(GO) test -c -tags guest,failpoints -o bin/guest.test ./test/guest
-	test/guest/boot.sh bin/guest.test
+
+guest-kernel: guest-program
+	test/guest/boot.sh bin/guest.test -test.skip '$(SAFEGUARDS)'
+
+guest-safeguards: guest-program
+	test/guest/boot.sh bin/guest.test -test.run '$(SAFEGUARDS)'
 
 guest-moves:
 	$(GO) test -c -tags guest -o bin/transport.test ./internal/kube/transport

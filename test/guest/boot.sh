@@ -9,6 +9,9 @@ cache=${GUEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/guest}
 GUEST_POLICY=$cache/selinux
 PATH=$PATH:/usr/sbin:/sbin
 
+mkdir -p "$cache"
+exec 9>"$cache/policy.lock" # Two guests may start at once.
+flock 9
 if [ ! -d "$GUEST_POLICY" ]; then
 	new=$GUEST_POLICY.new
 	rm -rf "$new"
@@ -17,6 +20,7 @@ if [ ! -d "$GUEST_POLICY" ]; then
 	semodule -p "$new" -n -s default -i "$new"/usr/share/selinux/default/*.pp.bz2
 	mv "$new" "$GUEST_POLICY"
 fi
+exec 9>&-
 
 export GUEST_POLICY GUEST_ENV="CI GUEST_POLICY" GUEST_APPEND="security=selinux enforcing=0 audit=0" GUEST_MEM=1536
 cd "$here"

@@ -7,7 +7,6 @@ set -eu
 PATH=$1:$PATH
 export BERTH_ROOT=/scratch/berth
 ack() { echo "ack $* ."; }
-record() { yes "$1" | head -c 20000; }
 
 if [ ! -e /scratch/key ]; then
 	mkdir -p $BERTH_ROOT
@@ -22,11 +21,11 @@ while read -r what name value; do
 	case $what in
 	made) berth run -v "$name:/data:ro" -- true </dev/null ;;
 	grown) [ "$(df -m --output=size "$(berth path "$name" v)" | tail -n 1)" -ge "$value" ] ;;
-	written) record "$value" | cmp - "/scratch/$name/$value" ;;
 	snapshot) [ "$(berth run -v "a@$name:/a" -v "b@$name:/b" -- sort -u /a/f /b/f </dev/null)" = "$value" ] ;;
 	cloned) [ "$(berth run -v "$name:/a" -- cat /a/f </dev/null)" = "$value" ] ;;
 	esac
 done <"$1/acknowledged"
+[ ! -s "$1/sums" ] || md5sum --quiet --check "$1/sums"
 [ "$(find $pool -name '*.draft' -o -name '*.part' | wc -l)" = 0 ]
 [ "$(find $pool -name '*.data' | wc -l)" = "$(berth snapshot ls -o name | wc -l)" ]
 if berth get pvc b >/dev/null 2>&1; then # The two have their snapshots, and are rolled back, together or not at all.
@@ -77,8 +76,9 @@ for fs in encrypted ext4 xfs; do
 	ln -sfn "$(berth path $fs v)" /scratch/$fs
 	sync /scratch
 	(for i in $(seq 100000); do
-		record "$2$i" | dd of="/scratch/$fs/$2$i" conv=fsync status=none && sync /scratch/$fs/ && ack written $fs "$2$i"
+		yes "$2$i" | head -c 20000 >"/scratch/$fs/$2$i" && sync "/scratch/$fs/$2$i" /scratch/$fs/ && ack written $fs "$2$i"
 	done) &
+	renice -n 7 -p $! >/dev/null # The guest has one processor, which the commands below need too.
 done
 berth volume create "before-$2" --size 16Mi && ack made "before-$2"
 size=$(($(berth get pvc ext4 | awk 'NR > 1 {print $4 + 0}') + 100))
@@ -95,6 +95,6 @@ grow)
 	berth volume grow ext4 --size $((size + 300))Mi && ack grown ext4 $((size + 300)) &
 	while [ "$(stat -c %s "$image")" = "$before" ]; do :; done
 	;;
-write) sleep 2 ;;
+write) for fs in encrypted ext4 xfs; do until [ -e /scratch/$fs/write3 ]; do sleep 0.2; done; done ;;
 esac
 echo b >/proc/sysrq-trigger

@@ -14,6 +14,9 @@ for moment in create grow write snapshot rollback none; do
 	status=0
 	"$here/../lab/guest.sh" "$here/power-boot.sh" "$work" $moment >"$work/console" 2>&1 || status=$?
 	tr -d '\r' <"$work/console" | sed -n 's/^ack \(.*\) \.$/\1/p' >>"$work/acknowledged"
+	grep '^written' "$work/acknowledged" | while read -r _ name value; do
+		echo "$(yes "$value" | head -c 20000 | md5sum | cut -d' ' -f1)  /scratch/$name/$value"
+	done >"$work/sums"
 	# The guest lab answers 125 for a guest that stopped in mid-command.
 	if ! grep -q '^checked' "$work/console" || [ $status != "$([ $moment = none ] && echo 0 || echo 125)" ]; then
 		cat "$work/console"
