@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// OptionEncrypted, if true, has a bounded volume's image kept in the format LUKS2.
+	// OptionEncrypted says whether a bounded volume's image is kept in the format LUKS2.
 	OptionEncrypted = "encrypted"
 	// ParamKeyFile is the path of the file that has an encrypted volume's passphrase, on one machine. Like
 	// ParamAutoGrowTo, it is Berth's own only for the bounded driver.

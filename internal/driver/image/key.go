@@ -88,7 +88,7 @@ func readHeader(ctx context.Context, image string) (h *crypt.Header, err error) 
 func (d *Driver) checkKeyFile(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record) error {
 	k, missing := d.keyOf(v, r, nil)
 	if !r.Spec.Encrypted() || missing != nil {
-		return nil //nolint:nilerr // The first mount reports it.
+		return nil // The first mount reports it.
 	}
 	h, err := readHeader(ctx, e.Draft())
 	if h == nil {

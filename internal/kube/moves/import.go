@@ -127,11 +127,12 @@ func successorOf(old *corev1.PersistentVolumeClaim, pv string) *corev1.Persisten
 // orderFor returns the order for an import's volume. Its claim is the one that is to take the old one's place.
 func (c *Controller) orderFor(m *berthv1.VolumeMove, old *corev1.PersistentVolumeClaim) (*policy.Order, error) {
 	class := c.Classes.Get(m.Spec.Class)
-	if class == nil {
+	switch {
+	case class == nil:
 		return nil, refuse("there is no class %s; %s", m.Spec.Class, volume.Suggest(m.Spec.Class, c.Classes.Keys()))
-	} else if !class.IsBerths || class.Template.Driver != volume.Bounded {
+	case !class.IsBerths || class.Template.Driver != volume.Bounded:
 		return nil, refuse("class %s is not one of Berth's bounded volumes", class.Name)
-	} else if class.Template.Encrypted() {
+	case class.Template.Encrypted():
 		return nil, refuse("class %s is encrypted, and only a pod brings its key; create a claim of that class, and "+
 			"copy the files in a pod that has both claims", class.Name)
 	}
