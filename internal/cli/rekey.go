@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,9 +61,7 @@ standard input. If both paths are -, that has the old passphrase and the new, on
 func readKeys(present, next string) (r apply.Rekey, err error) {
 	if present == "-" && next == "-" {
 		both, err := readKey("-")
-		lines := slices.Collect(
-			strings.FieldsFuncSeq(string(both), func(r rune) bool { return r == '\n' || r == '\r' }),
-		)
+		lines := strings.FieldsFunc(string(both), func(r rune) bool { return r == '\n' || r == '\r' })
 		if err != nil || len(lines) != 2 {
 			return r, cmp.Or(err, errors.New("standard input must have two lines: the old passphrase, and the new"))
 		}

@@ -19,8 +19,11 @@ func SettingsOf(tx store.Tx, spec volume.Spec, capacity int64) (stream.Settings,
 	s.LogCollectCopy, _ = volume.BoolOption(spec.Options, "logCollectCopy", false) // The driver has accepted it.
 	record, err := store.OrNil(tx.Volume(spec.ID))
 	if record == nil {
+		limits, _ := volume.IOLimits{}.With(spec.Options) // The driver has accepted them.
+		s.IOLimits = limits.Options()
 		return s, err
 	}
+	s.IOLimits = record.Limits().Options()
 	s.Protected, s.Pool = record.DriverState.Protected, record.DriverState.Pool
 	pv, err := PVOf(tx, spec.ID)
 	if pv != nil {

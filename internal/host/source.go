@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,24 +30,39 @@ func (h *Host) FindOriginal(namespace string, from objects.DataSource) (Original
 		if err != nil {
 			return Original{}, err
 		}
-		spec, err := WithPresentKey(h.Store.Tx, s.Of)
+		spec, err := AsItIsNow(h.Store.Tx, s.Of)
 		return Original{volume.Source{Snapshot: s.ID}, spec, s.Capacity, s.Pool}, err
 	}
 	_, v, err := h.FindVolume(namespace, from.Name)
 	if err != nil {
 		return Original{}, err
 	}
-	return Original{volume.Source{Volume: v.Spec.ID}, v.Spec, node.PromisedSize(v), v.DriverState.Pool}, nil
+	return Original{volume.Source{Volume: v.Spec.ID}, asNow(v.Spec, v), node.PromisedSize(v), v.DriverState.Pool}, nil
 }
 
-// WithPresentKey returns the spec of a snapshot's volume with the key that this volume has now, if it still exists. A
-// copy of the snapshot gets that passphrase too.
-func WithPresentKey(tx store.Tx, of volume.Spec) (volume.Spec, error) {
+// AsItIsNow returns the spec of a snapshot's volume with the key and the I/O limits that this volume has now, if
+// it still exists. A copy of the snapshot gets that passphrase too.
+func AsItIsNow(tx store.Tx, of volume.Spec) (volume.Spec, error) {
 	v, err := store.OrNil(tx.Volume(of.ID))
 	if v != nil {
-		of.KeyFile, of.KeySecret = v.Spec.KeyFile, v.Spec.KeySecret
+		of = asNow(of, v)
 	}
 	return of, err
+}
+
+// asNow gives a volume's spec those settings of its record that commands can change.
+func asNow(spec volume.Spec, v *store.Volume) volume.Spec {
+	spec.KeyFile, spec.KeySecret = v.Spec.KeyFile, v.Spec.KeySecret
+	if v.IOLimits != nil {
+		options := v.IOLimits.Options()
+		for key, value := range spec.Options {
+			if !slices.Contains(volume.IOLimitOptions, key) {
+				options[key] = value
+			}
+		}
+		spec.Options = options
+	}
+	return spec
 }
 
 // FindVolume returns the claim and the record of a named volume, for copying or replacing its contents.

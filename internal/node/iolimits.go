@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/linux/block"
 	"github.com/berth-storage/berth/internal/linux/cgroup"
@@ -28,6 +30,9 @@ func (in *Inspector) cgroups() cgroup.Tree {
 	return cmp.Or(cgroup.Tree(in.config.CgroupDir), cgroup.Usual)
 }
 
+// CanLimit says why this machine cannot limit I/O, or returns nil.
+func (in *Inspector) CanLimit() error { return in.cgroups().CanLimit() }
+
 // checkLimits refuses limits that cannot be enforced on a volume with this plan.
 func (in *Inspector) checkLimits(plan volume.Plan, limits volume.IOLimits) error {
 	if limits.IsZero() {
@@ -36,7 +41,7 @@ func (in *Inspector) checkLimits(plan volume.Plan, limits volume.IOLimits) error
 	if _, able := driver.Ability[volume.Limitable](in.drivers, plan.Driver); !able {
 		return volume.ErrNotLimitable
 	}
-	if err := in.cgroups().CanLimit(); err != nil {
+	if err := in.CanLimit(); err != nil {
 		return volume.Errorf(volume.ErrRefused, "%w", err)
 	}
 	return nil
@@ -51,8 +56,14 @@ func (in *Inspector) checkLimitsOfNew(spec volume.Spec, plan volume.Plan) error 
 func (m *Manager) SetIOLimits(
 	ctx context.Context, ref Ref, change func(volume.IOLimits) (volume.IOLimits, error),
 ) (limits volume.IOLimits, err error) {
+	changed := m.limitAhead(ref.id, change)
 	err = m.withVolume(ctx, ref, func(j *job) error {
 		j.keepsProblem = true
+		for _, t := range changed {
+			if !slices.ContainsFunc(j.Uses, func(u *store.Use) bool { return ptr.Equal(u.Throttle, &t) }) {
+				_ = m.Inspect.cgroups().Lift(t.Group, t.Device) // Its use has ended meanwhile, and has done the same.
+			}
+		}
 		if limits, err = change(j.Limits()); err != nil {
 			return err
 		}
@@ -68,6 +79,25 @@ func (m *Manager) SetIOLimits(
 		return nil
 	})
 	return limits, err
+}
+
+// limitAhead changes the limits in the kernel without waiting for a busy volume's lock, since whoever has that may be
+// flushing writes at the old limit. It returns what it has touched. A failure comes up again under the lock.
+func (m *Manager) limitAhead(
+	id volume.ID, change func(volume.IOLimits) (volume.IOLimits, error),
+) (changed []store.Throttle) {
+	v, _ := store.OrNil(m.Store.Volume(id))
+	if v == nil || !m.Inspect.Busy(id) {
+		return nil
+	}
+	limits, err := change(v.Limits())
+	for _, u := range v.Uses {
+		if t := u.Throttle; err == nil && t != nil && t.Boot == bootID() {
+			_ = m.Inspect.cgroups().Limit(t.Group, t.Device, cgroup.Limits(limits))
+			changed = append(changed, *t)
+		}
+	}
+	return changed
 }
 
 // RestoreIOLimits enforces a volume's limits again, if something has taken them off a cgroup.
@@ -87,7 +117,7 @@ func (j *job) limitNewUse(ctx context.Context, u *store.Use) {
 	if j.Limits().IsZero() {
 		return
 	}
-	if u.Owner.IsKubelet() && j.m.Inspect.cgroups().CanLimit() == nil {
+	if u.Owner.IsKubelet() && j.m.Inspect.CanLimit() == nil {
 		for deadline := time.Now().Add(podGroupPatience); time.Now().Before(deadline) && ctx.Err() == nil; {
 			if _, err := j.m.Inspect.cgroups().OfPod(u.Pod.UID); err == nil {
 				break
@@ -203,7 +233,7 @@ func (in *Inspector) mayMendLimits(v *store.Volume) bool {
 func (in *Inspector) whyNotLimited(v *store.Volume) string {
 	if v.Limits().IsZero() {
 		return ""
-	} else if err := in.cgroups().CanLimit(); err != nil {
+	} else if err := in.CanLimit(); err != nil {
 		return "its I/O limits are not enforced: " + err.Error()
 	}
 	var reasons []string
@@ -217,7 +247,8 @@ func (in *Inspector) whyNotLimited(v *store.Volume) string {
 			reasons = append(reasons, fmt.Sprintf("its I/O limits are not enforced on pod %s: %s", u.Pod, cause))
 		} else {
 			reasons = append(reasons, fmt.Sprintf("its I/O limits do not hold for %s, since Berth knows the cgroup "+
-				"only of a pod under kubelet and of a command under `berth run`", whoHas(u)))
+				"only of a pod under kubelet and of a command under `berth run`; start the workload with that, or lift "+
+				"the limits with `berth volume limit`", whoHas(u)))
 		}
 	}
 	slices.Sort(reasons)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/berth-storage/berth/internal/driver"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
 	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/store"
@@ -45,13 +46,33 @@ func (m *Manager) Rekey(ctx context.Context, ref Ref, opts RekeyOptions) error {
 			j.commitKeyChange(opts.KeyFile)
 			failure = j.removeOtherKey(ctx)
 		} else if j.stuck == nil {
-			failure = errors.Join(failure, j.finishKeyChange(context.WithoutCancel(ctx)))
+			errUndo := j.finishKeyChange(context.WithoutCancel(ctx))
+			if ctx.Err() != nil && errUndo == nil {
+				failure = fmt.Errorf("it keeps its old passphrase: %w", failure)
+			}
+			failure = errors.Join(failure, errUndo)
 		}
 		if j.DriverState.KeyChange == nil && j.stuck == nil {
 			j.Problem = problem
 		}
 		return failure
 	})
+}
+
+// WhyKeyFails says why an encrypted volume's key file does not open it, or returns "". It takes too long for a listing.
+func (in *Inspector) WhyKeyFails(ctx context.Context, v *store.Volume) string {
+	d, able := driver.Ability[volume.Rekeyer](in.drivers, v.Plan.Driver)
+	if !able || !v.Encrypted() || in.Busy(v.Spec.ID) {
+		return ""
+	}
+	err := d.CheckKey(ctx, &volume.Volume{Spec: v.Spec, DriverState: v.DriverState})
+	switch {
+	case !errors.Is(err, volume.ErrNoKey): // Anything else is one of its faults.
+		return ""
+	case in.Mounted(v):
+		return err.Error() + "; if the right one is lost, copy the data out before the volume is unmounted"
+	}
+	return err.Error()
 }
 
 // checkKeyIsOutside refuses a key file that could be read only once the volume is open.

@@ -57,8 +57,11 @@ func (o *Order) Inherit(source volume.Spec, pool string) {
 	if pool != "default" { // A volume that names no pool is there.
 		inherited["pool"] = pool
 	}
+	keys := append(
+		[]string{"layout", "thin", volume.OptionMountOptions, volume.OptionEncrypted},
+		volume.IOLimitOptions...)
 	for key, value := range source.Options {
-		if slices.Contains([]string{"layout", "thin", volume.OptionMountOptions, volume.OptionEncrypted}, key) {
+		if slices.Contains(keys, key) {
 			inherited[key] = value
 		}
 	}

@@ -74,6 +74,8 @@ type Settings struct {
 	MountOptions   string `json:"mountOptions,omitempty"`
 	AutoGrowTo     int64  `json:"autoGrowTo,omitempty"`
 	LogCollectCopy bool   `json:"logCollectCopy,omitempty"`
+	// IOLimits has the options that limit the volume's I/O.
+	IOLimits map[string]string `json:"ioLimits,omitempty"`
 }
 
 // Check refuses settings that no volume can have.

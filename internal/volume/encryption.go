@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -48,6 +49,8 @@ func ReadPassphrase(from io.Reader, origin string) (Passphrase, error) {
 		return "", Errorf(ErrNoKey, "%s cannot be read: %w", origin, err)
 	case len(data) == 0:
 		return "", Errorf(ErrNoKey, "%s is empty", origin)
+	case len(bytes.TrimSpace(data)) == 0:
+		return "", Errorf(ErrNoKey, "%s has only white space", origin)
 	case int64(len(data)) > maxPassphrase:
 		return "", Errorf(ErrNoKey, "%s is longer than %s, the limit for a key", origin, FormatSize(maxPassphrase))
 	}
@@ -79,6 +82,9 @@ type KeyChange struct {
 
 // A Rekeyer changes the passphrase of an encrypted volume, which may be in use.
 type Rekeyer interface {
+	// CheckKey fails with ErrNoKey if the volume's key file can be read, and does not open it. It changes nothing, and
+	// may run beside any other call.
+	CheckKey(ctx context.Context, v *Volume) error
 	// AddKey makes a passphrase open the volume. If it has to change the volume for that, it first sets and saves the
 	// volume's KeyChange. The present passphrase may be empty, and is needed only then.
 	AddKey(ctx context.Context, v *Volume, present, added Passphrase) error

@@ -34,6 +34,7 @@ const (
 	FaultNotReserved  FaultReason = "NotReserved"
 	FaultNotLimited   FaultReason = "NotLimited"
 	FaultIONotLimited FaultReason = "IOLimitNotEnforced"
+	FaultKeyMissing   FaultReason = "KeyFileMissing"
 	FaultFull         FaultReason = "Full"
 	FaultOutOfInodes  FaultReason = "OutOfInodes"
 	FaultPoolFull     FaultReason = "PoolFull"

@@ -88,16 +88,28 @@ func parseIOLimit(option, text string) (int64, error) {
 	return operations, nil
 }
 
-// String lists the limits as options, or returns "none".
-func (l IOLimits) String() string {
-	var options []string
+// Options returns the options that ask for these limits.
+func (l IOLimits) Options() map[string]string {
+	options := map[string]string{}
 	for i, key := range IOLimitOptions {
 		switch limit := *l.fields()[i]; {
 		case limit == 0:
 		case countsBytes(key):
-			options = append(options, key+"="+new(Quantity(limit)).String())
+			options[key] = new(Quantity(limit)).String()
 		default:
-			options = append(options, fmt.Sprintf("%s=%d", key, limit))
+			options[key] = strconv.FormatInt(limit, 10)
+		}
+	}
+	return options
+}
+
+// String lists the limits as options, or returns "none".
+func (l IOLimits) String() string {
+	var options []string
+	values := l.Options()
+	for _, key := range IOLimitOptions {
+		if value, limited := values[key]; limited {
+			options = append(options, key+"="+value)
 		}
 	}
 	if len(options) == 0 {

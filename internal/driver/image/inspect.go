@@ -33,6 +33,7 @@ func (d *Driver) Inspect(v *volume.Volume, health *volume.Health) {
 		return
 	}
 	inspectImage(e, v, r, staged, health)
+	d.inspectKey(v, r, staged, health)
 }
 
 // inspectDevice adds a fault to health, and returns true, if a mounted volume has lost its image or its pool.

@@ -36,6 +36,10 @@ func (d *Driver) keyOf(v *volume.Volume, r pool.Record, secrets volume.Secrets) 
 	}
 	if path := cmp.Or(v.KeyFile, r.Spec.KeyFile); path != "" {
 		passphrase, err := volume.ReadKeyFile(path)
+		if err != nil {
+			err = fmt.Errorf("%w; put it back, or name its new path with `berth volume rekey %s --key-file PATH`",
+				err, nameOf(v, r))
+		}
 		return d.newKey(passphrase, "its key file "+path), err
 	}
 	switch {
@@ -47,13 +51,18 @@ func (d *Driver) keyOf(v *volume.Volume, r pool.Record, secrets volume.Secrets) 
 			"when its first pod starts; if it has pods, stop all of them and start them again", secret)
 	}
 	return key{}, volume.Errorf(volume.ErrNoKey, "it is encrypted, and has no key; name one with `berth volume rekey "+
-		"%s --key-file PATH`, or on a cluster in its PV's nodeStageSecretRef", cmp.Or(r.Spec.KnownAs(), v.Name))
+		"%s --key-file PATH`, or on a cluster in its PV's nodeStageSecretRef", nameOf(v, r))
 }
+
+// nameOf returns the name by which commands know a volume.
+func nameOf(v *volume.Volume, r pool.Record) string { return cmp.Or(r.Spec.KnownAs(), v.Name) }
 
 // explain words a wrong passphrase for the user. It returns any other error as it is.
 func (k key) explain(err error) error {
 	if !errors.Is(err, crypt.ErrWrongKey) {
 		return err
+	} else if _, untried := errors.AsType[*crypt.CostlySlotError](err); untried {
+		return volume.Errorf(volume.ErrNoKey, "%s has not opened it, and nothing was changed: %w", k.origin, err)
 	}
 	hint := "every byte counts, also a line break at the end, and this one has none"
 	switch p := k.Passphrase; {
@@ -83,14 +92,14 @@ func readHeader(ctx context.Context, image string) (h *crypt.Header, err error) 
 	return h, err
 }
 
-// checkKeyFile fails if a new volume has a key file that does not open its draft. A copy needs no key, so a file that
-// cannot be read just now is no failure.
-func (d *Driver) checkKeyFile(ctx context.Context, v *volume.Volume, e pool.Entry, r pool.Record) error {
-	k, missing := d.keyOf(v, r, nil)
-	if !r.Spec.Encrypted() || missing != nil {
-		return nil // The first mount reports it.
+// checkKeyFile fails if a volume has a key file that does not open this image of it. A copy needs no key, so a file
+// that cannot be read just now is no failure.
+func (d *Driver) checkKeyFile(ctx context.Context, v *volume.Volume, r pool.Record, image string) error {
+	k := d.keyAtHand(v, r)
+	if k == nil {
+		return nil
 	}
-	h, err := readHeader(ctx, e.Draft())
+	h, err := readHeader(ctx, image)
 	if h == nil {
 		return err
 	}
@@ -99,11 +108,40 @@ func (d *Driver) checkKeyFile(ctx context.Context, v *volume.Volume, e pool.Entr
 	return k.explain(err)
 }
 
+// keyAtHand returns the key in an encrypted volume's key file, or nil if it has none that can be read.
+func (d *Driver) keyAtHand(v *volume.Volume, r pool.Record) *key {
+	if k, err := d.keyOf(v, r, nil); err == nil && r.Spec.Encrypted() {
+		return &k
+	}
+	return nil
+}
+
+// CheckKey implements volume.Rekeyer.
+func (d *Driver) CheckKey(ctx context.Context, v *volume.Volume) error {
+	e, r, err := d.find(v)
+	if err != nil {
+		return err
+	}
+	return d.checkKeyFile(ctx, v, r, e.Image())
+}
+
+// inspectKey adds a fault if a volume's key file cannot be read.
+func (d *Driver) inspectKey(v *volume.Volume, r pool.Record, staged bool, health *volume.Health) {
+	if cmp.Or(v.KeyFile, r.Spec.KeyFile) == "" {
+		return
+	}
+	if _, err := d.keyOf(v, r, nil); err != nil && staged {
+		health.Add(volume.FaultKeyMissing, "%v; if it is lost, copy the data out before the volume is unmounted", err)
+	} else if err != nil {
+		health.Add(volume.FaultKeyMissing, "%v", err)
+	}
+}
+
 // keepPassphrases gives the copy of a snapshot the header that the snapshot's volume has now. Otherwise a passphrase
-// that has been changed since, and is perhaps forgotten, would come back. It does nothing unless that volume is still
-// beside the snapshot, and has the same key.
-func keepPassphrases(ctx context.Context, draft, original string) error {
-	present, _ := readHeader(ctx, original) // A rollback may be meant to mend just that header.
+// that has been changed since, and is perhaps forgotten, would come back. The copy keeps its own header if no
+// passphrase has changed, or if only its own opens with the key, which may be nil. The volume's may be damaged.
+func keepPassphrases(ctx context.Context, draft, original string, k *key) error {
+	present, _ := readHeader(ctx, original) // The volume may have gone, or have lost its header.
 	if present == nil {
 		return nil
 	}
@@ -113,7 +151,10 @@ func keepPassphrases(ctx context.Context, draft, original string) error {
 		return err
 	}
 	defer copied.Close()
-	if !present.SameKeyAs(copied) {
+	if !present.SameKeyAs(copied) || present.SameSlotsAs(copied) {
+		return nil
+	}
+	if k != nil && !present.Opens(ctx, k.Key) && copied.Opens(ctx, k.Key) {
 		return nil
 	}
 	return present.WriteInto(draft)
@@ -129,7 +170,10 @@ func (d *Driver) AddKey(ctx context.Context, v *volume.Volume, present, added vo
 			"with `berth volume create NEW --from PATH --key-file KEY`")
 	}
 	h, err := readHeader(ctx, e.Image())
-	if h == nil { // A blank volume takes whichever passphrase it is first mounted with.
+	if isBlank := h == nil && err == nil; isBlank && cmp.Or(v.KeySecret, r.Spec.KeySecret) != "" {
+		return volume.Errorf(volume.ErrInvalid, "it has no passphrase to change yet; it takes whichever is in its "+
+			"Secret when it is first mounted")
+	} else if h == nil { // Only the path of its key file changes.
 		return err
 	}
 	defer h.Close()
@@ -151,6 +195,8 @@ func (d *Driver) AddKey(ctx context.Context, v *volume.Volume, present, added vo
 	case errNew == nil && (errors.Is(errOld, crypt.ErrWrongKey) || errors.Is(errOld, volume.ErrNoKey)):
 		v.Journal.Note("KeyUnchanged", "the new key opens it already, so no passphrase was added or removed")
 		return nil
+	case errors.Is(errOld, crypt.ErrWrongKey) && present == "":
+		return fmt.Errorf("%w; give the present passphrase with --key-file", oldKey.explain(errOld))
 	case errOld != nil:
 		return oldKey.explain(errOld)
 	case errNew == nil: // Somebody has added it by hand, so only the old one is left to remove.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-storage/berth/internal/driver/device"
 	"github.com/berth-storage/berth/internal/driver/pooled"
+	"github.com/berth-storage/berth/internal/linux/crypt"
 	"github.com/berth-storage/berth/internal/linux/durable"
 	"github.com/berth-storage/berth/internal/linux/extent"
 	"github.com/berth-storage/berth/internal/linux/filesystem"
@@ -26,6 +27,8 @@ type restoration struct {
 	from string
 	// original, if set, is the image of the snapshot's volume, whose passphrases an encrypted copy is to have.
 	original string
+	// key is nil unless the copy is encrypted, and its key file can be read.
+	key *key
 	// isNewVolume is false for a rollback and for a view, which need no space of their own beyond a copy.
 	isNewVolume bool
 	// sharing is set while the ledger holds a new volume's space for it.
@@ -51,9 +54,10 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 		r.Capacity = grownCapacity(r.FSType, r.Capacity)
 	}
 	x := &restoration{entry: e, record: r, from: from, original: d.originalOf(s), isNewVolume: !v.IsView()}
+	x.key = d.keyAtHand(v, r)
 	err = x.build(ctx)
 	if err == nil {
-		err = d.checkKeyFile(ctx, v, e, r)
+		err = d.checkKeyFile(ctx, v, r, e.Draft())
 	}
 	if err == nil {
 		err = keepFilledDraft(e, r, o)
@@ -107,7 +111,7 @@ func (x *restoration) build(ctx context.Context) error {
 	case isReadable(x.record):
 		return x.adaptFilesystem(ctx)
 	case x.record.Spec.Encrypted() && x.original != "":
-		return keepPassphrases(ctx, x.entry.Draft(), x.original)
+		return keepPassphrases(ctx, x.entry.Draft(), x.original, x.key)
 	}
 	return nil
 }
@@ -208,12 +212,16 @@ func (d *Driver) PrepareRollback(ctx context.Context, v *volume.Volume, s *volum
 	if err := release(ctx, e.Image(), v.Device); err != nil {
 		return err
 	}
-	x := &restoration{entry: e, record: r, from: from}
+	x := &restoration{entry: e, record: r, from: from, key: d.keyAtHand(v, r)}
 	if isImport := s.TemporaryFor != ""; !isImport { // A replica follows its source's changes of passphrase.
 		x.original = e.Image()
 	}
 	if err := x.build(ctx); err != nil {
 		return pooled.ExplainFull(e.Pool, err)
+	}
+	if x.key != nil && errors.Is(d.checkKeyFile(ctx, v, r, e.Draft()), crypt.ErrWrongKey) {
+		v.Journal.Note("KeyChanged", fmt.Sprintf("%s does not open its new contents, which may have another "+
+			"passphrase; name that with `berth volume rekey %s --key-file PATH`", x.key.origin, nameOf(v, r)))
 	}
 	// The draft's name must be durable too, since a missing draft means that the rollback is done.
 	if err := durable.Sync(e.Draft()); err != nil {

@@ -62,7 +62,7 @@ func (r Rekey) Run(ctx context.Context, h *host.Host) error {
 	}
 	if v.HadSnapshots && r.Present != r.New {
 		h.Report.Note("snapshots, exports and backups from before now still have the old passphrase, which opens " +
-			"their data and so this volume's; a rollback keeps the new one")
+			"their data and so this volume's; a rollback or a clone gets the new one")
 	}
 	return errors.Join(noteOtherUsersOfKey(h, v, opts.KeyFile), showKeyFile(h, claim, opts.KeyFile))
 }
@@ -77,9 +77,8 @@ func noteOtherUsersOfKey(h *host.Host, before *store.Volume, newFile string) err
 	all, err := h.Store.Volumes()
 	for _, v := range all {
 		if v.Spec.KeyFile == old && v.Spec.Pod == nil {
-			h.Report.Note(
-				fmt.Sprintf("keep %s, since it is still the key of volume %s", old, host.NameOf(h.Store.Tx, v)),
-			)
+			name := host.NameOf(h.Store.Tx, v)
+			h.Report.Note(fmt.Sprintf("keep %s, since it is still the key of volume %s", old, name))
 		}
 	}
 	return err
@@ -93,6 +92,13 @@ func (r Rekey) find(h *host.Host) (*corev1.PersistentVolumeClaim, *store.Volume,
 	} else if errors.Is(err, volume.ErrNotFound) {
 		if v, errID := store.OrNil(h.Store.Volume(volume.ID(r.Name))); v != nil || errID != nil {
 			return nil, v, errID
+		} else if h.Store.InCluster() {
+			err = volume.Errorf(
+				volume.ErrNotFound,
+				"this node has no volume %s; give the name of its PV, in the agent "+
+					"on the node that `kubectl berth volumes` shows",
+				r.Name,
+			)
 		}
 	}
 	return claim, v, err

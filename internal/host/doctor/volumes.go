@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -30,7 +31,7 @@ func checkStore(ctx context.Context, cfg *config.Config) (strays int, faults []F
 	}
 	found, errStrays := m.Inspect.Strays()
 	if err = m.Store.Check(); err == nil {
-		faults, err = checkVolumes(m)
+		faults, err = checkVolumes(ctx, m)
 	}
 	if err == nil && errors.Is(errStrays, store.ErrUnreadable) { // Each pool has a check of its own.
 		err = errStrays
@@ -38,9 +39,9 @@ func checkStore(ctx context.Context, cfg *config.Config) (strays int, faults []F
 	return len(found), faults, errors.Join(err, m.Close())
 }
 
-// checkVolumes returns a finding for each fault of each volume, and for a step or a schedule of it that
+// checkVolumes returns a finding for each fault of each volume, and for a key, a step or a schedule of it that
 // has failed. It looks at them side by side, since one that does not answer takes a while.
-func checkVolumes(m *node.Manager) ([]Finding, error) {
+func checkVolumes(ctx context.Context, m *node.Manager) ([]Finding, error) {
 	records, err := m.Store.Volumes()
 	if err != nil {
 		return nil, err
@@ -53,6 +54,13 @@ func checkVolumes(m *node.Manager) ([]Finding, error) {
 	var findings []Finding
 	err = host.Each(records, func(v *store.Volume) error {
 		check, faults := "volume "+host.NameOf(m.Store.Tx, v), m.Inspect.Faults(v)
+		problem := v.Problem
+		if len(faults) > 0 {
+			problem = ""
+		}
+		if len(faults) == 0 || !faults[0].Reason.Broken() {
+			problem = cmp.Or(m.Inspect.WhyKeyFails(ctx, v), problem)
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		for _, fault := range faults {
@@ -62,8 +70,8 @@ func checkVolumes(m *node.Manager) ([]Finding, error) {
 			}
 			findings = append(findings, Finding{check, verdict, fault.Message})
 		}
-		if len(faults) == 0 && v.Problem != "" {
-			findings = append(findings, Finding{check, Limited, v.Problem})
+		if problem != "" {
+			findings = append(findings, Finding{check, Limited, problem})
 		}
 		for _, problem := range scheduleProblems[v.Spec.ID] {
 			findings = append(findings, Finding{check, Limited, problem})

@@ -86,7 +86,7 @@ func mountSnapshot(ctx context.Context, h *host.Host, pod *corev1.Pod, v *corev1
 	} else if made != nil && made.Served { // The snapshot may have been deleted since.
 		view.Spec = made.Spec
 	} else if s, err := host.FindSnapshot(h.Store.Tx, pod.Namespace, objects.ClaimName(pod, v)); err == nil {
-		if s.Of, err = host.WithPresentKey(h.Store.Tx, s.Of); err != nil {
+		if s.Of, err = host.AsItIsNow(h.Store.Tx, s.Of); err != nil {
 			return err
 		}
 		view.Spec = policy.ViewOf(&s.Snapshot, use.Pod, v.Name)

@@ -69,6 +69,11 @@ func (t Target) restore(ctx context.Context, h *host.Host, from restoration, s s
 	} else if t.Size > 0 {
 		s.Capacity = t.Size
 	}
+	if err := h.Node.Inspect.CanLimit(); err != nil &&
+		len(s.IOLimits) > 0 { // That must not keep anybody from the data.
+		h.Report.Note(fmt.Sprintf("%s does not get its original's I/O limits: %v", t.subject(), err))
+		s.IOLimits = nil
+	}
 	t.takeForm(s)
 	maps.Copy(t.Parameters, t.furtherOptions(s)) // Unlike a stream, a backup comes from someone who has the password.
 	if err := t.takePlace(h, s); err != nil {

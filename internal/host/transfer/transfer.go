@@ -119,6 +119,11 @@ func (t Target) furtherOptions(s stream.Settings) map[string]string {
 	if s.LogCollectCopy {
 		options["logCollectCopy"] = "true"
 	}
+	for _, key := range volume.IOLimitOptions {
+		if limit, found := s.IOLimits[key]; found {
+			options[key] = limit
+		}
+	}
 	maps.DeleteFunc(options, func(key, _ string) bool {
 		_, given := t.Parameters[key]
 		return given

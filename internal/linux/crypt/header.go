@@ -76,6 +76,7 @@ type metadata struct {
 	Keyslots map[Slot]struct {
 		KDF struct {
 			MemoryKiB int64 `json:"memory"`
+			Salt      string
 		}
 		Area struct{ Encryption string }
 	}
@@ -158,6 +159,9 @@ func (h *Header) Close() { _ = h.file.Close() }
 func (h *Header) SameKeyAs(other *Header) bool {
 	return len(h.Digests) > 0 && maps.Equal(h.Digests, other.Digests)
 }
+
+// SameSlotsAs reports whether two headers are alike in which passphrases have been added and removed.
+func (h *Header) SameSlotsAs(other *Header) bool { return maps.Equal(h.Keyslots, other.Keyslots) }
 
 // WriteInto gives an image this header, durably. The first sector is written last, and after all of the image's data has
 // been flushed. So after a crash a blank image is either still blank, or complete.

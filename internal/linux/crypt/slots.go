@@ -43,6 +43,19 @@ func (s Slot) arg() string { return strconv.Itoa(int(s)) }
 // ErrWrongKey means that a passphrase opens none of a header's slots.
 var ErrWrongKey = errors.New("the passphrase is wrong")
 
+// A CostlySlotError is ErrWrongKey for a header with a slot that was not tried, and that the key might open.
+type CostlySlotError struct {
+	slot      Slot
+	memoryKiB int64
+}
+
+func (e *CostlySlotError) Error() string {
+	return fmt.Sprintf("key slot %d was not tried, since it takes more memory than is allowed; set keyMemory to %dMi "+
+		"in Berth's configuration", e.slot, (e.memoryKiB+1023)>>10)
+}
+
+func (*CostlySlotError) Unwrap() error { return ErrWrongKey }
+
 // Find returns the slot that a key opens.
 func (h *Header) Find(ctx context.Context, key Key) (Slot, error) {
 	return h.unlock(ctx, key, "--test-passphrase", headerFile)
@@ -54,21 +67,22 @@ func (h *Header) unlock(ctx context.Context, key Key, args ...string) (Slot, err
 	outcome, most := ErrWrongKey, max(key.Memory, DefaultMemory)
 	for _, slot := range slices.Sorted(maps.Keys(h.Keyslots)) {
 		if needed := h.Keyslots[slot].KDF.MemoryKiB; needed > most>>10 {
-			outcome = fmt.Errorf("%w, or is that of key slot %d, which was not tried because it takes %d MiB of "+
-				"memory, more than the setting keyMemory allows", ErrWrongKey, slot, needed>>10)
+			outcome = &CostlySlotError{slot, needed}
 			continue
 		}
 		open := []string{"open", "--type", "luks2", "--key-slot", slot.arg(), "--key-file", firstKeyFile}
-		if _, err := h.cryptsetup(
-			ctx,
-			[]Key{key},
-			slices.Concat(open, args)...); tool.ExitCode(
-			err,
-		) != statusOfWrongKey {
+		_, err := h.cryptsetup(ctx, []Key{key}, slices.Concat(open, args)...)
+		if tool.ExitCode(err) != statusOfWrongKey {
 			return slot, err
 		}
 	}
 	return 0, outcome
+}
+
+// Opens reports whether a key is seen to open the header.
+func (h *Header) Opens(ctx context.Context, key Key) bool {
+	_, err := h.Find(ctx, key)
+	return err == nil
 }
 
 // FreeSlot returns a slot that has no passphrase.

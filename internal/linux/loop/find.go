@@ -47,7 +47,8 @@ func Find(path, hint string) (*Device, error) {
 		switch d, err := openIfHolding(name, path, &st, !isImage); {
 		case errors.Is(err, errForeign) && isImage:
 			outcome = fmt.Errorf("%s is in use (%w): it is on /dev/%s, which Berth did not set up; "+
-				"unmount that, and run `losetup -d /dev/%[3]s` if it stays", path, unix.EBUSY, name)
+				"unmount that, or `cryptsetup close` what is on it, and run `losetup -d /dev/%[3]s` if it stays",
+				path, unix.EBUSY, name)
 		case !errors.Is(err, errForeign) && !errors.Is(err, ErrNotAttached):
 			return d, err
 		}

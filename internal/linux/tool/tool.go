@@ -97,6 +97,9 @@ func run(ctx context.Context, attr *syscall.SysProcAttr, extras Extras, name str
 			err = context.Cause(ctx)
 		}
 		complaint, _, _ := strings.Cut(output[:min(len(output), longestComplaint)], "\nUsage:")
+		if complaint == "" {
+			return output, fmt.Errorf("%s: %w", name, err)
+		}
 		return output, fmt.Errorf("%s: %w: %s", name, err, strings.Join(strings.Fields(complaint), " "))
 	}
 	return output, nil
