@@ -115,10 +115,7 @@ func (f *targetFlags) checkedKeyFile() (string, error) {
 		return "", errors.New("--key-file needs the path of a file, which Berth reads again at each mount")
 	}
 	if driver := objects.FromAttributes(f.Parameters).Driver; driver != volume.Bounded {
-		return "", fmt.Errorf(
-			"only an image in a pool can be encrypted, and this volume would have the driver %s",
-			driver,
-		)
+		return "", fmt.Errorf("only an image in a pool can be encrypted, and this volume's driver would be %s", driver)
 	}
 	path, err := filepath.Abs(f.keyFile)
 	if err == nil {

@@ -51,9 +51,9 @@ standard input. If both paths are -, that has the old passphrase and the new, on
 		}
 		return err
 	})
-	cmd.Flags().
-		StringVar(&present, "key-file", "", "the `file` with the present passphrase (default the one on record)")
-	cmd.Flags().StringVar(&next, "new-key-file", "", "the `file` with the new passphrase")
+	flags := cmd.Flags()
+	flags.StringVar(&present, "key-file", "", "the `file` with the present passphrase (default the one on record)")
+	flags.StringVar(&next, "new-key-file", "", "the `file` with the new passphrase")
 	return a.namespaced(cmd)
 }
 

@@ -35,14 +35,8 @@ var annotationVariable = regexp.MustCompile(`\$\{pvc\.annotations\['([^']+)'\]\}
 // parameters may have the usual variables for those names. Only a Secret's name may depend on the claim's annotations,
 // so that the claim's author cannot reach the Secrets of another namespace.
 func SecretsFor(parameters map[string]string, claim *corev1.PersistentVolumeClaim, pv string) Secrets {
-	fill := strings.NewReplacer(
-		"${pvc.namespace}",
-		claim.Namespace,
-		"${pvc.name}",
-		claim.Name,
-		"${pv.name}",
-		pv,
-	).Replace
+	variables := []string{"${pvc.namespace}", claim.Namespace, "${pvc.name}", claim.Name, "${pv.name}", pv}
+	fill := strings.NewReplacer(variables...).Replace
 	annotation := func(variable string) string {
 		return cmp.Or(claim.Annotations[annotationVariable.FindStringSubmatch(variable)[1]], variable)
 	}

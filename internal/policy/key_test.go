@@ -19,20 +19,11 @@ func TestAnEncryptedClassNamesItsSecretOnThePV(t *testing.T) {
 	expectError(t, "the order", err, "")
 	_, err = Cluster.CheckOrder(o, true)
 	expectError(t, "the check", err, "")
-	source, want := o.PV(
-		o.Spec,
-		volume.DriverState{},
-	).Spec.CSI, &corev1.SecretReference{
-		Namespace: "app",
-		Name:      "blue-pvc-u1",
-	}
+	source := o.PV(o.Spec, volume.DriverState{}).Spec.CSI
+	want := &corev1.SecretReference{Namespace: "app", Name: "blue-pvc-u1"}
 	expect(t, "the Secret for staging", source.NodeStageSecretRef, want)
-	expect(
-		t,
-		"the Secret for growing",
-		source.NodeExpandSecretRef,
-		&corev1.SecretReference{Namespace: "keys", Name: "data"},
-	)
+	forGrowing := &corev1.SecretReference{Namespace: "keys", Name: "data"}
+	expect(t, "the Secret for growing", source.NodeExpandSecretRef, forGrowing)
 	adopted, _ := Adopt(o.Spec, volume.GiB)
 	expect(t, "the adopted PV's Secret", adopted.Spec.CSI.NodeStageSecretRef, want)
 }

@@ -38,12 +38,8 @@ func TestParseClass(t *testing.T) {
 	expect(t, "the reclaim policy", class.Reclaim, corev1.PersistentVolumeReclaimRetain)
 	expect(t, "the switches", class.IsBerths && class.WaitsForPod && class.AllowsGrowth && class.tiedToNode, true)
 	expect(t, "the topology", class.Topology, objects.OnlyOn("rack", "r1"))
-	expect(
-		t,
-		"the Secret",
-		class.Secrets(newClaim()).Publish,
-		&corev1.SecretReference{Namespace: "app", Name: "data-key"},
-	)
+	secret := &corev1.SecretReference{Namespace: "app", Name: "data-key"}
+	expect(t, "the Secret", class.Secrets(newClaim()).Publish, secret)
 	expectText(t, "the warnings", strings.Join(class.Ignored, "\n"), "csi.storage.k8s.io/unknown has no effect")
 }
 

@@ -57,11 +57,9 @@ func (o *Order) Inherit(source volume.Spec, pool string) {
 	if pool != "default" { // A volume that names no pool is there.
 		inherited["pool"] = pool
 	}
-	keys := append(
-		[]string{"layout", "thin", volume.OptionMountOptions, volume.OptionEncrypted},
-		volume.IOLimitOptions...)
+	keys := []string{"layout", "thin", volume.OptionMountOptions, volume.OptionEncrypted}
 	for key, value := range source.Options {
-		if slices.Contains(keys, key) {
+		if slices.Contains(keys, key) || slices.Contains(volume.IOLimitOptions, key) {
 			inherited[key] = value
 		}
 	}

@@ -84,28 +84,11 @@ func storeSpec(s volume.Spec) storedSpec {
 
 func (s storedSpec) load() volume.Spec {
 	return volume.Spec{
-		ID:           s.ID,
-		Name:         s.Name,
-		Driver:       s.Driver,
-		FSType:       s.FSType,
-		Options:      s.Options,
-		MountOptions: s.MountOptions,
-		Block:        s.Block,
-		ReadOnly:     s.ReadOnly,
-		Size:         s.Size,
-		Pod:          (*volume.Pod)(s.Pod),
-		Dynamic:      s.Dynamic,
-		MustExist:    s.MustExist,
-		Claim:        s.Claim,
-		Class:        s.Class,
-		AccessModes:  s.AccessModes,
-		GivenName:    s.GivenName,
-		Source: volume.Source{
-			Snapshot: s.FromSnapshot,
-			Volume:   s.FromVolume,
-		},
-		KeyFile:   s.KeyFile,
-		KeySecret: s.KeySecret,
+		ID: s.ID, Name: s.Name, Driver: s.Driver, FSType: s.FSType, Options: s.Options, MountOptions: s.MountOptions,
+		Block: s.Block, ReadOnly: s.ReadOnly, Size: s.Size, Pod: (*volume.Pod)(s.Pod), Dynamic: s.Dynamic,
+		MustExist: s.MustExist, Claim: s.Claim, Class: s.Class, AccessModes: s.AccessModes, GivenName: s.GivenName,
+		KeyFile: s.KeyFile, KeySecret: s.KeySecret,
+		Source: volume.Source{Snapshot: s.FromSnapshot, Volume: s.FromVolume},
 	}
 }
 

@@ -124,10 +124,8 @@ func (d *Driver) Unstage(ctx context.Context, v *volume.Volume) error {
 	e, err := d.Locate(v)
 	holdsItsImage := filepath.Base(backing) == filepath.Base(pool.Entry{ID: v.ID}.Image())
 	// The mapping of an image that has been deleted or replaced can be found only through the record.
-	if m, isMapping := crypt.MappingAt(
-		v.Device,
-	); isMapping && holdsItsImage &&
-		(staged || loop.HoldsLost(below, e.Image())) {
+	m, isMapping := crypt.MappingAt(v.Device)
+	if isMapping && holdsItsImage && (staged || loop.HoldsLost(below, e.Image())) {
 		if err := m.Close(ctx); err != nil {
 			return err
 		}

@@ -93,12 +93,8 @@ func (r Rekey) find(h *host.Host) (*corev1.PersistentVolumeClaim, *store.Volume,
 		if v, errID := store.OrNil(h.Store.Volume(volume.ID(r.Name))); v != nil || errID != nil {
 			return nil, v, errID
 		} else if h.Store.InCluster() {
-			err = volume.Errorf(
-				volume.ErrNotFound,
-				"this node has no volume %s; give the name of its PV, in the agent "+
-					"on the node that `kubectl berth volumes` shows",
-				r.Name,
-			)
+			err = volume.Errorf(volume.ErrNotFound, "this node has no volume %s; give the name of its PV, "+
+				"in the agent on the node that `kubectl berth volumes` shows", r.Name)
 		}
 	}
 	return claim, v, err

@@ -19,10 +19,8 @@ func TestTheReportsLimitsAreAppliedOrRefused(t *testing.T) {
 		m := f.agent.m
 		m.Config.CgroupDir = f.path("cgroup")
 		for id, driver := range map[volume.ID]string{"image": volume.Bounded, "directory": volume.Quota} {
-			testenv.Must(
-				t,
-				m.Store.PutVolume(&store.Volume{Spec: volume.Spec{ID: id}, Plan: volume.Plan{Driver: driver}}),
-			)
+			record := &store.Volume{Spec: volume.Spec{ID: id}, Plan: volume.Plan{Driver: driver}}
+			testenv.Must(t, m.Store.PutVolume(record))
 		}
 		f.Start(f.agent.watchHealth)
 		limits := berthv1.IOLimits{WriteIOPS: 100}
