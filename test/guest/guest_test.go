@@ -19,7 +19,7 @@ import (
 	"github.com/berth-storage/berth/test/script"
 )
 
-var thorough = flag.Bool("thorough", false, "kill at every point, and try every filesystem, which takes over an hour")
+var thorough = flag.Bool("thorough", false, "kill at every point, and try every filesystem, which takes about an hour")
 
 // strideOr returns at which of its points a crash test kills. An emulated guest is too slow for all of them.
 func strideOr(usual int) int {

@@ -86,7 +86,7 @@ func TestASlotThatTakesTooMuchMemoryIsNotTried(t *testing.T) {
 	h, err := NewHeader(t.Context(), Key{"p", DefaultMemory + 1<<20}, 512)
 	must(t, err)
 	defer h.Close()
-	if _, err := h.Find(t.Context(), cheap("p")); err == nil || !strings.Contains(err.Error(), "takes 65 MiB") {
+	if _, err := h.Find(t.Context(), cheap("p")); err == nil || !strings.Contains(err.Error(), "keyMemory to 65Mi") {
 		t.Errorf("got %v", err)
 	}
 	_, err = h.Find(t.Context(), Key{"p", DefaultMemory + 1<<20})
