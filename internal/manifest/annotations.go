@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -61,9 +60,8 @@ func (c *checker) annotations(kind, field string, annotations map[string]string)
 	_, unreadable := volume.BoolOption(annotations, objects.DefaultClassKey, false)
 	c.unusedIf(kind == "StorageClass" && unreadable != nil, field+"."+objects.DefaultClassKey,
 		"it is neither true nor false")
-	var parameters map[string]string
 	// Provisioning reports JSON that is not valid.
-	if json.Unmarshal([]byte(annotations[objects.ClaimParametersKey]), &parameters) == nil {
+	if parameters, err := objects.ClaimParameters(annotations); err == nil {
 		c.unusedParameters(parameters, field+"."+objects.ClaimParametersKey)
 	}
 }

@@ -8,7 +8,8 @@
 // and Unpublish, Snapshot and DeleteSnapshot. Grow enlarges a volume, Rollback gives it a snapshot's contents, Forget
 // drops its record and leaves its data, and Reconcile and Repair finish or repair what is on record. Export, Import,
 // Fill, Move and BackUp copy a volume's contents. A Sender and a Receiver hand volumes and snapshots over from
-// one node to another. Rekey changes an encrypted volume's passphrase, and SetIOLimits a volume's limits. The Inspector only looks.
+// one node to another. Rekey changes an encrypted volume's passphrase, and SetIOLimits a volume's limits. The
+// Inspector only looks.
 package node
 
 import (

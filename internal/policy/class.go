@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
-	"fmt"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -103,15 +101,15 @@ func (c *Class) Secrets(claim *corev1.PersistentVolumeClaim) objects.Secrets {
 
 // withClaimParameters returns the class as it applies to a claim that brings parameters of its own.
 func (c *Class) withClaimParameters(claim *corev1.PersistentVolumeClaim) (*Class, error) {
-	text, given := claim.Annotations[objects.ClaimParametersKey]
-	if !given {
+	own, err := objects.ClaimParameters(claim.Annotations)
+	if err != nil {
+		return nil, err
+	} else if len(own) == 0 {
 		return c, nil
 	}
 	merged := *c.Object
 	merged.Parameters = map[string]string{}
 	maps.Copy(merged.Parameters, c.Object.Parameters)
-	if err := json.Unmarshal([]byte(text), &merged.Parameters); err != nil {
-		return nil, fmt.Errorf("annotation %s: %w", objects.ClaimParametersKey, err)
-	}
+	maps.Copy(merged.Parameters, own)
 	return ParseClass(&merged), nil
 }

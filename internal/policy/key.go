@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -65,9 +64,7 @@ func (o *Order) CheckHasKey() error {
 // SettingThatNeedsNewVolume returns one of a claim's own parameters that no existing PV can be trusted to honour, and
 // that must never be ignored. It returns "" if there is none.
 func SettingThatNeedsNewVolume(claim *corev1.PersistentVolumeClaim) string {
-	var parameters map[string]string
-	// Ordering the volume reports an annotation that cannot be read.
-	_ = json.Unmarshal([]byte(claim.Annotations[objects.ClaimParametersKey]), &parameters)
+	parameters, _ := objects.ClaimParameters(claim.Annotations) // Ordering the volume reports an error.
 	if spec := objects.FromAttributes(parameters); spec.Driver != volume.Bounded {
 		return "" // They are the options of a driver, which the user has named.
 	}

@@ -3,7 +3,6 @@ package apply
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"regexp"
@@ -61,8 +60,7 @@ func (n NamedVolume) Claim() *corev1.PersistentVolumeClaim {
 		claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 	}
 	if len(n.Parameters) > 0 {
-		data, _ := json.Marshal(n.Parameters) // Strings always encode.
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, objects.ClaimParametersKey, string(data))
+		objects.SetClaimParameters(claim, n.Parameters)
 	}
 	return claim
 }

@@ -3,7 +3,6 @@ package apply
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -128,12 +127,10 @@ func showKeyFile(h *host.Host, claim *corev1.PersistentVolumeClaim, path string)
 		return nil
 	}
 	return host.Edit(h, store.Claims, claim, func(_ store.Tx, now *corev1.PersistentVolumeClaim) error {
-		var parameters map[string]string
-		_ = json.Unmarshal([]byte(now.Annotations[objects.ClaimParametersKey]), &parameters) // It may have none.
+		parameters, _ := objects.ClaimParameters(now.Annotations) // Provisioning has accepted them.
 		if _, named := parameters[volume.ParamKeyFile]; named {
 			parameters[volume.ParamKeyFile] = path
-			text, _ := json.Marshal(parameters) // Strings always encode.
-			now.Annotations[objects.ClaimParametersKey] = string(text)
+			objects.SetClaimParameters(now, parameters)
 		}
 		return nil
 	})

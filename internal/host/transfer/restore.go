@@ -69,8 +69,8 @@ func (t Target) restore(ctx context.Context, h *host.Host, from restoration, s s
 	} else if t.Size > 0 {
 		s.Capacity = t.Size
 	}
-	if err := h.Node.Inspect.CanLimit(); err != nil &&
-		len(s.IOLimits) > 0 { // That must not keep anybody from the data.
+	// A machine that cannot limit I/O must still give the data back.
+	if err := h.Node.Inspect.CanLimit(); err != nil && len(s.IOLimits) > 0 {
 		h.Report.Note(fmt.Sprintf("%s does not get its original's I/O limits: %v", t.subject(), err))
 		s.IOLimits = nil
 	}
