@@ -42,6 +42,10 @@ func Restore(ctx context.Context, h *host.Host, repository restic.Repository, so
 	if err != nil {
 		return err
 	}
+	// A machine that has lost power while it pruned the repository has left a lock that would refuse the restore.
+	if err := repository.Open(ctx); err != nil {
+		return err
+	}
 	settings, err := b.Settings(ctx, repository)
 	if err != nil {
 		return err
