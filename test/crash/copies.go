@@ -122,10 +122,12 @@ func (k copyKind) runMoves(t *testing.T, repo, log string) {
 }
 
 // rememberingRestic runs the real one only once for each call that changes nothing, since each run takes half a second.
+// It also drops restic's reports of progress. Berth would journal those only on a slow machine, and so have other
+// failure points there. The scripts in test/cli cover a kill while restic runs.
 const rememberingRestic = `#!/bin/sh
-case $1 in backup | restore) exec "$REAL_RESTIC" "$@" ;; esac
+case $1 in backup | restore) rm -f "$0.$1" ;; esac
 [ -e "$0.$1" ] || "$REAL_RESTIC" "$@" >"$0.$1" || exit
-cat "$0.$1"
+sed '/"message_type":"status"/d' "$0.$1"
 `
 
 // runBackups does not repeat a command after a kill, since the next round does.
