@@ -47,7 +47,8 @@ clean_up() {
 	rm -rf --one-file-system "$work"
 }
 truncate --size 4G drive
-drive=$(losetup --find --show drive)
+# Another program may remove the free device that losetup is offered.
+drive=$(losetup --find --show drive || { sleep 1 && losetup --find --show drive; })
 trap clean_up EXIT
 trap exit INT TERM
 

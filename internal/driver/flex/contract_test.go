@@ -17,12 +17,23 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// losesFirstDevice makes every other `losetup --find` of a driver fail, as when another program removes the device.
+const losesFirstDevice = `
+losetup() {
+	if [ "$1" = --find ] && ! rm "$BASE/.lost" 2>/dev/null; then
+		touch "$BASE/.lost"
+		return 1
+	fi
+	command losetup "$@"
+}`
+
 func example(t *testing.T, cfg *config.Config, name string) *Driver {
 	source, _ := Executable("../../../examples/drivers", name)
 	text, err := os.ReadFile(source)
 	testenv.Must(t, err)
 	path := testenv.Script(t, cfg.PluginDir, name, string(text))
-	testenv.Must(t, os.WriteFile(filepath.Dir(path)+"/settings", []byte("BASE="+cfg.Root+"/array"), 0o600))
+	settings := "BASE=" + cfg.Root + "/array" + losesFirstDevice
+	testenv.Must(t, os.WriteFile(filepath.Dir(path)+"/settings", []byte(settings), 0o600))
 	dir := &Dir{
 		Path:      cfg.PluginDir,
 		NodeName:  cfg.NodeName,
