@@ -66,7 +66,8 @@ must have received before.`,
 			write := func(to io.Writer) error { return export.Run(ctx, h, to) }
 			written, err := writeStream(ctx, file, export.Since != "", write)
 			if err == nil && file != "" && file != "-" {
-				h.Report.Note(fmt.Sprintf("%s was exported to %s, in %s", args[0], file, volume.FormatSize(written)))
+				h.Report.Note(fmt.Sprintf("%s was exported to %s, which has the size %s",
+					args[0], file, volume.FormatSize(written)))
 			}
 			return err
 		}),

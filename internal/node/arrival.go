@@ -70,6 +70,9 @@ func (m *Manager) beginArrival(ctx context.Context, spec volume.Spec) (d volume.
 	if err := p.Check(); err != nil { // In a pool that is missing, the volume could not even be deleted again.
 		return nil, nil, err
 	}
+	if err := m.Inspect.checkKeyPlace(spec.KeyFile); err != nil {
+		return nil, nil, err
+	}
 	err = m.locked(ctx, spec.ID, func(j *job) error {
 		if !j.absent {
 			return volume.Errorf(volume.ErrConflict, "volume %s exists already", spec.ID)

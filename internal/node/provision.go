@@ -47,6 +47,11 @@ func (j *job) provision(ctx context.Context) error {
 		if err := j.m.Inspect.checkLimitsOfNew(j.Spec, j.Plan); err != nil {
 			return err
 		}
+		if !j.Spec.IsView() { // A view has the key file of its snapshot's volume.
+			if err := j.m.Inspect.checkKeyPlace(j.Spec.KeyFile); err != nil {
+				return err
+			}
+		}
 		j.logDecision("creating a volume", creationReason(j.Spec))
 	}
 	before := j.Provision

@@ -6,8 +6,6 @@ import (
 	"fmt"
 
 	"github.com/berth-storage/berth/internal/driver"
-	"github.com/berth-storage/berth/internal/linux/filesystem"
-	"github.com/berth-storage/berth/internal/linux/mount"
 	"github.com/berth-storage/berth/internal/store"
 	"github.com/berth-storage/berth/internal/volume"
 )
@@ -26,9 +24,10 @@ type RekeyOptions struct {
 	KeyFile string
 }
 
-// Rekey replaces the passphrase of an encrypted volume, which may be in use. Its data is not encrypted anew.
-func (m *Manager) Rekey(ctx context.Context, ref Ref, opts RekeyOptions) error {
-	return m.withVolume(ctx, ref, func(j *job) error {
+// Rekey replaces the passphrase of an encrypted volume, which may be in use. Its data is not encrypted anew. It
+// reports that nothing was replaced if the volume had the new passphrase already.
+func (m *Manager) Rekey(ctx context.Context, ref Ref, opts RekeyOptions) (replaced bool, err error) {
+	err = m.withVolume(ctx, ref, func(j *job) error {
 		problem := j.Problem
 		if j.keepsProblem = true; !j.Plan.InPool() {
 			return volume.Errorf(volume.ErrInvalid, "it is not encrypted by Berth, since it is not in a pool")
@@ -36,13 +35,14 @@ func (m *Manager) Rekey(ctx context.Context, ref Ref, opts RekeyOptions) error {
 		if err := j.checkHasContents(ctx); err != nil {
 			return err
 		}
-		if err := errors.Join(j.checkKeyIsOutside(opts.KeyFile), j.finishKeyChange(ctx)); err != nil {
+		if err := errors.Join(m.Inspect.checkKeyPlace(opts.KeyFile), j.finishKeyChange(ctx)); err != nil {
 			return err
 		}
 		failure := runStep(ctx, j, stepRekey, func(ctx context.Context, d volume.Rekeyer, v *volume.Volume) error {
 			return d.AddKey(ctx, v, opts.Present, opts.New)
 		})
 		if failure == nil {
+			replaced = j.DriverState.KeyChange != nil
 			j.commitKeyChange(opts.KeyFile)
 			failure = j.removeOtherKey(ctx)
 		} else if j.stuck == nil {
@@ -57,6 +57,7 @@ func (m *Manager) Rekey(ctx context.Context, ref Ref, opts RekeyOptions) error {
 		}
 		return failure
 	})
+	return replaced, err
 }
 
 // WhyKeyFails says why an encrypted volume's key file does not open it, or returns "". It takes too long for a listing.
@@ -73,18 +74,6 @@ func (in *Inspector) WhyKeyFails(ctx context.Context, v *store.Volume) string {
 		return err.Error() + "; if the right one is lost, copy the data out before the volume is unmounted"
 	}
 	return err.Error()
-}
-
-// checkKeyIsOutside refuses a key file that could be read only once the volume is open.
-func (j *job) checkKeyIsOutside(path string) error {
-	if staged, _ := mount.Is(j.stagePath()); !staged || path == "" || j.Spec.Block {
-		return nil
-	}
-	own, errOwn := filesystem.MountedID(j.stagePath())
-	if other, err := filesystem.MountedID(path); err == nil && errOwn == nil && own == other {
-		return volume.Errorf(volume.ErrInvalid, "%s is in the volume itself, so it could never open it", path)
-	}
-	return nil
 }
 
 // commitKeyChange changes the record. The next step stores that before it does anything.

@@ -66,7 +66,7 @@ func ReadKeyFile(path string) (Passphrase, error) {
 	defer f.Close()
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return "", Errorf(ErrNoKey, "the key file %s is not a regular file, which Berth could read again at each "+
-			"mount; to keep a key off the disks, put its file in /run", path)
+			"mount; to keep a key off the disks, put its file in /run after each boot", path)
 	}
 	return ReadPassphrase(f, "the key file "+path)
 }

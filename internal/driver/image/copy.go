@@ -162,7 +162,7 @@ func (d *Driver) ProvisionWith(ctx context.Context, v *volume.Volume, c volume.C
 	if c.ImageSize == 0 {
 		err = d.fillWithFiles(ctx, v, e, r, c)
 	} else if err = fillWithImage(ctx, e, r, c); err == nil {
-		err = d.checkKeyFile(ctx, v, r, e.Draft())
+		err = d.checkKeyOfCopy(ctx, v, r, e.Draft())
 	}
 	if err == nil {
 		err = keepFilledDraft(e, r, o)

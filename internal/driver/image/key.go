@@ -64,16 +64,18 @@ func (k key) explain(err error) error {
 	} else if _, untried := errors.AsType[*crypt.CostlySlotError](err); untried {
 		return volume.Errorf(volume.ErrNoKey, "%s has not opened it, and nothing was changed: %w", k.origin, err)
 	}
-	hint := "every byte counts, also a line break at the end, and this one has none"
+	// The hint is only a guess, since the right passphrase may well end or start in the same way.
+	hint := "it has no line break at its end"
 	switch p := k.Passphrase; {
 	case strings.HasPrefix(p, "\ufeff"), strings.HasPrefix(p, "\xff\xfe"), strings.HasPrefix(p, "\xfe\xff"):
-		hint = "it starts with an editor's byte order mark, which counts as part of it"
+		hint = "it starts with an editor's byte order mark"
 	case strings.HasSuffix(p, "\r\n"):
-		hint = "it ends with a Windows line break, which counts as part of it"
+		hint = "it ends with a Windows line break"
 	case strings.HasSuffix(p, "\n"):
-		hint = "it ends with a line break, which counts as part of it"
+		hint = "it ends with a line break"
 	}
-	return volume.Errorf(volume.ErrNoKey, "%s does not open it, and nothing was changed: %w (%s)", k.origin, err, hint)
+	return volume.Errorf(volume.ErrNoKey, "%s does not open it, and nothing was changed: %w (if you think that it is "+
+		"the right one, note that every byte counts, and that %s)", k.origin, err, hint)
 }
 
 func errNoHeader(image string) error {
@@ -106,6 +108,16 @@ func (d *Driver) checkKeyFile(ctx context.Context, v *volume.Volume, r pool.Reco
 	defer h.Close()
 	_, err = h.Find(ctx, k.Key)
 	return k.explain(err)
+}
+
+// checkKeyOfCopy is checkKeyFile for the draft of a new copy.
+func (d *Driver) checkKeyOfCopy(ctx context.Context, v *volume.Volume, r pool.Record, draft string) error {
+	err := d.checkKeyFile(ctx, v, r, draft)
+	if errors.Is(err, crypt.ErrWrongKey) {
+		return fmt.Errorf("%w; a copy starts with the passphrase that its source had, and `berth volume rekey` "+
+			"changes that afterwards", err)
+	}
+	return err
 }
 
 // keyAtHand returns the key in an encrypted volume's key file, or nil if it has none that can be read.

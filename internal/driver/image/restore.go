@@ -57,7 +57,7 @@ func (d *Driver) ProvisionFrom(ctx context.Context, v *volume.Volume, s *volume.
 	x.key = d.keyAtHand(v, r)
 	err = x.build(ctx)
 	if err == nil {
-		err = d.checkKeyFile(ctx, v, r, e.Draft())
+		err = d.checkKeyOfCopy(ctx, v, r, e.Draft())
 	}
 	if err == nil {
 		err = keepFilledDraft(e, r, o)

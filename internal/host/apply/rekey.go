@@ -50,16 +50,23 @@ func (r Rekey) Run(ctx context.Context, h *host.Host) error {
 			return host.About(subject, err)
 		}
 	}
-	if err := h.Node.Rekey(ctx, node.ByID(v.Spec.ID), opts); err != nil {
+	replaced, err := h.Node.Rekey(ctx, node.ByID(v.Spec.ID), opts)
+	if err != nil {
 		return host.About(subject, err)
 	}
-	if opts.KeyFile == "" {
+	switch {
+	case opts.KeyFile == "":
 		h.Report.Changed(subject, "has the new passphrase; put that into its Secret "+
 			cmp.Or(objects.PathOf(secret), "now")+" before it is next mounted")
-	} else {
-		h.Report.Changed(subject, "is opened with the key file "+opts.KeyFile)
+	case replaced:
+		h.Report.Changed(subject, "has a new passphrase, which Berth reads from "+opts.KeyFile)
+	default:
+		h.Report.Changed(subject, "keeps its passphrase, which Berth reads from "+opts.KeyFile)
 	}
-	if v.HadSnapshots && r.Present != r.New {
+	if opts.KeyFile != "" && v.Problem != "" {
+		h.Report.Note("if a mount of it has been waiting for its key, `berth sync` tries that again")
+	}
+	if v.HadSnapshots && replaced {
 		h.Report.Note("snapshots, exports and backups from before now still have the old passphrase, which opens " +
 			"their data and so this volume's; a rollback or a clone gets the new one")
 	}

@@ -44,9 +44,10 @@ func (p Place) Within(q Place) bool {
 func (p Place) holds(q Place) bool { return p.device == q.device && Within(q.inside, p.inside) }
 
 // shownBy reports whether a mount shows the place, or something in it.
-func (p Place) shownBy(m *mountinfo.Info) bool {
-	return p.holds(Place{device: [2]int{m.Major, m.Minor}, inside: m.Root})
-}
+func (p Place) shownBy(m *mountinfo.Info) bool { return p.holds(rootOf(m)) }
+
+// rootOf returns the place of what a mount has at its top.
+func rootOf(m *mountinfo.Info) Place { return Place{device: [2]int{m.Major, m.Minor}, inside: m.Root} }
 
 // Place returns the place of a path, which must be free of symlinks.
 func (t Table) Place(path string) Place {
@@ -59,6 +60,17 @@ func (t Table) Place(path string) Place {
 		}
 	}
 	return p
+}
+
+// Showing lists the mount points through which the file at a path can be reached. The path must be free of symlinks.
+func (t Table) Showing(path string) (points []string) {
+	p := t.Place(path)
+	for _, m := range t {
+		if rootOf(m).holds(p) {
+			points = append(points, m.Mountpoint)
+		}
+	}
+	return points
 }
 
 // ShowsDeleted reports whether the mount at path shows a directory that has been deleted since.
