@@ -10,7 +10,8 @@ import (
 )
 
 // checkKeyPlace refuses a key file in a volume or in a pool. Deleting that volume, or rolling it back, would lose the
-// key, and two volumes with each other's keys could never be opened again. The path may be empty.
+// key, and two volumes with each other's keys could never be opened again. The path may be empty. A volume
+// outside the pools is recognised only while it is mounted.
 func (in *Inspector) checkKeyPlace(keyFile string) error {
 	if keyFile == "" {
 		return nil

@@ -24,8 +24,8 @@ type RekeyOptions struct {
 	KeyFile string
 }
 
-// Rekey replaces the passphrase of an encrypted volume, which may be in use. Its data is not encrypted anew. It
-// reports that nothing was replaced if the volume had the new passphrase already.
+// Rekey replaces the passphrase of an encrypted volume, which may be in use. Its data is not encrypted anew.
+// Replaced is false if the volume had the new passphrase already.
 func (m *Manager) Rekey(ctx context.Context, ref Ref, opts RekeyOptions) (replaced bool, err error) {
 	err = m.withVolume(ctx, ref, func(j *job) error {
 		problem := j.Problem

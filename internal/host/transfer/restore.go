@@ -42,7 +42,7 @@ func Restore(ctx context.Context, h *host.Host, repository restic.Repository, so
 	if err != nil {
 		return err
 	}
-	// A machine that has lost power while it pruned the repository has left a lock that would refuse the restore.
+	// Opening removes stale locks. One that a killed prune or check has left would otherwise refuse the restore.
 	if err := repository.Open(ctx); err != nil {
 		return err
 	}
